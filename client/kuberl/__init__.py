@@ -1,0 +1,1 @@
+"""The KubeRL client and command line."""

@@ -1,0 +1,1 @@
+"""The trainer: environments, samplers, learners and the driver that runs them."""
