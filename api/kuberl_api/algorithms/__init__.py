@@ -1,0 +1,21 @@
+"""The `algorithm` section: one spec model for each algorithm."""
+
+from kuberl_api.algorithms.base import AlgorithmSettings
+from kuberl_api.algorithms.ppo import PPOSettings
+from kuberl_api.base import Section, exactly_one
+
+
+class AlgorithmChoice(Section):
+    rules = (exactly_one("ppo"),)
+
+    ppo: PPOSettings | None = None
+    """Proximal policy optimisation. `ppo: {}` takes the defaults."""
+
+    @property
+    def name(self) -> str:
+        return next(name for name, settings in self if settings is not None)
+
+    @property
+    def settings(self) -> AlgorithmSettings:
+        settings: AlgorithmSettings = getattr(self, self.name)
+        return settings

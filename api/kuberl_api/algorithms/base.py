@@ -1,0 +1,16 @@
+"""What the spec of every algorithm provides."""
+
+from abc import abstractmethod
+
+from kuberl_api.base import Section
+from kuberl_api.sizes import Layout, Sizes
+
+
+class AlgorithmSettings(Section):
+    @abstractmethod
+    def sizes(self, layout: Layout, path: str) -> Sizes:
+        """Derive every size for this layout, or refuse the field below `path` that cannot work."""
+
+    def needs_budget(self) -> str | None:
+        """The field, if any, whose schedule runs to the job's budget of steps or updates."""
+        return None

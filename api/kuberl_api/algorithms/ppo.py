@@ -1,0 +1,127 @@
+"""PPO's settings, and the sizes that follow from them."""
+
+from math import ceil
+from typing import Literal
+
+from pydantic import Field
+
+from kuberl_api.algorithms.base import AlgorithmSettings
+from kuberl_api.base import Rule
+from kuberl_api.errors import refuse
+from kuberl_api.sizes import MAX_BATCH, Layout, Sizes, closest, counted, divisors, fit, multiples_around
+
+DEFAULT_BATCH = 2048
+DEFAULT_MINIBATCHES = 8
+SHORTEST_DERIVED_FRAGMENT = 16
+
+
+class PPOSettings(AlgorithmSettings):
+    rules = (
+        Rule(
+            "!has(self.learningRateSchedule) || self.learningRateSchedule != 'adaptive' || has(self.targetKl)",
+            lambda ppo: ppo.learning_rate_schedule != "adaptive" or ppo.target_kl is not None,
+            "learningRateSchedule: adaptive steers towards targetKl, so set that too (0.01 is usual)",
+        ),
+    )
+
+    batch_size: int | None = Field(None, ge=1, le=MAX_BATCH)
+    """Environment steps gathered, over all ranks, before each round of updates. It never follows the number of
+    workers. Default: the size nearest to 2048 that divides."""
+    fragment_length: int | None = Field(None, ge=1, le=MAX_BATCH)
+    """Consecutive steps of one environment in a batch. Default: the length, 16 or more, with which the present
+    workers gather a batch soonest."""
+    minibatch_size: int | None = Field(None, ge=1, le=MAX_BATCH)
+    """Environment steps in one update, over all ranks. Default: about an eighth of the batch."""
+    epochs: int = Field(10, ge=1, le=1000)
+    """Passes over each batch."""
+    learning_rate: float = Field(1e-3, gt=0, le=1)
+    """Adam's step size, before any schedule."""
+    learning_rate_schedule: Literal["constant", "linear", "cosine", "adaptive"] = "constant"
+    """`linear` and `cosine` fall to zero at stop.envSteps (or stop.updates). `adaptive` changes the rate after
+    each epoch to hold the KL divergence near targetKl."""
+    gamma: float = Field(0.99, ge=0, le=1)
+    """The discount for each step."""
+    gae_lambda: float = Field(0.95, ge=0, le=1)
+    """The trade between bias (0) and variance (1) in generalised advantage estimation."""
+    clip_range: float = Field(0.2, gt=0, le=10)
+    """How far the probability ratio may leave 1 before its gradient is cut."""
+    clip_range_schedule: Literal["constant", "linear", "cosine"] = "constant"
+    """How clipRange falls over the run."""
+    entropy_coefficient: float = Field(0.0, ge=0, le=100)
+    """The weight of the entropy bonus."""
+    entropy_coefficient_schedule: Literal["constant", "linear", "cosine"] = "constant"
+    """How entropyCoefficient falls over the run."""
+    value_coefficient: float = Field(0.5, ge=0, le=1000)
+    """The weight of the value loss, a mean squared error."""
+    max_gradient_norm: float = Field(0.5, gt=0, le=1e9)
+    """Gradients are scaled down to this norm, after they are averaged over the ranks."""
+    target_kl: float | None = Field(None, gt=0, le=100)
+    """The KL divergence from the sampling policy to aim for. Without the adaptive schedule, a batch's remaining
+    epochs are skipped once an epoch exceeds 1.5 times this."""
+    normalize_advantages: bool = True
+    """Give each batch's advantages mean 0 and variance 1, over all ranks."""
+    normalize_values: bool = True
+    """Learn values in units of their running mean and variance, so that the scale of rewards does not matter."""
+    reward_scale: float = Field(1.0, gt=0, le=1e9)
+    """Multiplies rewards for learning. Reported returns stay raw."""
+
+    def needs_budget(self) -> str | None:
+        for name in ("learning_rate_schedule", "clip_range_schedule", "entropy_coefficient_schedule"):
+            if getattr(self, name) in ("linear", "cosine"):
+                return type(self).model_fields[name].alias
+        return None
+
+    def sizes(self, layout: Layout, path: str) -> Sizes:
+        notes: list[str] = []
+        batch = self._batch(layout.ranks, path, notes)
+        rank_batch = batch // layout.ranks
+        length = self.fragment_length or _soonest_length(rank_batch, layout)
+        minibatches = [layout.ranks * share for share in divisors(rank_batch)]
+        if self.minibatch_size is None:
+            minibatch = closest(batch // DEFAULT_MINIBATCHES, [size for size in minibatches if size >= min(batch, 32)])
+        else:
+            requirement = f"divide the batch of {batch}{_on(layout.ranks)}"
+            minibatch = fit(f"{path}.minibatchSize", self.minibatch_size, minibatches, requirement, notes)
+        return Sizes(batch, length, minibatch, (*notes, *_waste_notes(rank_batch // length, length, layout)))
+
+    def _batch(self, ranks: int, path: str, notes: list[str]) -> int:
+        size = self.batch_size or DEFAULT_BATCH
+        if self.fragment_length:
+            unit, requirement = self.fragment_length * ranks, f"hold whole fragments of {self.fragment_length}"
+        elif size < SHORTEST_DERIVED_FRAGMENT * ranks:
+            unit, requirement = SHORTEST_DERIVED_FRAGMENT * ranks, f"hold a fragment of {SHORTEST_DERIVED_FRAGMENT}"
+        else:
+            unit, requirement = ranks, "split evenly"
+        if unit > MAX_BATCH:
+            raise refuse(f"{path}.fragmentLength", f"is too long{_on(ranks)}. Use {MAX_BATCH // ranks} or less.")
+        if self.batch_size is None:
+            return closest(size, multiples_around(size, unit))
+        return fit(f"{path}.batchSize", size, multiples_around(size, unit), requirement + _on(ranks), notes)
+
+
+def _on(ranks: int) -> str:
+    return f" on each of {ranks} ranks" if ranks > 1 else ""
+
+
+def _soonest_length(rank_batch: int, layout: Layout) -> int:
+    """Of equally quick lengths take the longest: advantages see further, and there are fewer messages."""
+    lengths = [length for length in divisors(rank_batch) if length >= SHORTEST_DERIVED_FRAGMENT]
+    return min(lengths, key=lambda length: (layout.rounds(rank_batch // length) * length, -length))
+
+
+def _waste_notes(trajectories: int, length: int, layout: Layout) -> list[str]:
+    notes = []
+    requests = ceil(trajectories / layout.envs_per_worker)
+    useful = layout.ranks * ceil(requests / layout.rounds(trajectories))
+    if (spare := layout.workers - useful) > 0:
+        notes.append(
+            f"{spare} of {layout.workers} workers cannot help: {counted(useful, 'worker')} gather a batch as soon. "
+            "Raise batchSize or lower rollout.replicas."
+        )
+    if unused := requests * layout.envs_per_worker - trajectories:
+        whole = requests * layout.envs_per_worker * length * layout.ranks
+        notes.append(
+            f"Each rank discards {unused} of the {unused + trajectories} fragments sampled for a batch, since workers "
+            f"step {layout.envs_per_worker} environments together. batchSize {whole} would use them all."
+        )
+    return notes

@@ -1,0 +1,117 @@
+"""What every model of the resource shares: camelCase names, strict types, edit classes and cross-field rules."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
+from types import UnionType
+from typing import Annotated, Any, ClassVar, Self, Union, get_args, get_origin
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic.alias_generators import to_camel
+from pydantic_core import PydanticCustomError
+
+MAX_STEPS = 10**15  # exact as a JSON number, and beyond any run
+MAX_SECONDS = 10**9
+
+_MODULE = r"[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*"
+FACTORY_PATTERN = f"^{_MODULE}:{_MODULE}$"
+ENVIRONMENT_ID_PATTERN = f"^({_MODULE}:)?[A-Za-z0-9_][A-Za-z0-9_./-]*$"
+DNS_LABEL_PATTERN = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
+DNS_NAME_PATTERN = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
+IMAGE_PATTERN = "^[A-Za-z0-9][A-Za-z0-9_./:@-]*$"
+PATTERN_WORDS = {
+    FACTORY_PATTERN: "module:callable, such as maze:make_maze",
+    ENVIRONMENT_ID_PATTERN: "a Gymnasium id, such as CartPole-v1 or maze:Maze-v0",
+    DNS_LABEL_PATTERN: "lower-case letters, digits and inner hyphens, such as cartpole-2",
+    DNS_NAME_PATTERN: "a Kubernetes name: lower-case letters, digits, and inner hyphens or dots",
+    IMAGE_PATTERN: "an image reference, such as team/trainer:1.2",
+}
+
+FactoryPath = Annotated[str, Field(pattern=FACTORY_PATTERN, max_length=256)]
+ObjectName = Annotated[str, Field(pattern=DNS_NAME_PATTERN, max_length=253)]
+ImageName = Annotated[str, Field(pattern=IMAGE_PATTERN, max_length=512)]
+
+
+class Edit(Enum):
+    """What changing a field does to a running job. A mark covers everything below its field."""
+
+    LIVE = "live"
+    REPLACES_ROLLOUT = "replaces rollout pods"
+    RESTARTS = "restarts from a checkpoint"
+    FIXED = "immutable"
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A check across fields, stated for admission (CEL) and for Python side by side."""
+
+    cel: str
+    holds: Callable[[Any], bool]
+    message: str
+
+
+def _count_set(model: Any, names: tuple[str, ...]) -> int:
+    return sum(getattr(model, name) is not None for name in names)
+
+
+def _counting_rule(names: tuple[str, ...], comparison: str, holds: Callable[[int], bool], words: str) -> Rule:
+    keys = [to_camel(name) for name in names]
+    count = " + ".join(f"(has(self.{key}) ? 1 : 0)" for key in keys)
+    message = f"set {words} of: {', '.join(keys)}"
+    return Rule(f"{count} {comparison}", lambda model: holds(_count_set(model, names)), message)
+
+
+def exactly_one(*names: str) -> Rule:
+    return _counting_rule(names, "== 1", lambda count: count == 1, "exactly one")
+
+
+def at_least_one(*names: str) -> Rule:
+    return _counting_rule(names, ">= 1", lambda count: count >= 1, "at least one")
+
+
+class Document(BaseModel):
+    """Something KubeRL itself writes. Unknown fields are dropped, so that versions can read each other's."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        use_attribute_docstrings=True,
+        allow_inf_nan=False,
+        frozen=True,
+    )
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_none=True)
+
+
+class Section(Document):
+    """A part of the job that users write: nothing is coerced and nothing is ignored."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, validate_by_name=False)
+    rules: ClassVar[tuple[Rule, ...]] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_means_absent(cls, data: Any) -> Any:
+        """The API server prunes nulls, so a file read here must mean the same."""
+        if not isinstance(data, dict):
+            return data
+        known = {field.alias for field in cls.model_fields.values()}
+        return {key: value for key, value in data.items() if value is not None or key not in known}
+
+    @model_validator(mode="after")
+    def _follow_rules(self) -> Self:
+        for rule in self.rules:
+            if not rule.holds(self):
+                raise PydanticCustomError("rule", "{message}", {"message": rule.message})
+        return self
+
+
+def section_in(annotation: Any) -> type[Section] | None:
+    """The section that a field holds, looking through `| None` and lists."""
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        return annotation
+    if get_origin(annotation) in (Union, UnionType, list):
+        return next(filter(None, map(section_in, get_args(annotation))), None)
+    return None

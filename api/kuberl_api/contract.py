@@ -1,0 +1,62 @@
+"""What the operator gives a trainer pod, and where the pod answers.
+
+A pod runs `python -m kuberl_trainer ROLE`. The driver answers GET /status with a Report and GET /metrics on
+METRICS_PORT, and leaves `Report.as_outcome()` in its termination message. It exits 0 unless the attempt failed.
+A learner or rollout pod that cannot start leaves a Report there too. Every pod answers GET /readyz on METRICS_PORT.
+"""
+
+from typing import Any
+
+from kuberl_api.base import Document
+
+JOB_LABEL = "kuberl.dev/job"
+ROLE_LABEL = "kuberl.dev/role"
+CONTAINER_NAME = "trainer"
+RAY_PORT = 6379
+METRICS_PORT = 9090
+
+NODE_VARIABLE = "KUBERL_NODE"  # a NodeSettings, as JSON
+POD_NAME_VARIABLE = "KUBERL_POD_NAME"
+POD_IP_VARIABLE = "KUBERL_POD_IP"
+NODE_NAME_VARIABLE = "KUBERL_NODE_NAME"
+TOKEN_VARIABLE = "RAY_AUTH_TOKEN"
+
+# The driver's Assignment is an annotation on its pod, read through a downward API volume. The kubelet rewrites that
+# file when the annotation changes, so live edits need neither credentials in the pod nor an endpoint that takes orders.
+ASSIGNMENT_ANNOTATION = "kuberl.dev/assignment"
+ASSIGNMENT_PATH = "/etc/kuberl/assignment.json"
+RUNS_PATH = "/runs"
+CODE_PATH = "/code"
+SCRATCH_PATH = "/tmp"  # the only place, beside RUNS_PATH and /dev/shm, that a pod writes to
+TERMINATION_MESSAGE_PATH = "/dev/termination-log"
+GRACE_SECONDS = 30
+
+
+class NodeSettings(Document):
+    """One pod's part in the job's Ray cluster."""
+
+    head: str
+    """The DNS name of this attempt's driver pod. It may not resolve yet when the pod starts."""
+    attempt: int
+    index: int
+    slots: int
+    gpus: int
+    threads: int
+    object_store_bytes: int
+    grace_seconds: int = GRACE_SECONDS
+    """The pod's terminationGracePeriodSeconds."""
+
+
+class Assignment(Document):
+    """What the driver is to train. Only live fields of the spec, and `rollout`, change within an attempt."""
+
+    operator_version: str
+    name: str
+    namespace: str
+    generation: int
+    attempt: int
+    """Counted from 1."""
+    run_path: str
+    """Below RUNS_PATH: <namespace>/<name>-<uid8>."""
+    spec: dict[str, Any]
+    """From `edits.pinned`, and left as a mapping so that a trainer that cannot read it can still say so."""

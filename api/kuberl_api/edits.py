@@ -1,0 +1,49 @@
+"""What differs between two specs, and what each difference does to a running job."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from typing import Any
+
+from pydantic.fields import FieldInfo
+
+from kuberl_api.base import Edit, Section
+from kuberl_api.spec import JobSpec
+
+
+def edit_of(field: FieldInfo, inherited: Edit = Edit.FIXED) -> Edit:
+    return next((mark for mark in field.metadata if isinstance(mark, Edit)), inherited)
+
+
+def changes(old: JobSpec, new: JobSpec) -> dict[str, Edit]:
+    """Each path below `spec` whose value differs, defaults included."""
+    return dict(_changes(old, new, "", Edit.FIXED))
+
+
+def _changes(old: Section, new: Section, prefix: str, inherited: Edit) -> Iterator[tuple[str, Edit]]:
+    for name, field in type(old).model_fields.items():
+        before, after = getattr(old, name), getattr(new, name)
+        path, edit = f"{prefix}{field.alias}", edit_of(field, inherited)
+        if isinstance(before, Section) and isinstance(after, Section):
+            yield from _changes(before, after, f"{path}.", edit)
+        elif _plain(before) != _plain(after):
+            yield path, edit
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return value.to_dict() if isinstance(value, Section) else value
+
+
+def pinned(spec: JobSpec, earlier: dict[str, Any] | None = None) -> dict[str, Any]:
+    """The spec that a job runs on: immutable parts with the defaults of its first attempt, the rest as written.
+
+    Pass the previous result as `earlier`, and a later release's new defaults and fields stay out of a running job.
+    """
+    fixed = spec.to_dict() if earlier is None else deepcopy(earlier)
+    written = spec.model_dump(mode="json", exclude_unset=True)
+    editable = {field.alias for field in JobSpec.model_fields.values() if edit_of(field) is not Edit.FIXED}
+    return {
+        **{key: value for key, value in fixed.items() if key not in editable},
+        **{key: value for key, value in written.items() if key in editable},
+    }

@@ -1,0 +1,72 @@
+"""The RLTrainingJob as users write it."""
+
+from typing import Any, Literal
+
+from pydantic import Field, ValidationError
+
+from kuberl_api.base import DNS_LABEL_PATTERN, Section
+from kuberl_api.errors import explain
+from kuberl_api.spec import JobSpec
+
+GROUP = "kuberl.dev"
+VERSION = "v1alpha1"
+API_VERSION = f"{GROUP}/{VERSION}"
+KIND = "RLTrainingJob"
+PLURAL = "rltrainingjobs"
+MAX_NAME_LENGTH = 40
+
+# Written by the API server, so present in what `kubectl get -o yaml` prints.
+_SERVER_METADATA = frozenset(
+    {
+        "creationTimestamp",
+        "deletionGracePeriodSeconds",
+        "deletionTimestamp",
+        "finalizers",
+        "generateName",
+        "generation",
+        "managedFields",
+        "ownerReferences",
+        "resourceVersion",
+        "selfLink",
+        "uid",
+    }
+)
+
+
+class Metadata(Section):
+    name: str = Field(pattern=DNS_LABEL_PATTERN, max_length=MAX_NAME_LENGTH)
+    """A DNS label of at most 40 characters."""
+    namespace: str | None = Field(None, pattern=DNS_LABEL_PATTERN, max_length=63)
+    labels: dict[str, str] | None = None
+    annotations: dict[str, str] | None = None
+
+
+class RLTrainingJob(Section):
+    """A reinforcement-learning run: an environment, an algorithm, the pods that train it, and when to stop."""
+
+    api_version: Literal["kuberl.dev/v1alpha1"]
+    """Its value is kuberl.dev/v1alpha1."""
+    kind: Literal["RLTrainingJob"]
+    """Its value is RLTrainingJob."""
+    metadata: Metadata
+    """It holds the job's name, such as {name: cartpole}."""
+    spec: JobSpec
+    """What to train, on which pods, and for how long."""
+
+
+def parse_job(document: dict[str, Any]) -> RLTrainingJob:
+    """Validate a manifest, leaving aside what a cluster adds to it."""
+    written = {key: value for key, value in document.items() if key != "status"}
+    if isinstance(metadata := written.get("metadata"), dict):
+        written["metadata"] = {key: value for key, value in metadata.items() if key not in _SERVER_METADATA}
+    try:
+        return RLTrainingJob.model_validate(written)
+    except ValidationError as error:
+        raise explain(error, RLTrainingJob) from None
+
+
+def parse_spec(spec: dict[str, Any]) -> JobSpec:
+    try:
+        return JobSpec.model_validate(spec)
+    except ValidationError as error:
+        raise explain(error, JobSpec, prefix="spec") from None

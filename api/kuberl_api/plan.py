@@ -1,0 +1,58 @@
+"""The plan: one pure function of the spec that derives every size."""
+
+import json
+
+from pydantic import Field
+
+from kuberl_api.base import Document
+from kuberl_api.errors import refuse
+from kuberl_api.pods import plan_pods
+from kuberl_api.sizes import Layout
+from kuberl_api.spec import JobSpec
+
+MAX_SPEC_BYTES = 96 * 1024  # the spec reaches the driver in a pod annotation, and those share 256 KiB
+
+
+class Plan(Document):
+    batch_size: int
+    """Environment steps in a batch, over all ranks."""
+    fragment_length: int
+    """Consecutive steps of one environment in a batch."""
+    minibatch_size: int
+    """Environment steps in one update, over all ranks."""
+    ranks: int
+    """Learner processes."""
+    workers: int
+    """Sampling processes. With 0, each rank samples for itself."""
+    envs_per_worker: int
+    """Environments that each sampler steps together."""
+    notes: list[str] = Field(max_length=16)
+    """Each size that was moved to make it divide, and each waste of workers or steps."""
+
+
+def layout_of(spec: JobSpec) -> Layout:
+    return Layout(
+        ranks=spec.learner.replicas * spec.learner.slots,
+        workers=spec.rollout.replicas * spec.rollout.workers_per_pod,
+        envs_per_worker=spec.rollout.envs_per_worker,
+    )
+
+
+def make_plan(spec: JobSpec) -> Plan:
+    """Raises InvalidSpec for whatever admission cannot check."""
+    settings, path, layout = spec.algorithm.settings, f"spec.algorithm.{spec.algorithm.name}", layout_of(spec)
+    if (schedule := settings.needs_budget()) and spec.stop.env_steps is None and spec.stop.updates is None:
+        raise refuse(f"{path}.{schedule}", "has no end to run to. Set stop.envSteps or stop.updates, or use constant.")
+    if (size := len(json.dumps(spec.to_dict()))) > MAX_SPEC_BYTES:
+        raise refuse("spec", f"is {size} bytes, above {MAX_SPEC_BYTES}. Move large data from kwargs into your code.")
+    sizes = settings.sizes(layout, path)
+    plan_pods(spec, sizes.batch)  # for its refusals
+    return Plan(
+        batch_size=sizes.batch,
+        fragment_length=sizes.fragment_length,
+        minibatch_size=sizes.minibatch,
+        ranks=layout.ranks,
+        workers=layout.workers,
+        envs_per_worker=layout.envs_per_worker,
+        notes=list(sizes.notes),
+    )

@@ -1,0 +1,97 @@
+"""The pods that a job needs, and the CPU, memory and shared memory of each."""
+
+from math import ceil
+
+from kuberl_api.base import Document
+from kuberl_api.errors import refuse
+from kuberl_api.quantity import MIB, parse_quantity
+from kuberl_api.roles import GPU_RESOURCE, PodSettings, Role
+from kuberl_api.spec import JobSpec
+
+_RAY_NODE = 512 * MIB
+_TORCH_PROCESS = 512 * MIB
+_CUDA_CONTEXT = 2048 * MIB
+_NCCL_SEGMENTS = 512 * MIB
+_SMALLEST_STORE = 80 * MIB  # Ray refuses less than 75 MiB
+_SMALLEST_LIMIT = 512 * MIB
+# The plan cannot see the environment, so it allows each step as much as four stacked Atari frames.
+_STEP_BYTES = 32 * 1024
+_LARGEST_BATCH_ALLOWANCE = 1024 * MIB
+
+
+class PodPlan(Document):
+    role: Role
+    replicas: int
+    slots: int
+    """Ranks or workers in each pod; the driver's one slot is for evaluation."""
+    gpus: int
+    threads: int
+    """Torch threads for each slot."""
+    requests: dict[str, str]
+    limits: dict[str, str]
+    object_store_bytes: int
+    shared_memory_bytes: int
+    """The size of the pod's memory-backed /dev/shm."""
+
+
+def plan_pods(spec: JobSpec, batch_size: int) -> dict[Role, PodPlan]:
+    """No size depends on `rollout.replicas`, so scaling changes no existing pod."""
+    learner, rollout = spec.learner, spec.rollout
+    batch_bytes = min(ceil(batch_size / learner.replicas) * _STEP_BYTES, _LARGEST_BATCH_ALLOWANCE)
+    return {
+        "driver": _pod("driver", spec.driver, 1, 1, 0, 0),
+        "learner": _pod("learner", learner, learner.replicas, learner.slots, learner.gpus_per_pod, batch_bytes),
+        "rollout": _pod(
+            "rollout", rollout, rollout.replicas, rollout.workers_per_pod, rollout.gpus_per_pod, batch_bytes
+        ),
+    }
+
+
+def _pod(role: Role, settings: PodSettings, replicas: int, slots: int, gpus: int, batch_bytes: int) -> PodPlan:
+    store = max(128 * MIB, 2 * batch_bytes)
+    processes = slots * (_TORCH_PROCESS + (_CUDA_CONTEXT if gpus else 0))
+    memory = _RAY_NODE + processes + 2 * batch_bytes + store
+    requests = {"cpu": "500m" if role == "driver" else str(slots), "memory": _mebibytes(memory)}
+    limits = {"memory": _mebibytes(2 * memory)}
+    _override(role, settings, requests, limits)
+    if "memory" in settings.resources.limits:
+        limit = int(parse_quantity(limits["memory"]))
+        if limit < _SMALLEST_LIMIT:
+            raise refuse(
+                f"spec.{role}.resources.limits.memory",
+                f"{limits['memory']} cannot start Ray and torch. Use {_mebibytes(memory)}, or at least 512Mi.",
+            )
+        store = max(_SMALLEST_STORE, limit // 4)
+    if gpus:
+        requests[GPU_RESOURCE] = limits[GPU_RESOURCE] = str(gpus)
+    return PodPlan(
+        role=role,
+        replicas=replicas,
+        slots=slots,
+        gpus=gpus,
+        threads=max(1, int(parse_quantity(limits.get("cpu", requests["cpu"]))) // slots),
+        requests=requests,
+        limits=limits,
+        object_store_bytes=store,
+        shared_memory_bytes=store + 64 * MIB + (_NCCL_SEGMENTS * gpus if role == "learner" else 0),
+    )
+
+
+def _override(role: Role, settings: PodSettings, requests: dict[str, str], limits: dict[str, str]) -> None:
+    """Apply the user's amounts. Where one crosses a planned amount, the planned one gives way."""
+    asked = settings.resources
+    requests.update({name: str(amount) for name, amount in asked.requests.items()})
+    limits.update({name: str(amount) for name, amount in asked.limits.items()})
+    for name in requests.keys() & limits.keys():
+        if parse_quantity(requests[name]) <= parse_quantity(limits[name]):
+            continue
+        if name in asked.requests and name in asked.limits:
+            raise refuse(
+                f"spec.{role}.resources.requests.{name}",
+                f"{requests[name]} is above its limit of {limits[name]}. Lower the request or raise the limit.",
+            )
+        requests[name] = limits[name] = requests[name] if name in asked.requests else limits[name]
+
+
+def _mebibytes(size: int) -> str:
+    return f"{ceil(size / MIB)}Mi"

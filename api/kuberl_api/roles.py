@@ -1,0 +1,81 @@
+"""The `driver`, `learner` and `rollout` sections: how many pods there are, and what they are given."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from kuberl_api.base import Edit, ImageName, Rule, Section
+from kuberl_api.quantity import parse_quantity
+
+Role = Literal["driver", "learner", "rollout"]
+ROLES: tuple[Role, ...] = ("driver", "learner", "rollout")
+GPU_RESOURCE = "nvidia.com/gpu"
+
+
+def _checked_quantity(value: Any) -> Any:
+    if isinstance(value, float):  # admission takes integers and strings only
+        raise ValueError(f'a fraction must be in quotes. Write "{value}"')
+    if len(str(value)) > 32:
+        raise ValueError("is too long for a quantity. Write one such as 2, 500m or 4Gi")
+    parse_quantity(value)
+    return value
+
+
+Quantity = Annotated[int | str, BeforeValidator(_checked_quantity)]
+
+
+class Resources(Section):
+    requests: dict[str, Quantity] = Field({}, max_length=16)
+    """As on a container. Each entry overrides the planned one."""
+    limits: dict[str, Quantity] = Field({}, max_length=16)
+    """As on a container. Each entry overrides the planned one."""
+
+    @field_validator("requests", "limits")
+    @classmethod
+    def _no_gpus(cls, amounts: dict[str, Quantity]) -> dict[str, Quantity]:
+        if GPU_RESOURCE in amounts:
+            raise ValueError(f"{GPU_RESOURCE} cannot be set here. Ask for GPUs with gpusPerPod")
+        return amounts
+
+
+class PodSettings(Section):
+    image: ImageName | None = None
+    """This role's image. Default: spec.image, or else the chart's CPU or CUDA trainer image."""
+    resources: Resources = Resources()
+    """Overrides the CPU and memory that `kuberl plan` shows."""
+    pod_template: dict[str, Any] | None = None
+    """A pod template, merged strategically onto each pod of this role. Its container is named `trainer`."""
+
+
+class Learner(PodSettings):
+    rules = (
+        Rule(
+            "!has(self.ranksPerPod) || !has(self.gpusPerPod) || self.gpusPerPod == 0",
+            lambda learner: learner.ranks_per_pod is None or learner.gpus_per_pod == 0,
+            "a pod with GPUs runs one rank on each, so remove ranksPerPod or gpusPerPod",
+        ),
+    )
+
+    replicas: int = Field(1, ge=1, le=256)
+    """Learner pods."""
+    gpus_per_pod: int = Field(0, ge=0, le=64)
+    """GPUs in each learner pod. Each runs one rank."""
+    ranks_per_pod: int | None = Field(None, ge=1, le=64)
+    """Ranks in each learner pod that has no GPU. Default: 1."""
+
+    @property
+    def slots(self) -> int:
+        return self.gpus_per_pod or self.ranks_per_pod or 1
+
+
+class Rollout(PodSettings):
+    replicas: Annotated[int, Edit.LIVE] = Field(1, ge=0, le=10_000)
+    """Rollout pods; `kubectl scale` sets this. With 0, each learner rank samples for itself."""
+    workers_per_pod: int = Field(1, ge=1, le=256)
+    """Sampling processes in each rollout pod."""
+    envs_per_worker: int = Field(8, ge=1, le=2**20)
+    """Environments that each worker steps as one batch."""
+    gpus_per_pod: int = Field(0, ge=0, le=64)
+    """GPUs in each rollout pod, shared by its workers for inference."""
+    max_restarts: Annotated[int, Edit.LIVE] = Field(3, ge=0, le=1000)
+    """How often one worker may be replaced within ten minutes before the attempt fails."""

@@ -1,0 +1,83 @@
+"""The arithmetic of the plan: moving sizes to ones that divide, and sharing workers among ranks."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from math import ceil, isqrt
+from typing import TypeVar
+
+from kuberl_api.errors import refuse
+
+LARGEST_MOVE = 0.25
+MAX_BATCH = 2**26
+
+Worker = TypeVar("Worker")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Who samples and who learns. With no workers, every rank samples for itself."""
+
+    ranks: int
+    workers: int
+    envs_per_worker: int
+
+    @property
+    def envs(self) -> int:
+        return (self.workers or self.ranks) * self.envs_per_worker
+
+    def rounds(self, trajectories: int) -> int:
+        """Fragments that the busiest sampler makes, one after another, while each rank gathers `trajectories`."""
+        requests = ceil(trajectories / self.envs_per_worker)
+        if 0 < self.workers < self.ranks:
+            return requests * ceil(self.ranks / self.workers)
+        return ceil(requests / max(self.workers // self.ranks, 1))
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """What an algorithm's spec makes of a layout. All are global, in environment steps."""
+
+    batch: int
+    fragment_length: int
+    minibatch: int
+    notes: tuple[str, ...]
+
+
+def workers_of_rank(workers: list[Worker], rank: int, ranks: int) -> list[Worker]:
+    """Deal the workers out among the ranks. With too few to go round, ranks share them."""
+    if 0 < len(workers) < ranks:
+        return [workers[rank % len(workers)]]
+    return workers[rank::ranks]
+
+
+def divisors(number: int) -> list[int]:
+    small = [factor for factor in range(1, isqrt(number) + 1) if number % factor == 0]
+    return sorted({*small, *(number // factor for factor in small)})
+
+
+def multiples_around(size: int, unit: int) -> list[int]:
+    below = size // unit * unit
+    return [multiple for multiple in (below, below + unit) if 0 < multiple <= MAX_BATCH]
+
+
+def closest(size: int, candidates: Iterable[int]) -> int:
+    return min(candidates, key=lambda candidate: (abs(candidate - size), candidate))
+
+
+def fit(path: str, size: int, candidates: list[int], requirement: str, notes: list[str]) -> int:
+    """The candidate nearest to `size`, ties down. A move is noted; one above 25% is refused."""
+    chosen = closest(size, candidates)
+    if abs(chosen - size) > LARGEST_MOVE * size:
+        neighbours = [value for value in candidates if value < size][-1:] + [v for v in candidates if v > size][:1]
+        raise refuse(
+            path,
+            f"{size} must {requirement}, and the nearest size that does is over 25% away. "
+            f"Use {' or '.join(map(str, neighbours))}.",
+        )
+    if chosen != size:
+        notes.append(f"{path.rpartition('.')[2]} {size} becomes {chosen}, so as to {requirement}.")
+    return chosen
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

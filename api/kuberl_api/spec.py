@@ -1,0 +1,159 @@
+"""The job's `spec`."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from kuberl_api.algorithms import AlgorithmChoice
+from kuberl_api.base import (
+    ENVIRONMENT_ID_PATTERN,
+    MAX_SECONDS,
+    MAX_STEPS,
+    Edit,
+    FactoryPath,
+    ImageName,
+    ObjectName,
+    Rule,
+    Section,
+    at_least_one,
+    exactly_one,
+)
+from kuberl_api.roles import Learner, PodSettings, Rollout
+
+
+class Wrapper(Section):
+    factory: FactoryPath
+    """`module:callable`, called as (env, **kwargs)."""
+    kwargs: dict[str, Any] = Field({})
+    """Keyword arguments for the wrapper."""
+
+
+class Environment(Section):
+    rules = (exactly_one("id", "factory", "vector_factory"),)
+
+    id: str | None = Field(None, pattern=ENVIRONMENT_ID_PATTERN, max_length=256)
+    """A Gymnasium id. `module:Id-v0` imports the module first."""
+    factory: FactoryPath | None = None
+    """`module:callable`, called as (**kwargs) to make one gymnasium.Env."""
+    vector_factory: FactoryPath | None = None
+    """`module:callable`, called as (num_envs, device, **kwargs) to make a gymnasium.vector.VectorEnv of arrays."""
+    kwargs: dict[str, Any] = Field({})
+    """Keyword arguments for the environment."""
+    wrappers: list[Wrapper] = Field([], max_length=32)
+    """Applied in order to each environment, or to the vector environment of a vectorFactory."""
+
+
+class Model(Section):
+    hidden: list[Annotated[int, Field(ge=1, le=16384)]] = Field([64, 64], max_length=16)
+    """The widths of the hidden layers. The policy and the value function each have their own."""
+    activation: Literal["tanh", "relu", "elu", "gelu", "silu"] = "tanh"
+    """The function after each hidden layer."""
+    normalize_observations: bool = True
+    """Standardise Box observations by their running mean and variance."""
+
+
+class Stop(Section):
+    rules = (
+        at_least_one("env_steps", "updates", "mean_return", "evaluation_return"),
+        Rule(
+            "!has(self.requireTarget) || !self.requireTarget || has(self.meanReturn) || has(self.evaluationReturn)",
+            lambda stop: not stop.require_target or (stop.mean_return, stop.evaluation_return) != (None, None),
+            "requireTarget needs a target, so set meanReturn or evaluationReturn",
+        ),
+    )
+
+    env_steps: int | None = Field(None, ge=1, le=MAX_STEPS)
+    """A budget: stop after the batch that reaches this many environment steps."""
+    updates: int | None = Field(None, ge=1, le=MAX_STEPS)
+    """A budget: stop after this many updates. An update is one minibatch."""
+    mean_return: float | None = None
+    """A target: stop when the mean training return, over at least 100 episodes, reaches this."""
+    evaluation_return: float | None = None
+    """A target: stop when an evaluation's mean return reaches this. Needs `evaluation`."""
+    require_target: bool = False
+    """Fail, rather than succeed, when a budget runs out before a target is reached."""
+
+
+class Evaluation(Section):
+    every_env_steps: int = Field(50_000, ge=1, le=MAX_STEPS)
+    """Environment steps between evaluations. One that falls due while another runs waits for it."""
+    episodes: int = Field(10, ge=1, le=100_000)
+    """Episodes in each evaluation."""
+    max_episode_steps: int = Field(10_000, ge=1, le=MAX_STEPS)
+    """An evaluation episode that has not ended is cut off after this many steps."""
+
+
+class Checkpoint(Section):
+    every_seconds: int = Field(60, ge=1, le=MAX_SECONDS)
+    """Seconds between checkpoints. One is also stored when the job ends or is told to stop."""
+    keep: int = Field(3, ge=1, le=10_000)
+    """How many of the newest checkpoints to keep, beside the best evaluated one."""
+
+
+class Storage(Section):
+    rules = (
+        Rule(
+            "has(self.claimName) != (has(self.ephemeral) && self.ephemeral)",
+            lambda storage: (storage.claim_name is not None) != storage.ephemeral,
+            "set either claimName or ephemeral: true",
+        ),
+    )
+
+    claim_name: ObjectName | None = None
+    """A PersistentVolumeClaim in the job's namespace. Only the driver pod mounts it."""
+    ephemeral: bool = False
+    """Keep the run only inside the driver pod. It is lost when the job ends or restarts."""
+
+
+class Code(Section):
+    config_map: ObjectName
+    """A ConfigMap of Python modules to put on every pod's import path, as it was when the job started."""
+
+
+class JobSpec(Section):
+    rules = (
+        Rule(
+            "!has(self.stop.evaluationReturn) || has(self.evaluation)",
+            lambda spec: spec.stop.evaluation_return is None or spec.evaluation is not None,
+            "stop.evaluationReturn needs evaluations, so add evaluation: {everyEnvSteps: 50000}",
+        ),
+    )
+
+    environment: Environment
+    """What to train on, such as {id: CartPole-v1}."""
+    algorithm: AlgorithmChoice
+    """The algorithm and its settings, such as {ppo: {}}."""
+    model: Model = Model()
+    """The networks."""
+    rollout: Annotated[Rollout, Edit.REPLACES_ROLLOUT] = Rollout()
+    """The pods that step environments."""
+    learner: Annotated[Learner, Edit.RESTARTS] = Learner()
+    """The pods that update the networks."""
+    driver: Annotated[PodSettings, Edit.RESTARTS] = PodSettings()
+    """The pod that steers the job, evaluates, stores checkpoints and serves metrics."""
+    stop: Annotated[Stop, Edit.LIVE]
+    """When the job ends, such as {envSteps: 1e6}. The first rule that is met ends it."""
+    evaluation: Annotated[Evaluation | None, Edit.LIVE] = None
+    """Scores snapshots of the policy beside training, without exploration, and keeps the best."""
+    checkpoint: Annotated[Checkpoint, Edit.LIVE] = Checkpoint()
+    """How often the run is stored."""
+    storage: Storage | None = None
+    """Where a cluster keeps the run. Default: a new claim of the default StorageClass, which outlives the job."""
+    code: Code | None = None
+    """Your own modules. On one machine, those beside the job file are importable instead."""
+    seed: int = Field(0, ge=0, le=2**32 - 1)
+    """Seeds the weights, the exploration and every environment."""
+    image: Annotated[ImageName | None, Edit.RESTARTS] = None
+    """The trainer image for every role. Default: the chart's CPU image, or its CUDA image for pods with GPUs."""
+    suspend: Annotated[bool, Edit.LIVE] = False
+    """Store a checkpoint and free every pod. Setting it back resumes."""
+    backoff_limit: Annotated[int, Edit.LIVE] = Field(3, ge=0, le=1000)
+    """Crashed attempts to retry from the newest checkpoint. Evictions and edits do not count."""
+    start_deadline_seconds: Annotated[int, Edit.LIVE] = Field(1800, ge=1, le=MAX_SECONDS)
+    """Fail if an attempt has not begun training after this long."""
+    progress_deadline_seconds: Annotated[int, Edit.LIVE] = Field(1800, ge=5, le=MAX_SECONDS)
+    """Fail the attempt if no fragment arrives and no update is made for this long, or one evaluation takes it."""
+    active_deadline_seconds: Annotated[int | None, Edit.LIVE] = Field(None, ge=1, le=MAX_SECONDS)
+    """Fail if the job has been active for this long. Suspending resets the clock."""
+    ttl_seconds_after_finished: Annotated[int | None, Edit.LIVE] = Field(None, ge=0, le=MAX_SECONDS)
+    """Delete the job this long after it ends. Its stored run stays."""
