@@ -1,0 +1,64 @@
+# docker build --target operator|trainer|trainer-cuda .
+
+# Ray nodes must agree on Python down to the patch, so every image starts from this one.
+FROM python:3.11.14-slim-bookworm AS base
+RUN python -m venv /venv
+# HOME and USER let the images run under any user id, with or without an entry in /etc/passwd.
+ENV PATH=/venv/bin:$PATH \
+    HOME=/tmp \
+    USER=kuberl \
+    PYTHONUNBUFFERED=1 \
+    PIP_NO_CACHE_DIR=1 \
+    PIP_DISABLE_PIP_VERSION_CHECK=1
+
+# Dependencies are installed from these lists before the wheel, so a change to the source keeps their layer.
+FROM base AS requirements
+WORKDIR /requirements
+COPY constraints.txt docker/constraints-cuda.txt ./
+COPY pyproject.toml docker/list_requirements.py /src/
+RUN python /src/list_requirements.py /src/pyproject.toml .
+
+FROM base AS wheel
+WORKDIR /src
+COPY constraints.txt ./
+RUN pip install --constraint constraints.txt hatchling
+COPY pyproject.toml README.md LICENSE ./
+COPY api api
+COPY client client
+COPY operator operator
+COPY trainer trainer
+RUN hatchling build --target wheel --directory /dist
+
+FROM base AS operator
+RUN --mount=from=requirements,source=/requirements,target=/requirements \
+    pip install --constraint /requirements/constraints.txt --requirement /requirements/operator.txt
+RUN --mount=from=wheel,source=/dist,target=/dist \
+    pip install --no-index "$(echo /dist/*.whl)[operator]"
+USER 65532:65532
+ENTRYPOINT ["python", "-m", "kuberl_operator"]
+
+FROM base AS trainer
+# PyPI's torch brings gigabytes of CUDA libraries. This index has the same version without them.
+ARG TORCH_CPU_INDEX=https://download.pytorch.org/whl/cpu
+RUN --mount=from=requirements,source=/requirements,target=/requirements \
+    pip install --constraint /requirements/constraints.txt --requirement /requirements/trainer.txt \
+        ${TORCH_CPU_INDEX:+--extra-index-url "$TORCH_CPU_INDEX"}
+RUN --mount=from=wheel,source=/dist,target=/dist \
+    pip install --no-index "$(echo /dist/*.whl)[trainer]"
+USER 65532:65532
+ENTRYPOINT ["python", "-m", "kuberl_trainer"]
+
+# CUDA, cuDNN and NCCL come as torch's own dependencies; the node supplies only the driver.
+FROM base AS trainer-cuda
+RUN --mount=from=requirements,source=/requirements,target=/requirements \
+    pip install --constraint /requirements/constraints.txt --constraint /requirements/constraints-cuda.txt \
+        --requirement /requirements/trainer.txt
+RUN --mount=from=wheel,source=/dist,target=/dist \
+    pip install --no-index "$(echo /dist/*.whl)[trainer]"
+# With `void`, a container that asked for no GPU sees none. The device plugin overrides it for one that did.
+# Some clusters, GKE among them, mount the driver under /usr/local/nvidia.
+ENV NVIDIA_VISIBLE_DEVICES=void \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64
+USER 65532:65532
+ENTRYPOINT ["python", "-m", "kuberl_trainer"]

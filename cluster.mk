@@ -1,0 +1,13 @@
+.PHONY: tools cluster test-kind
+
+tools: install
+	$(BIN)/python -m tests.tools
+
+# CMD travels in the environment, unexpanded, so that its quotes and dollar signs reach the shell as typed.
+unexport CMD
+cluster: export KUBERL_CLUSTER_COMMAND := $(value CMD)
+cluster: tools
+	@$(BIN)/python -m tests.cluster.harness
+
+test-kind: tools
+	KUBERL_TEST_CLUSTER=kind $(BIN)/pytest tests/cluster

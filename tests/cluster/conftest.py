@@ -1,0 +1,56 @@
+import os
+import uuid
+from collections.abc import Iterator
+
+import pytest
+
+from tests.cluster.harness import project
+from tests.cluster.harness.choice import UnavailableError, chosen_cluster
+from tests.cluster.harness.cluster import Cluster
+from tests.cluster.harness.process.cluster import ProcessCluster
+from tests.cluster.harness.prometheus import Prometheus
+
+
+@pytest.fixture(scope="session")
+def cluster() -> Iterator[Cluster]:
+    try:
+        cluster = chosen_cluster()
+    except UnavailableError as error:
+        # In CI, a skip would pass for a green run.
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up(str(error))
+    try:
+        cluster.start()
+        yield cluster
+    finally:
+        cluster.stop()
+
+
+@pytest.fixture(scope="session")
+def process_cluster(cluster: Cluster) -> ProcessCluster:
+    """The same cluster, for tests that need what kind lacks, such as GPUs or a second node."""
+    if not isinstance(cluster, ProcessCluster):
+        pytest.skip("only the process cluster can run this test")
+    return cluster
+
+
+@pytest.fixture
+def namespace(cluster: Cluster) -> Iterator[str]:
+    name = f"test-{uuid.uuid4().hex[:8]}"
+    cluster.create_namespace(name)
+    yield name
+    cluster.kubectl("delete", "namespace", name, "--wait=false")
+
+
+@pytest.fixture(scope="session")
+def chart(cluster: Cluster) -> str:
+    """Installs the chart with its default values. Returns the operator's namespace."""
+    cluster.install_chart()
+    return project.SYSTEM_NAMESPACE
+
+
+@pytest.fixture(scope="session")
+def prometheus(cluster: Cluster) -> Prometheus:
+    server = Prometheus(cluster)
+    server.start()
+    return server

@@ -1,0 +1,1 @@
+"""Two clusters behind one interface, `cluster.Cluster`. docs/testing-clusters.md describes them."""

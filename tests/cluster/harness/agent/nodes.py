@@ -1,0 +1,54 @@
+"""The Nodes that the agent plays."""
+
+import asyncio
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from tests.cluster.harness.agent.api import Api, timestamp
+from tests.cluster.harness.process import network
+
+GPU = "nvidia.com/gpu"
+# On a namespace: its pods get no process.
+PROCESSLESS_LABEL = "node-agent.test/processless"
+# Far more than the machine has, so that requests sized for a real cluster can be scheduled.
+CAPACITY = {"cpu": "256", "memory": "1Ti", "ephemeral-storage": "1Ti", "pods": "2500"}
+HEARTBEAT_SECONDS = 30
+_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    address: str
+    gpus: tuple[int, ...]  # host indices
+
+
+# No card is number 0, so code that takes a host index for a CUDA index fails.
+NODES = {
+    node.name: node
+    for node in (
+        Node("node-a", network.NODE_ADDRESSES[0], gpus=(2, 3, 5, 7)),
+        Node("node-b", network.NODE_ADDRESSES[1], gpus=(4, 5, 6, 7)),
+    )
+}
+
+
+async def register(api: Api, node: Node) -> None:
+    capacity = CAPACITY | {GPU: str(len(node.gpus))}
+    labels = {"kubernetes.io/hostname": node.name, "kubernetes.io/os": "linux"}
+    status = {
+        "capacity": capacity,
+        "allocatable": capacity,
+        "addresses": [{"type": "InternalIP", "address": node.address}],
+        "daemonEndpoints": {"kubeletEndpoint": {"Port": network.KUBELET_PORT}},
+        "conditions": [{"type": "Ready", "status": "True", "reason": "AgentReady", "lastHeartbeatTime": timestamp()}],
+    }
+    await api.create("/api/v1/nodes", {"metadata": {"name": node.name, "labels": labels}, "status": status})
+    await api.create(_LEASES, {"metadata": {"name": node.name}, "spec": {"holderIdentity": node.name}})
+
+
+async def keep_alive(api: Api, node: Node) -> None:
+    while True:
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        await api.patch(f"{_LEASES}/{node.name}", {"spec": {"renewTime": now}})
+        await asyncio.sleep(HEARTBEAT_SECONDS)

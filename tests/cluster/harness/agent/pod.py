@@ -1,0 +1,143 @@
+"""One pod's life, from its binding to a node until it has left the API."""
+
+import asyncio
+import contextlib
+import logging
+import shutil
+from pathlib import Path
+
+from tests.cluster.harness.agent.api import Api, ApiError, Manifest, timestamp
+from tests.cluster.harness.agent.claims import Claims
+from tests.cluster.harness.agent.container import Container
+from tests.cluster.harness.agent.gpus import Gpus
+from tests.cluster.harness.agent.modelled import unmodelled_fields
+from tests.cluster.harness.agent.nodes import PROCESSLESS_LABEL
+from tests.cluster.harness.agent.sandbox import Sandbox, new_address
+from tests.cluster.harness.agent.state import DeletedError, NotYetError, PodState, first_of
+from tests.cluster.harness.agent.status import pod_status
+from tests.cluster.harness.agent.volumes import Volumes
+from tests.cluster.harness.images.image import Registry
+
+
+class Pod:
+    def __init__(
+        self, manifest: Manifest, api: Api, directory: Path, registry: Registry, claims: Claims, gpus: Gpus
+    ) -> None:
+        self.state = state = PodState(api, manifest, directory)
+        self._init = [Container(state, spec, registry, is_init=True) for spec in state.spec.get("initContainers", [])]
+        self._main = [Container(state, spec, registry, is_init=False) for spec in state.spec["containers"]]
+        self.containers = {container.name: container for container in [*self._init, *self._main]}
+        self._gpus = gpus
+        self._volumes = Volumes(state, claims)
+        self._sandbox = Sandbox(state)
+        self._files_are_stale = asyncio.Event()
+        self._has_ended = False
+        self._reported: Manifest = {}
+
+    def update(self, manifest: Manifest) -> None:
+        old, new = self.state.manifest["metadata"], manifest["metadata"]
+        self.state.manifest = manifest
+        if any(old.get(key) != new.get(key) for key in ("labels", "annotations")):
+            self.refresh_files()
+        if "deletionTimestamp" in new:
+            self.state.delete(new.get("deletionGracePeriodSeconds", 0))
+
+    def refresh_files(self) -> None:
+        self._files_are_stale.set()
+
+    async def run(self) -> None:
+        state = self.state
+        reporting = asyncio.create_task(self._report_until_ended())
+        with contextlib.suppress(DeletedError):
+            await self._run_containers()
+        await self._sandbox.stop()
+        self._volumes.release()
+        self._gpus.release(state)
+        await asyncio.to_thread(shutil.rmtree, state.directory, ignore_errors=True)
+        if state.deleted.is_set():
+            self._end_waiting_containers()
+        self._has_ended = True
+        state.status_changed.set()
+        await reporting
+        await state.deleted.wait()
+        await state.api.delete(state.path, state.uid)
+
+    async def _run_containers(self) -> None:
+        state = self.state
+        await state.pause(0)
+        if fields := list(unmodelled_fields(state.spec)):
+            await self._refuse(f"The node agent does not model {', '.join(fields)}.")
+        elif await self._is_processless():
+            await self._pretend()
+        else:
+            state.directory.mkdir(parents=True)
+            gpus = await state.retry(lambda: self._gpus.allot(state))
+            await state.retry(self._volumes.prepare)
+            await self._sandbox.start()
+            await first_of(self._run_in_order(gpus), self._keep_files_fresh())
+
+    async def _run_in_order(self, gpus: dict[str, list[int]]) -> None:
+        for container in self._init:
+            await container.run(self._sandbox, self._volumes, gpus[container.name])
+            if container.exit_code != 0 or self.state.deleted.is_set():
+                return
+        await asyncio.gather(*(each.run(self._sandbox, self._volumes, gpus[each.name]) for each in self._main))
+
+    async def _keep_files_fresh(self) -> None:
+        while await self._files_are_stale.wait():
+            self._files_are_stale.clear()
+            await self._volumes.refresh()
+
+    async def _refuse(self, message: str) -> None:
+        """The pod stays Pending. If it failed, its controller would replace it as fast as it could."""
+        for container in self.containers.values():
+            container.report_waiting(NotYetError("UnmodelledField", message))
+        await self.state.warn("UnmodelledField", message)
+        await self.state.deleted.wait()
+
+    async def _is_processless(self) -> bool:
+        try:
+            namespace = await self.state.api.get(self.state.namespace_path)
+        except ApiError as error:
+            if error.code == 404:
+                raise DeletedError from None
+            raise
+        return namespace["metadata"]["labels"].get(PROCESSLESS_LABEL) == "true"
+
+    async def _pretend(self) -> None:
+        self.state.address = new_address()
+        for container in self._init:
+            container.report_end(0, "Completed")
+        for container in self._main:
+            container.report(state={"running": {"startedAt": timestamp()}}, started=True, ready=True)
+        await self.state.deleted.wait()
+        for container in self._main:
+            container.report_end(0, "Completed")
+
+    def _end_waiting_containers(self) -> None:
+        for container in self.containers.values():
+            if container.exit_code is None:
+                message = "The container could not be located when the pod was terminated"
+                container.report_end(137, "ContainerStatusUnknown", message)
+
+    async def _report_until_ended(self) -> None:
+        while True:
+            self.state.status_changed.clear()
+            has_ended = self._has_ended
+            init, main = ([container.status for container in group] for group in (self._init, self._main))
+            status = pod_status(self.state, init, main, self._reported, has_ended=has_ended)
+            if status != self._reported:
+                await self._report(status)
+            if has_ended:
+                return
+            await self.state.status_changed.wait()
+
+    async def _report(self, status: Manifest) -> None:
+        state = self.state
+        self._reported = status
+        try:
+            # With the uid, this cannot land on a later pod of the same name.
+            await state.api.patch(f"{state.path}/status", {"metadata": {"uid": state.uid}, "status": status})
+        except ApiError as error:
+            if error.code != 404:
+                logging.error("The status of %s was refused: %s", state.path, error)

@@ -1,0 +1,1 @@
+"""Images without Docker: the Dockerfile, built over this machine's /usr and Python."""

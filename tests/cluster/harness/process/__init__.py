@@ -1,0 +1,1 @@
+"""The process cluster: a real control plane as plain processes, with `agent` in place of the kubelet."""

@@ -1,0 +1,56 @@
+"""Fetches the programs that the cluster tests run from conda-forge. Run as `make tools`."""
+
+import asyncio
+import fcntl
+import platform
+import shutil
+import subprocess
+from pathlib import Path
+
+PACKAGES = [
+    "coredns==1.8.4",
+    "etcd==3.4.16",
+    "kubernetes-client==1.34.3",
+    "kubernetes-helm==4.2.0",
+    "kubernetes-server==1.34.3",
+    "prometheus==2.34.0",
+]
+PREFIX = Path(__file__).resolve().parents[1] / ".cache" / "tools"
+BIN = PREFIX / "bin"
+_RECEIPT = PREFIX / "fetched.txt"
+_TIMEOUT_SECONDS = 900
+
+
+def are_fetched() -> bool:
+    return _RECEIPT.exists() and _RECEIPT.read_text().split() == PACKAGES
+
+
+def fetch() -> None:
+    PREFIX.parent.mkdir(exist_ok=True)
+    with PREFIX.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if are_fetched():
+            return
+        print(f"Fetching {', '.join(PACKAGES)} for {platform.machine()} into {PREFIX}")
+        shutil.rmtree(PREFIX, ignore_errors=True)
+        if shutil.which("micromamba"):
+            _fetch_with_micromamba()
+        else:
+            asyncio.run(asyncio.wait_for(_fetch_with_rattler(), _TIMEOUT_SECONDS))
+        _RECEIPT.write_text("\n".join(PACKAGES))
+
+
+def _fetch_with_micromamba() -> None:
+    options = ["--yes", "--quiet", "--prefix", str(PREFIX), "--override-channels", "--channel", "conda-forge"]
+    subprocess.run(["micromamba", "create", *options, *PACKAGES], check=True, timeout=_TIMEOUT_SECONDS)
+
+
+async def _fetch_with_rattler() -> None:
+    import rattler
+
+    records = await rattler.solve(["conda-forge"], PACKAGES, virtual_packages=rattler.VirtualPackage.detect())
+    await rattler.install(records, PREFIX, show_progress=False)
+
+
+if __name__ == "__main__":
+    fetch()
