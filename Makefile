@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install run test lint
+.PHONY: install run generate test lint
 
 install: $(INSTALLED)
 
@@ -14,11 +14,16 @@ $(INSTALLED): pyproject.toml constraints.txt requirements-dev.txt
 run: install
 	$(BIN)/kuberl run examples/cartpole.yaml
 
+generate: install
+	$(BIN)/python -m kuberl_api.generate
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
+test: lint tools
 	$(BIN)/pytest
+
+include cluster.mk

@@ -35,6 +35,7 @@ def layout_of(spec: JobSpec) -> Layout:
         ranks=spec.learner.replicas * spec.learner.slots,
         workers=spec.rollout.replicas * spec.rollout.workers_per_pod,
         envs_per_worker=spec.rollout.envs_per_worker,
+        recurrent=spec.model.recurrent is not None,
     )
 
 

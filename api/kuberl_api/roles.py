@@ -63,6 +63,11 @@ class Learner(PodSettings):
     ranks_per_pod: int | None = Field(None, ge=1, le=64)
     """Ranks in each learner pod that has no GPU. Default: 1."""
 
+    precision: Literal["fp32", "tf32", "bf16"] = "fp32"
+    """The arithmetic of updates. Weights, losses and checkpoints stay fp32. `tf32` changes nothing on a CPU."""
+    collective_deadline_seconds: int = Field(600, ge=1, le=86_400)
+    """Fail the attempt if ranks wait this long for one another."""
+
     @property
     def slots(self) -> int:
         return self.gpus_per_pod or self.ranks_per_pod or 1
@@ -79,3 +84,5 @@ class Rollout(PodSettings):
     """GPUs in each rollout pod, shared by its workers for inference."""
     max_restarts: Annotated[int, Edit.LIVE] = Field(3, ge=0, le=1000)
     """How often one worker may be replaced within ten minutes before the attempt fails."""
+    fragment_deadline_seconds: Annotated[int, Edit.LIVE] = Field(600, ge=1, le=10**9)
+    """A worker that takes this long to start, or over one fragment, is taken to hang, and is replaced."""

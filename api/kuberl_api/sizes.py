@@ -20,6 +20,7 @@ class Layout:
     ranks: int
     workers: int
     envs_per_worker: int
+    recurrent: bool = False
 
     @property
     def envs(self) -> int:

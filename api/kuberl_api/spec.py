@@ -21,14 +21,14 @@ from kuberl_api.base import (
 from kuberl_api.roles import Learner, PodSettings, Rollout
 
 
-class Wrapper(Section):
+class Factory(Section):  # type: ignore[no-redef]  # pydantic's mypy plugin has a `kwargs` of its own
     factory: FactoryPath
-    """`module:callable`, called as (env, **kwargs)."""
+    """`module:callable`."""
     kwargs: dict[str, Any] = Field({})
-    """Keyword arguments for the wrapper."""
+    """Keyword arguments for it."""
 
 
-class Environment(Section):
+class Environment(Section):  # type: ignore[no-redef]
     rules = (exactly_one("id", "factory", "vector_factory"),)
 
     id: str | None = Field(None, pattern=ENVIRONMENT_ID_PATTERN, max_length=256)
@@ -36,20 +36,44 @@ class Environment(Section):
     factory: FactoryPath | None = None
     """`module:callable`, called as (**kwargs) to make one gymnasium.Env."""
     vector_factory: FactoryPath | None = None
-    """`module:callable`, called as (num_envs, device, **kwargs) to make a gymnasium.vector.VectorEnv of arrays."""
+    """`module:callable`, called as (num_envs, device, **kwargs) to make a vector environment, of arrays or of tensors
+    on that device."""
     kwargs: dict[str, Any] = Field({})
     """Keyword arguments for the environment."""
-    wrappers: list[Wrapper] = Field([], max_length=32)
-    """Applied in order to each environment, or to the vector environment of a vectorFactory."""
+    wrappers: list[Factory] = Field([], max_length=32)
+    """Each is called as (env, **kwargs), in order, on each environment or on a vectorFactory's vector environment."""
+    action_mask_key: str = Field("action_mask", max_length=128)
+    """The key, in a Dict observation or else in `info`, of a mask that is true for each allowed discrete action.
+    It is used if present. An empty key switches masks off."""
+    info_metrics: list[Annotated[str, Field(min_length=1, max_length=128)]] = Field([], max_length=32)
+    """Keys of `info` whose numbers are reported, each as its mean over the steps that gave it."""
+
+
+class Recurrent(Section):
+    type: Literal["lstm", "gru"] = "lstm"
+    """The kind of cell."""
+    size: int = Field(64, ge=1, le=16384)
+    """The width of its state."""
 
 
 class Model(Section):
-    hidden: list[Annotated[int, Field(ge=1, le=16384)]] = Field([64, 64], max_length=16)
-    """The widths of the hidden layers. The policy and the value function each have their own."""
+    hidden: list[Annotated[int, Field(ge=1, le=16384)]] | None = Field(None, max_length=16)
+    """The widths of the hidden layers, which follow any encoder and recurrent cell. The policy and the value function
+    each have their own. Default: [64, 64], or none when every observation is an image."""
     activation: Literal["tanh", "relu", "elu", "gelu", "silu"] = "tanh"
     """The function after each hidden layer."""
+    initial_std: float = Field(1.0, gt=0, le=100)
+    """The standard deviation that continuous actions start with, where 1 is half the range between their bounds."""
     normalize_observations: bool = True
-    """Standardise Box observations by their running mean and variance."""
+    """Standardise Box observations by their running mean and variance. Images are only scaled."""
+    image_encoder: Literal["auto", "nature", "resnet"] = "auto"
+    """`nature` is the DQN paper's network and `resnet` is IMPALA's. `auto` is `nature` for images of 36 pixels a side
+    or more, and a small network for smaller ones."""
+    encoder: Factory | None = None
+    """Your own encoder, in place of the built-in ones. It is called as (observation_space, **kwargs) and returns a
+    torch module that turns a batch of observations into [batch, features]."""
+    recurrent: Recurrent | None = None
+    """Gives the policy memory."""
 
 
 class Stop(Section):

@@ -13,6 +13,7 @@ from kuberl_api.sizes import MAX_BATCH, Layout, Sizes, closest, counted, divisor
 DEFAULT_BATCH = 2048
 DEFAULT_MINIBATCHES = 8
 SHORTEST_DERIVED_FRAGMENT = 16
+LONGEST_DERIVED_UNROLL = 32  # a recurrent update takes one pass of its cell for each step of a fragment
 
 
 class PPOSettings(AlgorithmSettings):
@@ -29,7 +30,7 @@ class PPOSettings(AlgorithmSettings):
     workers. Default: the size nearest to 2048 that divides."""
     fragment_length: int | None = Field(None, ge=1, le=MAX_BATCH)
     """Consecutive steps of one environment in a batch. Default: the length, 16 or more, with which the present
-    workers gather a batch soonest."""
+    workers gather a batch soonest; with model.recurrent, 32 at most where one divides."""
     minibatch_size: int | None = Field(None, ge=1, le=MAX_BATCH)
     """Environment steps in one update, over all ranks. Default: about an eighth of the batch."""
     epochs: int = Field(10, ge=1, le=1000)
@@ -75,14 +76,20 @@ class PPOSettings(AlgorithmSettings):
         notes: list[str] = []
         batch = self._batch(layout.ranks, path, notes)
         rank_batch = batch // layout.ranks
-        length = self.fragment_length or _soonest_length(rank_batch, layout)
-        minibatches = [layout.ranks * share for share in divisors(rank_batch)]
-        if self.minibatch_size is None:
-            minibatch = closest(batch // DEFAULT_MINIBATCHES, [size for size in minibatches if size >= min(batch, 32)])
-        else:
-            requirement = f"divide the batch of {batch}{_on(layout.ranks)}"
-            minibatch = fit(f"{path}.minibatchSize", self.minibatch_size, minibatches, requirement, notes)
+        minibatch = self._minibatch(batch, layout, path, notes)
+        length = self.fragment_length or _soonest_length(rank_batch, minibatch // layout.ranks, layout)
         return Sizes(batch, length, minibatch, (*notes, *_waste_notes(rank_batch // length, length, layout)))
+
+    def _minibatch(self, batch: int, layout: Layout, path: str, notes: list[str]) -> int:
+        shares, requirement = divisors(batch // layout.ranks), f"divide the batch of {batch}"
+        if layout.recurrent:
+            requirement += " into whole fragments"
+            length = self.fragment_length
+            shares = [share for share in shares if (share % length == 0 if length else _derivable(share))]
+        sizes = [layout.ranks * share for share in shares]
+        if self.minibatch_size is None:
+            return closest(batch // DEFAULT_MINIBATCHES, [size for size in sizes if size >= min(batch, 32)])
+        return fit(f"{path}.minibatchSize", self.minibatch_size, sizes, requirement + _on(layout.ranks), notes)
 
     def _batch(self, ranks: int, path: str, notes: list[str]) -> int:
         size = self.batch_size or DEFAULT_BATCH
@@ -103,9 +110,15 @@ def _on(ranks: int) -> str:
     return f" on each of {ranks} ranks" if ranks > 1 else ""
 
 
-def _soonest_length(rank_batch: int, layout: Layout) -> int:
+def _derivable(length: int) -> bool:
+    return length >= SHORTEST_DERIVED_FRAGMENT
+
+
+def _soonest_length(rank_batch: int, rank_minibatch: int, layout: Layout) -> int:
     """Of equally quick lengths take the longest: advantages see further, and there are fewer messages."""
-    lengths = [length for length in divisors(rank_batch) if length >= SHORTEST_DERIVED_FRAGMENT]
+    lengths = list(filter(_derivable, divisors(rank_minibatch if layout.recurrent else rank_batch)))
+    if layout.recurrent:
+        lengths = [length for length in lengths if length <= LONGEST_DERIVED_UNROLL] or lengths[:1]
     return min(lengths, key=lambda length: (layout.rounds(rank_batch // length) * length, -length))
 
 
