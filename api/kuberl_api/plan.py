@@ -1,6 +1,7 @@
 """The plan: one pure function of the spec that derives every size."""
 
 import json
+from typing import Annotated
 
 from pydantic import Field
 
@@ -26,7 +27,7 @@ class Plan(Document):
     """Sampling processes. With 0, each rank samples for itself."""
     envs_per_worker: int
     """Environments that each sampler steps together."""
-    notes: list[str] = Field(max_length=16)
+    notes: list[Annotated[str, Field(max_length=1024)]] = Field(max_length=16)
     """Each size that was moved to make it divide, and each waste of workers or steps."""
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, field_validator
 
 from kuberl_api.base import Edit, ImageName, Rule, Section
-from kuberl_api.quantity import parse_quantity
+from kuberl_api.quantity import QUANTITY_PATTERN, parse_quantity
 
 Role = Literal["driver", "learner", "rollout"]
 ROLES: tuple[Role, ...] = ("driver", "learner", "rollout")
@@ -21,7 +21,11 @@ def _checked_quantity(value: Any) -> Any:
     return value
 
 
-Quantity = Annotated[int | str, BeforeValidator(_checked_quantity)]
+Quantity = Annotated[
+    int | str,
+    BeforeValidator(_checked_quantity),
+    Field(json_schema_extra={"maxLength": 32, "pattern": QUANTITY_PATTERN}),  # the same check, for admission
+]
 
 
 class Resources(Section):
