@@ -1,0 +1,415 @@
+"""The node agent does to a pod what a kubelet would. The other cluster tests mean little unless these pass."""
+
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.cluster.harness import project
+from tests.cluster.harness.agent.modelled import unmodelled_fields
+from tests.cluster.harness.agent.nodes import GPU, NODES
+
+IDLE = "trap 'exit 0' TERM; sleep 600 & wait"
+SERVE = "trap 'exit 0' TERM; mkdir /www; cd /www; touch alive; python -m http.server 8000 & wait"
+
+
+def container(script=IDLE, name="main", **fields):
+    return {"name": name, "image": project.PYTHON_IMAGE, "command": ["sh", "-c", script], **fields}
+
+
+def mounts(*names):
+    return [{"name": name, "mountPath": f"/{name}"} for name in names]
+
+
+def resource(kind, name, **fields):
+    return {"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, **fields}
+
+
+def main_status(pod):
+    return pod["status"]["containerStatuses"][0]
+
+
+class Pods:
+    """Shorthand for the pods of one namespace."""
+
+    def __init__(self, cluster, namespace):
+        self.cluster, self.namespace = cluster, namespace
+
+    def kubectl(self, *args, **options):
+        return self.cluster.kubectl(*args, namespace=self.namespace, **options)
+
+    def apply(self, *manifests):
+        self.cluster.apply(*manifests, namespace=self.namespace)
+
+    def create(self, name, *containers, metadata=None, **spec):
+        pod = resource("Pod", name, spec={"containers": list(containers), "restartPolicy": "Never", **spec})
+        pod["metadata"] |= metadata or {}
+        self.apply(pod)
+
+    def until(self, name, test):
+        return self.cluster.wait_for("pod", name, test, namespace=self.namespace)
+
+    def ready(self, name):
+        return self.cluster.wait_for_ready_pod(name, namespace=self.namespace)
+
+    def ended(self, name):
+        return self.until(name, lambda pod: pod["status"]["phase"] in ("Succeeded", "Failed"))
+
+    def waiting(self, name, reason):
+        return self.until(name, lambda pod: main_status(pod)["state"]["waiting"]["reason"] == reason)
+
+    def attempt(self, name, script):
+        argv = ["kubectl", "-n", self.namespace, "exec", name, "--", "sh", "-c", script]
+        return self.cluster.run(*argv, check=False)
+
+    def shell(self, name, script):
+        return self.kubectl("exec", name, "--", "sh", "-c", script).strip()
+
+    def eventually(self, condition, what, timeout=60):
+        return self.cluster.wait_until(condition, what, namespace=self.namespace, timeout=timeout)
+
+    def has_event(self, reason):
+        return self.eventually(lambda: self.kubectl("get", "events", f"--field-selector=reason={reason}"), reason)
+
+
+@pytest.fixture
+def pods(process_cluster, namespace):
+    return Pods(process_cluster, namespace)
+
+
+def test_pod_sees_nothing_of_the_machine(pods):
+    pods.create("alone", container())
+    address = pods.ready("alone")["status"]["podIP"]
+    assert pods.shell("alone", "hostname; hostname -i").split() == ["alone", address]
+    assert "sleep 600" in pods.shell("alone", "cat /proc/1/cmdline")
+    assert "kube" not in pods.shell("alone", "cat /proc/[0-9]*/comm")
+    assert pods.attempt("alone", f"test -e {project.ROOT}/pyproject.toml").returncode == 1
+    assert "KUBECONFIG" not in pods.shell("alone", "env")
+
+
+def test_cluster_has_no_route_out(process_cluster):
+    assert process_cluster.run("ip", "route", "show", "default").stdout == ""
+    links = process_cluster.run("ip", "-brief", "link", "show", "up", "nomaster").stdout
+    assert [line.split()[0] for line in links.splitlines()] == ["lo", "cluster0"]
+
+
+def test_pods_on_two_nodes_meet_through_a_headless_service(pods):
+    pods.apply(resource("Service", "peers", spec={"clusterIP": "None", "selector": {"peer": "yes"}}))
+    server = container(SERVE, readinessProbe={"tcpSocket": {"port": 8000}, "periodSeconds": 1})
+    named = {"metadata": {"labels": {"peer": "yes"}}, "hostname": "first", "subdomain": "peers"}
+    pods.create("server", server, nodeName="node-a", **named)
+    pods.create("client", container(), nodeName="node-b")
+    server, client = (pods.ready(name)["status"]["podIP"] for name in ("server", "client"))
+    assert pods.eventually(lambda: pods.shell("client", "getent hosts first.peers"), "DNS").split()[0] == server
+    pods.shell("client", """python -c 'import urllib.request as r; r.urlopen("http://first.peers:8000/alive")'""")
+    pods.eventually(lambda: f"{client} - -" in pods.kubectl("logs", "server"), "the client's address in the log")
+    assert "alive" in pods.cluster.http_get("server", 8000, "/", namespace=pods.namespace)
+
+
+def test_variables(pods):
+    env = yaml.safe_load("""
+        - {name: ADDRESS, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+        - {name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+        - {name: LABEL, valueFrom: {fieldRef: {fieldPath: "metadata.labels['a.b/c']"}}}
+        - {name: MEMORY, valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: 1Mi}}}
+        - {name: CPU, valueFrom: {resourceFieldRef: {resource: requests.cpu}}}
+        - {name: TOKEN, valueFrom: {secretKeyRef: {name: late, key: token}}}
+        - {name: JOINED, value: $(LABEL)/$$(LABEL)/$(UNKNOWN)}
+    """)
+    resources = {"limits": {"memory": "1Gi"}, "requests": {"cpu": "1500m"}}
+    main = container("env; echo ARGUMENT=$(TOKEN)", env=env, resources=resources)
+    main["envFrom"] = [{"prefix": "ALL_", "secretRef": {"name": "late"}}]
+    pods.create("env", main, metadata={"labels": {"a.b/c": "d"}})
+    pods.waiting("env", "CreateContainerConfigError")
+    pods.apply(resource("Secret", "late", stringData={"token": "t"}))
+    pod = pods.ended("env")
+    found = dict(line.split("=", 1) for line in pods.kubectl("logs", "env").splitlines())
+    expected = {"ADDRESS": pod["status"]["podIP"], "NODE": pod["spec"]["nodeName"], "MEMORY": "1024", "CPU": "2"}
+    expected |= {"TOKEN": "t", "ALL_token": "t", "ARGUMENT": "t", "JOINED": "d/$(LABEL)/$(UNKNOWN)"}
+    assert {name: found.get(name) for name in expected} == expected
+
+
+def test_service_account_is_held_to_its_role(pods):
+    script = """
+import http.client, os, ssl
+account = "/var/run/secrets/kubernetes.io/serviceaccount"
+context = ssl.create_default_context(cafile=f"{account}/ca.crt")
+token, namespace = (open(f"{account}/{name}").read() for name in ("token", "namespace"))
+for kind in ("pods", "secrets"):
+    api = http.client.HTTPSConnection(os.environ["KUBERNETES_SERVICE_HOST"], context=context)
+    api.request("GET", f"/api/v1/namespaces/{namespace}/{kind}", headers={"Authorization": f"Bearer {token}"})
+    print(api.getresponse().status)
+"""
+    pods.kubectl("create", "role", "reader", "--verb=list", "--resource=pods")
+    pods.kubectl("create", "rolebinding", "reader", "--role=reader", f"--serviceaccount={pods.namespace}:default")
+    pods.create("with", container(command=["python", "-c", script]), securityContext={"runAsUser": 1000})
+    pods.create("without", container("test -e /var/run/secrets"), automountServiceAccountToken=False)
+    pods.ended("with")
+    assert pods.kubectl("logs", "with").split() == ["200", "403"]
+    assert main_status(pods.ended("without"))["state"]["terminated"]["exitCode"] == 1
+
+
+def test_files_follow_the_api(pods):
+    volumes = yaml.safe_load("""
+        - {name: config, configMap: {name: config}}
+        - {name: secret, secret: {secretName: secret, defaultMode: 0400, items: [{key: key, path: sub/renamed}]}}
+        - {name: own, downwardAPI: {items: [{path: note, fieldRef: {fieldPath: "metadata.annotations['note']"}}]}}
+        - {name: both, projected: {sources: [{configMap: {name: config}}, {secret: {name: secret}}]}}
+    """)
+    pods.apply(resource("Secret", "secret", stringData={"key": "s"}))
+    pinned = {"name": "config", "mountPath": "/pinned", "subPath": "file"}
+    main = container(volumeMounts=[*mounts("config", "secret", "own", "both"), pinned])
+    pods.create("files", main, volumes=volumes, metadata={"annotations": {"note": "a"}})
+    pods.has_event("FailedMount")
+    pods.apply(resource("ConfigMap", "config", data={"file": "1"}))
+    pods.ready("files")
+    read = "cat /config/file /secret/sub/renamed /own/note /both/file /both/key /pinned"
+    assert pods.shell("files", read) == "1sa1s1"
+    assert pods.shell("files", "stat -c %a /secret/sub/renamed") == "400"
+    assert "Read-only" in pods.attempt("files", "touch /config/new").stderr
+
+    pods.kubectl("annotate", "pod", "files", "note=b", "--overwrite")
+    pods.eventually(lambda: pods.shell("files", "cat /own/note") == "b", "the new annotation", timeout=10)
+    pods.apply(resource("ConfigMap", "config", data={"file": "2"}))
+    pods.eventually(lambda: pods.shell("files", read) == "2sb2s1", "the new ConfigMap", timeout=10)
+
+
+def test_security_context(pods):
+    locked = {"readOnlyRootFilesystem": True, "allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+    volumes = [{"name": "disk", "emptyDir": {}}, {"name": "ram", "emptyDir": {"medium": "Memory", "sizeLimit": "1Mi"}}]
+    main = container(securityContext=locked, volumeMounts=mounts("disk", "ram"))
+    pods.create("user", main, volumes=volumes, securityContext={"runAsUser": 1000, "runAsGroup": 2000, "fsGroup": 3000})
+    pods.create("root", container(), securityContext={"runAsNonRoot": True})
+    pods.ready("user")
+    assert pods.shell("user", "python -c 'import os; print(os.getuid())'; id -G").split() == ["1000", "2000", "3000"]
+    assert pods.shell("user", "awk '/CapBnd|NoNewPrivs/ {print $2}' /proc/1/status").split() == ["0" * 16, "1"]
+    assert "Read-only" in pods.attempt("user", "touch /tmp/file").stderr
+    assert pods.shell("user", "touch /disk/file; stat -c %g /disk/file") == "3000"
+    assert "No space" in pods.attempt("user", "head -c 2M /dev/zero > /ram/file").stderr
+    assert pods.shell("user", "df -h --output=size /dev/shm").split()[-1] == "64M"
+    pods.waiting("root", "CreateContainerConfigError")
+
+
+def test_claim_is_roots_without_fs_group_and_on_one_node_at_a_time(pods, tmp_path):
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    pods.apply(resource("PersistentVolumeClaim", "data", spec=spec))
+
+    def create(name, node, **security):
+        volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+        placed = {"nodeSelector": {"kubernetes.io/hostname": node}, "securityContext": {"runAsUser": 1000, **security}}
+        pods.create(name, container(volumeMounts=mounts("data")), volumes=volumes, **placed)
+
+    create("first", "node-a")
+    pods.ready("first")
+    assert "Permission denied" in pods.attempt("first", "touch /data/file").stderr
+    create("second", "node-b", fsGroup=2000)
+    assert "Multi-Attach" in pods.has_event("FailedAttachVolume")
+    pods.kubectl("delete", "pod", "first")
+    pods.ready("second")
+    pods.shell("second", "echo kept > /data/file")
+    assert (pods.cluster.copy_claim("data", tmp_path, namespace=pods.namespace) / "file").read_text() == "kept\n"
+
+    volume = pods.cluster.get("pvc", "data", namespace=pods.namespace)["spec"]["volumeName"]
+    pods.kubectl("delete", "pod/second", "pvc/data")
+    pods.eventually(lambda: not pods.cluster.get("pv", volume), "the volume to be deleted")
+
+
+def test_init_containers_come_first_and_containers_share_volumes_and_network(pods):
+    shared = {"volumeMounts": mounts("shared")}
+    init = [container(f"printf {name} >> /shared/order", name=name, **shared) for name in "ab"]
+    reader = container("until grep -q :1F40 /proc/net/tcp; do sleep 0.1; done; cat /shared/order", "reader", **shared)
+    volumes = [{"name": "shared", "emptyDir": {}}]
+    pods.create("two", reader, container(SERVE, "server"), initContainers=init, volumes=volumes)
+    pods.create("stuck", container(), initContainers=[container("exit 1", "init")])
+    pod = pods.until("two", lambda pod: main_status(pod)["state"]["terminated"])
+    assert pod["status"]["phase"] == "Running"
+    assert pods.kubectl("logs", "two", "--container=reader") == "ab"
+    stuck = pods.ended("stuck")
+    assert (stuck["status"]["phase"], main_status(stuck)["state"]["waiting"]["reason"]) == ("Failed", "PodInitializing")
+
+
+def test_endings_are_reported(pods):
+    pods.create(
+        "ends",
+        container("printf done > /dev/termination-log", "a"),
+        container("echo out; echo err > /dev/stderr; exit 3", "b", terminationMessagePolicy="FallbackToLogsOnError"),
+        container(name="c", command=["python", "-c", "import ctypes; ctypes.string_at(0)"]),
+        container(name="d", command=["no-such-program"]),
+        container(name="e", command=["python", "-c", "open('/dev/termination-log', 'w').write('x' * 5000)"]),
+        securityContext={"runAsUser": 1000},
+    )
+    status = pods.ended("ends")["status"]
+    ends = [each["state"]["terminated"] for each in status["containerStatuses"]]
+    assert status["phase"] == "Failed"
+    assert [end["exitCode"] for end in ends] == [0, 3, 128 + signal.SIGSEGV, 128, 0]
+    assert [end["reason"] for end in ends] == ["Completed", "Error", "Error", "StartError", "Completed"]
+    assert [ends[index]["message"] for index in (0, 1, 4)] == ["done", "out\nerr\n", "x" * 4096]
+
+
+def test_restart_policy(pods):
+    count = "printf x >> /count/runs; cat /count/runs; test `cat /count/runs` = xx"
+    counting = container(count, volumeMounts=mounts("count"))
+    pods.create("retry", counting, restartPolicy="OnFailure", volumes=[{"name": "count", "emptyDir": {}}])
+    pods.create("loop", container("true"), restartPolicy="Always")
+    retry = pods.ended("retry")
+    assert (retry["status"]["phase"], main_status(retry)["restartCount"]) == ("Succeeded", 1)
+    assert main_status(retry)["lastState"]["terminated"]["exitCode"] == 1
+    assert [pods.kubectl("logs", "retry", *option) for option in ([], ["--previous"])] == ["xx", "x"]
+    assert pods.waiting("loop", "CrashLoopBackOff")["status"]["phase"] == "Running"
+
+
+def test_probes(pods):
+    quick = {"periodSeconds": 1, "timeoutSeconds": 10, "failureThreshold": 1}
+    main = container(
+        SERVE,
+        ports=[{"name": "web", "containerPort": 8000}],
+        startupProbe={"tcpSocket": {"port": "web"}, **quick, "failureThreshold": 60},
+        readinessProbe={"httpGet": {"port": "web", "path": "/ready"}, **quick},
+        livenessProbe={"exec": {"command": ["test", "-e", "/www/alive"]}, **quick},
+    )
+    pods.create("probed", main, restartPolicy="Always")
+    assert not main_status(pods.until("probed", lambda pod: main_status(pod)["started"]))["ready"]
+    pods.shell("probed", "touch /www/ready")
+    pods.ready("probed")
+    pods.shell("probed", "rm /www/ready")
+    assert main_status(pods.until("probed", lambda pod: not main_status(pod)["ready"]))["restartCount"] == 0
+    pods.attempt("probed", "rm /www/alive")
+    pods.until("probed", lambda pod: main_status(pod)["restartCount"] == 1)
+
+
+def test_deletion_is_sigterm_then_the_grace_period_then_sigkill(pods):
+    polite = container("trap 'exit 7' TERM; echo up; sleep 600 & wait", "polite")
+    stubborn = container("trap 'echo term' TERM; echo up; while true; do sleep 600 & wait; done", "stubborn")
+    held = {"finalizers": ["example.com/hold"]}
+    pods.create("slow", polite, stubborn, terminationGracePeriodSeconds=3, metadata=held)
+    pods.eventually(lambda: pods.kubectl("logs", "slow", "--all-containers").count("up") == 2, "both traps")
+    began = time.monotonic()
+    pods.kubectl("delete", "pod", "slow", "--wait=false")
+    assert pods.kubectl("logs", "slow", "--container=stubborn", "--follow") == "up\nterm\n"
+    assert 3 <= time.monotonic() - began < 20
+    statuses = pods.ended("slow")["status"]["containerStatuses"]
+    assert [each["state"]["terminated"]["exitCode"] for each in statuses] == [7, 137]
+    pods.kubectl("patch", "pod", "slow", "--type=merge", '--patch={"metadata": {"finalizers": null}}')
+    pods.kubectl("wait", "pod/slow", "--for=delete", "--timeout=20s")
+
+
+def test_forced_deletion_ends_the_process_and_frees_the_name(pods):
+    marker = f"{pods.namespace}-forced"
+    pods.create("forced", container(f"sleep 600; : {marker}"))
+    first = pods.ready("forced")
+    assert processes_mentioning(marker)
+    pods.kubectl("delete", "pod", "forced", "--force", "--grace-period=0")
+    pods.create("forced", container())
+    pods.eventually(lambda: not processes_mentioning(marker), "the process to end", timeout=15)
+    assert pods.ready("forced")["status"]["podIP"] != first["status"]["podIP"]
+
+
+def test_exec_carries_input_both_outputs_and_the_exit_code(pods):
+    pods.create("shell", container("seq 5; " + IDLE))
+    pods.ready("shell")
+    text = "0123456789" * 100_000
+    assert pods.kubectl("exec", "--stdin", "shell", "--", "cat", stdin=text) == text
+    result = pods.attempt("shell", "echo out; echo err >&2; exit 5")
+    assert (result.returncode, result.stdout, result.stderr.split()[0]) == (5, "out\n", "err")
+    assert pods.kubectl("logs", "shell", "--tail=2") == "4\n5\n"
+
+
+def test_gpus_are_exclusive_and_keep_their_host_indices(pods):
+    def create(name, count):
+        main = container(resources={"limits": {GPU: count}})
+        pods.create(name, main, nodeSelector={"kubernetes.io/hostname": "node-a"})
+
+    def cards(name):
+        pods.ready(name)
+        return [int(index) for index in pods.shell(name, "echo $NVIDIA_VISIBLE_DEVICES").replace(",", " ").split()]
+
+    for name, count in {"one": 1, "three": 3, "none": 0}.items():
+        create(name, count)
+    one, three = cards("one"), cards("three")
+    assert (len(one), sorted(one + three), cards("none")) == (1, list(NODES["node-a"].gpus), [])
+    assert 0 not in one + three
+    assert pods.shell("one", "ls /dev/nvidia*") == f"/dev/nvidia{one[0]}"
+    create("late", 1)
+    assert f"Insufficient {GPU}" in pods.has_event("FailedScheduling")
+    pods.kubectl("delete", "pod", "one")
+    assert cards("late") == one
+
+
+def test_unknown_image_backs_off_until_it_exists(pods):
+    image = f"{pods.namespace}/late:1"
+    pods.create("late", container(image=image))
+    assert pods.waiting("late", "ImagePullBackOff")["status"]["phase"] == "Pending"
+    pods.cluster.tag_image(project.PYTHON_IMAGE, image)
+    pods.ready("late")
+
+
+def test_pod_with_an_unmodelled_field_never_starts(pods):
+    pods.create("refused", container(), hostNetwork=True)
+    assert "spec.hostNetwork" in main_status(pods.waiting("refused", "UnmodelledField"))["state"]["waiting"]["message"]
+    pods.kubectl("delete", "pod", "refused", "--timeout=20s")
+
+
+@pytest.mark.parametrize(
+    ("spec", "expected"),
+    [
+        ({"containers": [{"name": "a"}, {"lifecycle": {}}]}, ["spec.containers[1].lifecycle"]),
+        ({"volumes": [{"name": "a", "hostPath": {"path": "/a"}}]}, ["spec.volumes[0].hostPath"]),
+        ({"dnsPolicy": "Default"}, ["spec.dnsPolicy=Default"]),
+        ({"dnsPolicy": "ClusterFirst", "tolerations": [{"key": "a"}]}, []),
+    ],
+)
+def test_unmodelled_fields_are_named(spec, expected):
+    assert list(unmodelled_fields(spec)) == expected
+
+
+def test_processless_pods_are_ready_without_running(pods):
+    pods.cluster.skip_processes(pods.namespace)
+    spec = {"containers": [container("exit 1", image="no-such-image")]}
+    pods.apply(*(resource("Pod", f"pod-{index}", spec=spec) for index in range(20)))
+    pods.kubectl("wait", "pods", "--all", "--for=condition=Ready", "--timeout=60s")
+    assert len({pod["status"]["podIP"] for pod in pods.cluster.get_all("pods", namespace=pods.namespace)}) == 20
+    assert "not running" in pods.attempt("pod-0", "true").stderr
+
+
+def test_prometheus_scrapes_the_port_named_metrics(pods, prometheus):
+    script = SERVE.replace("touch alive", "echo 'answer 42' > metrics")
+    pods.create("target", container(script, ports=[{"name": "metrics", "containerPort": 8000}]))
+    query = f'answer{{namespace="{pods.namespace}", pod="target"}}'
+    assert pods.eventually(lambda: prometheus.value(query), "a scrape") == 42
+
+
+def processes_mentioning(text):
+    def mentions(process):
+        try:
+            return text.encode() in (process / "cmdline").read_bytes()
+        except OSError:
+            return False
+
+    return [process.name for process in Path("/proc").glob("[0-9]*") if mentions(process)]
+
+
+def test_second_cluster_leaves_nothing_when_its_owner_is_killed(process_cluster):
+    owner_script = """
+import sys
+from tests.cluster.harness.process.cluster import ProcessCluster, project
+cluster = ProcessCluster()
+cluster.start()
+script = f"sleep 600; : {cluster.directory}"
+cluster.kubectl("run", "other", f"--image={project.PYTHON_IMAGE}", "--", "sh", "-c", script)
+cluster.wait_for_ready_pod("other", namespace="default")
+print(cluster.directory, flush=True)
+sys.stdin.read()
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", owner_script], cwd=project.ROOT, **pipes) as owner:
+        directory = owner.stdout.readline().strip()  # each of the owner's steps has a deadline
+        assert directory
+        assert processes_mentioning(directory)
+        assert process_cluster.get("pod", "other", namespace="default") is None
+        owner.kill()
+    process_cluster.wait_until(lambda: not Path(directory).exists(), "the directory to be removed")
+    process_cluster.wait_until(lambda: not processes_mentioning(directory), "the processes to end")
