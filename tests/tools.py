@@ -7,14 +7,10 @@ import shutil
 import subprocess
 from pathlib import Path
 
-PACKAGES = [
-    "coredns==1.8.4",
-    "etcd==3.4.16",
-    "kubernetes-client==1.34.3",
-    "kubernetes-helm==4.2.0",
-    "kubernetes-server==1.34.3",
-    "prometheus==2.34.0",
-]
+_CLIENTS = ["kubernetes-client==1.34.3", "kubernetes-helm==4.2.0"]
+_SERVERS = ["coredns==1.8.4", "etcd==3.4.16", "kubernetes-server==1.34.3", "prometheus==2.34.0"]
+# Only Linux runs the process cluster; kind needs just the clients.
+PACKAGES = sorted(_CLIENTS + _SERVERS) if platform.system() == "Linux" else _CLIENTS
 PREFIX = Path(__file__).resolve().parents[1] / ".cache" / "tools"
 BIN = PREFIX / "bin"
 _RECEIPT = PREFIX / "fetched.txt"

@@ -1,5 +1,6 @@
 """The node agent does to a pod what a kubelet would. The other cluster tests mean little unless these pass."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -380,6 +381,15 @@ def test_prometheus_scrapes_the_port_named_metrics(pods, prometheus):
     pods.create("target", container(script, ports=[{"name": "metrics", "containerPort": 8000}]))
     query = f'answer{{namespace="{pods.namespace}", pod="target"}}'
     assert pods.eventually(lambda: prometheus.value(query), "a scrape") == 42
+
+
+@pytest.mark.parametrize(("ci", "outcome"), [("", "1 skipped"), ("true", "1 error")])
+def test_missing_cluster_is_a_skip_except_in_ci(ci, outcome):
+    argv = [sys.executable, "-m", "pytest", "-ra", "-p", "no:cacheprovider", f"{__file__}::test_variables"]
+    env = os.environ | {"CI": ci, "PATH": "", "KUBERL_TEST_CLUSTER": "process"}
+    output = subprocess.run(argv, cwd=project.ROOT, env=env, capture_output=True, text=True, timeout=60).stdout
+    assert outcome in output
+    assert "the process cluster needs" in output
 
 
 def processes_mentioning(text):

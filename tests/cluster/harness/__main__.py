@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 
-from tests.cluster.harness import project
 from tests.cluster.harness.choice import UnavailableError, chosen_cluster
 
 
@@ -18,9 +17,8 @@ def main() -> int:
     try:
         print("Starting the cluster.", file=sys.stderr)
         cluster.start()
-        if project.CHART.exists():
-            print("Building the images and installing the chart. The first build takes minutes.", file=sys.stderr)
-            cluster.install_chart()
+        print("Building the images and installing the chart. The first build takes minutes.", file=sys.stderr)
+        cluster.install_chart()
         if not command:
             print("Ready: try `kubectl get pods -A`. Leaving this shell deletes the cluster.", file=sys.stderr)
         # No start-up files: one that sets KUBECONFIG would point this shell at a real cluster.
@@ -28,6 +26,8 @@ def main() -> int:
         # Ctrl-C is for the shell. Unlike SIG_IGN, a handler is not inherited by it.
         signal.signal(signal.SIGINT, lambda *_: None)
         return subprocess.call(cluster.command(*shell), env=cluster.environment() | {"PS1": r"(test cluster) \w\$ "})
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
     finally:
         cluster.stop()
 

@@ -40,8 +40,8 @@ _NOT_FOR_THE_NODE = """
     priorityClassName runtimeClassName schedulerName serviceAccount tolerations topologySpreadConstraints
 """
 _POD = _fields(
-    f"enableServiceLinks hostname subdomain restartPolicy serviceAccountName terminationGracePeriodSeconds"
-    f"{_NOT_FOR_THE_NODE}",
+    "enableServiceLinks hostname subdomain restartPolicy serviceAccountName terminationGracePeriodSeconds"
+    + _NOT_FOR_THE_NODE,
     containers=_CONTAINER,
     initContainers=_CONTAINER,
     dnsPolicy={"ClusterFirst"},

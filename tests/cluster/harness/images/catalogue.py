@@ -1,7 +1,8 @@
-"""The images that the process cluster has. To add one, add it to either function."""
+"""The images that the process cluster has. A test-only one is `with_files` over one of these."""
 
-import os
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,8 +23,7 @@ def public_images() -> dict[str, Image]:
 
 
 def project_images() -> dict[str, Image]:
-    # Unless told otherwise, torch comes from wherever pip on this machine finds it.
-    builder = Builder(project.DOCKERFILE, python_base(), {"TORCH_CPU_INDEX": os.environ.get("TORCH_CPU_INDEX", "")})
+    builder = Builder(project.DOCKERFILE, python_base(), {"TORCH_CPU_INDEX": ""} if _pip_has_own_sources() else {})
     operator, trainer = builder.build("operator"), builder.build("trainer")
     layers.prune()
     return {
@@ -31,6 +31,12 @@ def project_images() -> dict[str, Image]:
         project.TRAINER_IMAGE: trainer,
         project.TRAINER_CUDA_IMAGE: replace(builder.build("trainer-cuda", files=False), layers=trainer.layers),
     }
+
+
+def _pip_has_own_sources() -> bool:
+    """If so, torch comes from them too, and the build contacts no index that the machine did not name."""
+    settings = subprocess.check_output([sys.executable, "-m", "pip", "config", "list"], text=True, timeout=60)
+    return "index-url" in settings or "find-links" in settings
 
 
 def with_files(image: Image, files: dict[str, Path]) -> Image:
