@@ -1,0 +1,237 @@
+"""The CustomResourceDefinition, derived from the models."""
+
+import json
+from collections.abc import Iterator
+from typing import Any, get_args, get_origin
+
+from pydantic import BaseModel
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import core_schema
+
+from kuberl_api.base import Edit, Section, section_in
+from kuberl_api.edits import edit_of
+from kuberl_api.job import GROUP, KIND, MAX_NAME_LENGTH, PLURAL, VERSION, RLTrainingJob
+from kuberl_api.spec import JobSpec
+from kuberl_api.status import JobStatus
+
+Schema = dict[str, Any]
+
+SCHEMALESS = "x-kubernetes-preserve-unknown-fields"
+INT_OR_STRING = "x-kubernetes-int-or-string"
+VALIDATIONS = "x-kubernetes-validations"
+
+_COPIED = {"type", "format", "enum", "pattern", "required", "description", "default", "minimum", "maximum"} | {
+    f"{end}{what}" for end in ("min", "max") for what in ("Length", "Items", "Properties")
+}
+_BOUND_OF = {"string": "maxLength", "array": "maxItems", "object": "maxProperties"}
+_LARGEST_EXACT_BOUND = 2**53  # the API server holds bounds as floats
+_CEL_WORDS = {"as", "break", "const", "continue", "else", "false", "for", "function", "if", "import", "in", "let"} | {
+    *("loop", "namespace", "null", "package", "return", "true", "var", "void", "while")
+}
+_EDIT_WORDS = {
+    Edit.LIVE: "An edit applies to the running job.",
+    Edit.REPLACES_ROLLOUT: "An edit replaces the rollout pods.",
+    Edit.RESTARTS: "An edit restarts the job from a checkpoint.",
+    Edit.FIXED: "Immutable.",
+}
+_COLUMNS = [
+    ("Phase", "string", ".status.phase", 0),
+    ("Reason", "string", ".status.reason", 0),
+    ("Steps", "integer", ".status.envSteps", 0),
+    ("Return", "number", ".status.meanReturn", 0),
+    ("Steps/s", "number", ".status.envStepsPerSecond", 0),
+    ("Rollout", "integer", ".status.rollout.ready", 0),
+    ("Attempt", "integer", ".status.attempt", 0),
+    ("Age", "date", ".metadata.creationTimestamp", 0),
+    ("Evaluation", "number", ".status.evaluation.meanReturn", 1),
+    ("Message", "string", ".status.message", 1),
+]
+
+
+def custom_resource_definition() -> Schema:
+    version = {
+        "name": VERSION,
+        "served": True,
+        "storage": True,
+        "subresources": {
+            "status": {},
+            "scale": {
+                "specReplicasPath": ".spec.rollout.replicas",
+                "statusReplicasPath": ".status.rollout.replicas",
+                "labelSelectorPath": ".status.rollout.selector",
+            },
+        },
+        "additionalPrinterColumns": [
+            {"name": name, "type": kind, "jsonPath": path, **({"priority": priority} if priority else {})}
+            for name, kind, path, priority in _COLUMNS
+        ],
+        "schema": {"openAPIV3Schema": _job_schema()},
+    }
+    names = {"kind": KIND, "plural": PLURAL, "singular": KIND.lower(), "shortNames": ["rljob", "rljobs"]}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{PLURAL}.{GROUP}"},
+        "spec": {"group": GROUP, "scope": "Namespaced", "names": names, "versions": [version]},
+    }
+
+
+def _job_schema() -> Schema:
+    spec, status = schema_of(JobSpec, "spec"), schema_of(JobStatus, "status")
+    spec[VALIDATIONS] = [*spec.get(VALIDATIONS, []), *immutability_rules(JobSpec)]
+    _describe_edits(spec, JobSpec, Edit.FIXED)
+    _take_defaults(spec, describe=True)
+    _take_defaults(status, describe=False)
+    # The one default that the API server applies, since /scale fails without it. The rest stay with the operator.
+    rollout = spec["properties"]["rollout"]
+    rollout["default"] = {}
+    rollout["properties"]["replicas"]["default"] = JobSpec.model_fields["rollout"].default.replicas
+    name_rule = {
+        "rule": f"size(self.metadata.name) <= {MAX_NAME_LENGTH} && !self.metadata.name.contains('.')",
+        "message": f"metadata.name must have at most {MAX_NAME_LENGTH} characters and no dot, as pod names include it",
+    }
+    return {
+        "type": "object",
+        "description": RLTrainingJob.__doc__,
+        "required": ["spec"],
+        VALIDATIONS: [name_rule],
+        "properties": {
+            "apiVersion": {"type": "string"},
+            "kind": {"type": "string"},
+            "metadata": {"type": "object"},
+            "spec": spec | {"description": RLTrainingJob.model_fields["spec"].description},
+            "status": status | {"description": "What the job is doing, and how far it has come."},
+        },
+    }
+
+
+class _WithRules(GenerateJsonSchema):
+    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
+        result = super().model_schema(schema)
+        if rules := getattr(schema["cls"], "rules", ()):
+            result[VALIDATIONS] = [{"rule": rule.cel, "message": rule.message} for rule in rules]
+        return result
+
+
+def schema_of(model: type[BaseModel], path: str) -> Schema:
+    """The model's structural schema, with its defaults still in place."""
+    schema = model.model_json_schema(schema_generator=_WithRules)
+    return _structural(schema, schema.get("$defs", {}), path)
+
+
+def _structural(node: Schema, definitions: dict[str, Schema], path: str) -> Schema:
+    if "$ref" in node:
+        rest = {key: value for key, value in node.items() if key != "$ref"}
+        return _structural(definitions[node["$ref"].rpartition("/")[2]] | rest, definitions, path)
+    if "anyOf" in node or "oneOf" in node:
+        return _union(node, definitions, path)
+    schema = {key: value for key, value in node.items() if key in _COPIED or key.startswith("x-kubernetes-")}
+    if "description" in schema:
+        schema["description"] = " ".join(schema["description"].split())
+    if "const" in node:
+        schema["enum"] = [node["const"]]
+    for exclusive, inclusive in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if exclusive in node:
+            schema |= {inclusive: node[exclusive], exclusive: True}
+    kind = node.get("type")
+    if kind == "integer":
+        schema["format"] = "int64"
+        if schema.get("maximum", 0) > _LARGEST_EXACT_BOUND:
+            del schema["maximum"]
+    elif kind == "string" and "enum" in schema:
+        schema["maxLength"] = max(map(len, schema["enum"]))
+    elif kind == "string" and schema.get("format") == "date-time":
+        schema["maxLength"] = 64
+    elif kind == "array":
+        schema["items"] = _structural(node.get("items", {}), definitions, f"{path}[]")
+    elif "properties" in node:
+        fields = node["properties"].items()
+        return schema | {"properties": {key: _structural(each, definitions, f"{path}.{key}") for key, each in fields}}
+    elif kind == "object" and (values := _map_values(node)):
+        schema["additionalProperties"] = _structural(values, definitions, f"{path}.*")
+    elif kind in ("object", None):
+        return schema | {SCHEMALESS: True}
+    return _bounded(schema, _BOUND_OF.get(kind or ""), path)
+
+
+def _map_values(node: Schema) -> Schema | None:
+    """The schema of a dict's values, or None if they may be anything."""
+    values = node.get("additionalProperties") or next(iter(node.get("patternProperties", {}).values()), None)
+    return values if isinstance(values, dict) else None
+
+
+def _union(node: Schema, definitions: dict[str, Schema], path: str) -> Schema:
+    rest = {key: value for key, value in node.items() if key not in ("anyOf", "oneOf")}
+    members = [member for member in node.get("anyOf") or node["oneOf"] if member.get("type") != "null"]
+    if len(members) == 1:
+        return _structural(members[0] | rest, definitions, path)
+    notes = _structural({key: rest[key] for key in ("description", "default") if key in rest}, definitions, path)
+    by_type = {member.get("type"): member for member in members}
+    if len(members) == 2 and by_type.keys() == {"integer", "string"}:
+        text = _structural(by_type["string"] | rest, definitions, path)
+        bounds = {key: text[key] for key in ("maxLength", "pattern") if key in text}
+        del notes[SCHEMALESS]
+        return notes | bounds | {INT_OR_STRING: True}
+    # A structural schema has no other union, so these are checked by the operator alone.
+    return notes
+
+
+def _bounded(schema: Schema, bound: str | None, path: str) -> Schema:
+    if bound and bound not in schema:
+        raise ValueError(f"{path} has no bound, which admission needs to cost its rules. Give the field a max_length.")
+    return schema
+
+
+def immutability_rules(section: type[Section], parents: tuple[str, ...] = (), edit: Edit = Edit.FIXED) -> list[Schema]:
+    """Rules for the root: on a field itself, a rule would not run when that field is added or removed."""
+    rules = []
+    for name, field in section.model_fields.items():
+        keys, own, child = (*parents, field.alias or name), edit_of(field, edit), nested_section(field.annotation)
+        if child and any(mark is not own for mark in _marks(child, own)):
+            rules += immutability_rules(child, keys, own)
+        elif own is Edit.FIXED:
+            access = "".join(f".?__{key}__" if key in _CEL_WORDS else f".?{key}" for key in keys)
+            rules.append(
+                {
+                    "rule": f"self{access} == oldSelf{access}",
+                    "fieldPath": "." + ".".join(keys),
+                    "reason": "FieldValueForbidden",
+                    "message": "is immutable. Create a new job to change it",
+                }
+            )
+    return rules
+
+
+def nested_section(annotation: Any) -> type[Section] | None:
+    """The section that a field holds directly. A list is edited as a whole."""
+    is_list = any(get_origin(member) is list for member in (annotation, *get_args(annotation)))
+    return None if is_list or get_origin(annotation) is dict else section_in(annotation)
+
+
+def _marks(section: type[Section], inherited: Edit) -> Iterator[Edit]:
+    for field in section.model_fields.values():
+        yield (own := edit_of(field, inherited))
+        if child := nested_section(field.annotation):
+            yield from _marks(child, own)
+
+
+def _describe_edits(schema: Schema, section: type[Section], inherited: Edit) -> None:
+    for name, field in section.model_fields.items():
+        node, own, child = schema["properties"][field.alias or name], edit_of(field, inherited), None
+        if "properties" in node and (child := nested_section(field.annotation)):
+            _describe_edits(node, child, own)
+        if child is None or all(mark is own for mark in _marks(child, own)):
+            _add_sentence(node, _EDIT_WORDS[own])
+
+
+def _take_defaults(schema: Schema, *, describe: bool) -> None:
+    default = schema.pop("default", None)
+    if describe and "properties" not in schema and default not in (None, [], {}):
+        _add_sentence(schema, f"Default: {json.dumps(default)}.")
+    inner = [schema[key] for key in ("items", "additionalProperties") if key in schema]
+    for node in (*schema.get("properties", {}).values(), *inner):
+        _take_defaults(node, describe=describe)
+
+
+def _add_sentence(schema: Schema, sentence: str) -> None:
+    schema["description"] = f"{schema.get('description', '')} {sentence}".lstrip()

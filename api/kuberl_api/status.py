@@ -1,0 +1,118 @@
+"""The job's `status`: what users read, and all that the operator remembers."""
+
+from datetime import datetime
+from typing import Any, Literal, Self
+
+from pydantic import Field
+
+from kuberl_api.base import Document, ImageName
+from kuberl_api.plan import Plan
+from kuberl_api.report import Count, Name, Phase, Progress, Text
+
+
+class Condition(Document):
+    type: Name
+    """Running, Suspended, Succeeded, Failed or SpecApplied."""
+    status: Literal["True", "False", "Unknown"]
+    """Whether it holds."""
+    reason: Name
+    """Why, in one word."""
+    message: Text = ""
+    """Why, in a sentence."""
+    observed_generation: Count
+    """The generation of the job that it speaks of."""
+    last_transition_time: datetime
+    """When `status` last changed."""
+
+
+class RolloutStatus(Document):
+    replicas: Count = 0
+    """Rollout pods that exist and are not ending."""
+    ready: Count = 0
+    """Rollout pods that are ready."""
+    selector: Name = ""
+    """The label selector of the rollout pods."""
+
+
+class AppliedSpec(Document):
+    generation: Count
+    """The generation that it came from."""
+    restart_generation: Count
+    """The last generation that needed a new attempt."""
+    rollout_generation: Count
+    """The last generation that needed new rollout pods."""
+    immutable_digest: Name
+    """A digest of the immutable fields, as they were written."""
+    default_image: ImageName
+    """The chart's CPU trainer image at the first attempt."""
+    default_cuda_image: ImageName
+    """The chart's CUDA trainer image at the first attempt."""
+    spec: dict[str, Any]
+    """The spec itself, with the first attempt's defaults in its immutable fields."""
+
+
+class CurrentAttempt(Document):
+    cause: Name
+    """Why it was begun."""
+    message: Text
+    """The same, in a sentence."""
+    generation: Count
+    """The generation that it began with."""
+    start_time: datetime
+    """No pod is made before this. startDeadlineSeconds counts from it."""
+    core_created: bool = False
+    """Whether the driver and every learner pod have been seen. From then on, a missing one was deleted."""
+    has_trained: bool = False
+    """Whether it has begun training."""
+    worker_restarts: Count = 0
+    """Rollout workers replaced after an error."""
+    quiet_since: datetime | None = None
+    """Since when the driver has not answered, or has given its outcome without exiting."""
+
+
+class JobStatus(Progress):
+    phase: Phase = "Pending"
+    """Where the job is in its life. Succeeded and Failed are final."""
+    reason: Name = ""
+    """Why it is in that phase, in one word."""
+    message: Text = ""
+    """The same, in a sentence, with what to do about it."""
+    conditions: list[Condition] = Field(
+        [], max_length=16, json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
+    )
+    """For `kubectl wait --for=condition=TYPE`."""
+    observed_generation: Count = 0
+    """The newest generation that the operator has applied or refused."""
+    attempt: Count = 0
+    """Attempts begun. Each has its own pods and resumes from the newest checkpoint."""
+    failed_attempts: Count = 0
+    """Attempts that counted against backoffLimit."""
+    start_time: datetime | None = None
+    """When the job started or was last resumed. activeDeadlineSeconds counts from it."""
+    completion_time: datetime | None = None
+    """When the job succeeded or failed."""
+    progress_time: datetime | None = None
+    """When the counters were last copied from the driver."""
+    plan: Plan | None = None
+    """The sizes that follow from the spec."""
+    rollout: RolloutStatus = RolloutStatus()
+    """The rollout pods."""
+    claim_name: Name | None = None
+    """The PersistentVolumeClaim that holds the run."""
+    run_directory: Name | None = None
+    """The run's directory, from the root of that claim."""
+    current_attempt: CurrentAttempt | None = None
+    """The attempt that should have pods. A suspended or finished job has none."""
+    applied: AppliedSpec | None = None
+    """The last spec that was accepted, which the job runs on."""
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    def condition(self, kind: str) -> Condition | None:
+        return next((condition for condition in self.conditions if condition.type == kind), None)
+
+    def replace(self, **fields: object) -> Self:
+        assert fields.keys() <= type(self).model_fields.keys(), fields.keys()
+        return self.model_copy(update=fields)
