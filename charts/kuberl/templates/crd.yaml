@@ -1,0 +1,1178 @@
+{{- if .Values.installCRD }}
+# Generated from api/kuberl_api by `python -m kuberl_api.generate`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: rltrainingjobs.kuberl.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: kuberl.dev
+  scope: Namespaced
+  names:
+    kind: RLTrainingJob
+    plural: rltrainingjobs
+    singular: rltrainingjob
+    shortNames:
+    - rljob
+    - rljobs
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+      scale:
+        specReplicasPath: .spec.rollout.replicas
+        statusReplicasPath: .status.rollout.replicas
+        labelSelectorPath: .status.rollout.selector
+    additionalPrinterColumns:
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+    - name: Reason
+      type: string
+      jsonPath: .status.reason
+    - name: Steps
+      type: integer
+      jsonPath: .status.envSteps
+    - name: Return
+      type: number
+      jsonPath: .status.meanReturn
+    - name: Steps/s
+      type: number
+      jsonPath: .status.envStepsPerSecond
+    - name: Rollout
+      type: integer
+      jsonPath: .status.rollout.ready
+    - name: Attempt
+      type: integer
+      jsonPath: .status.attempt
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Evaluation
+      type: number
+      jsonPath: .status.evaluation.meanReturn
+      priority: 1
+    - name: Message
+      type: string
+      jsonPath: .status.message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: 'A reinforcement-learning run: an environment, an algorithm, the pods that train it, and when
+          to stop.'
+        required:
+        - spec
+        x-kubernetes-validations:
+        - rule: size(self.metadata.name) <= 40 && !self.metadata.name.contains('.')
+          message: metadata.name must have at most 40 characters and no dot, as pod names include it
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            required:
+            - environment
+            - algorithm
+            - stop
+            type: object
+            x-kubernetes-validations:
+            - message: 'stop.evaluationReturn needs evaluations, so add evaluation: {everyEnvSteps: 50000}'
+              rule: '!has(self.stop.evaluationReturn) || has(self.evaluation)'
+            - rule: self.?environment == oldSelf.?environment
+              fieldPath: .environment
+              reason: FieldValueForbidden
+              message: is immutable. Create a new job to change it
+            - rule: self.?algorithm == oldSelf.?algorithm
+              fieldPath: .algorithm
+              reason: FieldValueForbidden
+              message: is immutable. Create a new job to change it
+            - rule: self.?model == oldSelf.?model
+              fieldPath: .model
+              reason: FieldValueForbidden
+              message: is immutable. Create a new job to change it
+            - rule: self.?storage == oldSelf.?storage
+              fieldPath: .storage
+              reason: FieldValueForbidden
+              message: is immutable. Create a new job to change it
+            - rule: self.?code == oldSelf.?code
+              fieldPath: .code
+              reason: FieldValueForbidden
+              message: is immutable. Create a new job to change it
+            - rule: self.?seed == oldSelf.?seed
+              fieldPath: .seed
+              reason: FieldValueForbidden
+              message: is immutable. Create a new job to change it
+            properties:
+              environment:
+                type: object
+                x-kubernetes-validations:
+                - message: 'set exactly one of: id, factory, vectorFactory'
+                  rule: '(has(self.id) ? 1 : 0) + (has(self.factory) ? 1 : 0) + (has(self.vectorFactory) ? 1 : 0)
+                    == 1'
+                description: 'What to train on, such as {id: CartPole-v1}. Immutable.'
+                properties:
+                  id:
+                    maxLength: 256
+                    pattern: ^([A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:)?[A-Za-z0-9_][A-Za-z0-9_./-]*$
+                    type: string
+                    description: A Gymnasium id. `module:Id-v0` imports the module first. Immutable.
+                  factory:
+                    maxLength: 256
+                    pattern: ^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$
+                    type: string
+                    description: '`module:callable`, called as (**kwargs) to make one gymnasium.Env. Immutable.'
+                  vectorFactory:
+                    maxLength: 256
+                    pattern: ^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$
+                    type: string
+                    description: '`module:callable`, called as (num_envs, device, **kwargs) to make a vector environment,
+                      of arrays or of tensors on that device. Immutable.'
+                  kwargs:
+                    description: Keyword arguments for the environment. Immutable.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  wrappers:
+                    description: Each is called as (env, **kwargs), in order, on each environment or on a vectorFactory's
+                      vector environment. Immutable.
+                    maxItems: 32
+                    type: array
+                    items:
+                      required:
+                      - factory
+                      type: object
+                      properties:
+                        factory:
+                          description: '`module:callable`.'
+                          maxLength: 256
+                          pattern: ^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$
+                          type: string
+                        kwargs:
+                          description: Keyword arguments for it.
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                  actionMaskKey:
+                    description: 'The key, in a Dict observation or else in `info`, of a mask that is true for each
+                      allowed discrete action. It is used if present. An empty key switches masks off. Immutable.
+                      Default: "action_mask".'
+                    maxLength: 128
+                    type: string
+                  infoMetrics:
+                    description: Keys of `info` whose numbers are reported, each as its mean over the steps that
+                      gave it. Immutable.
+                    maxItems: 32
+                    type: array
+                    items:
+                      maxLength: 128
+                      minLength: 1
+                      type: string
+              algorithm:
+                type: object
+                x-kubernetes-validations:
+                - message: 'set exactly one of: ppo'
+                  rule: '(has(self.ppo) ? 1 : 0) == 1'
+                description: 'The algorithm and its settings, such as {ppo: {}}. Immutable.'
+                properties:
+                  ppo:
+                    type: object
+                    x-kubernetes-validations:
+                    - message: 'learningRateSchedule: adaptive steers towards targetKl, so set that too (0.01 is
+                        usual)'
+                      rule: '!has(self.learningRateSchedule) || self.learningRateSchedule != ''adaptive'' || has(self.targetKl)'
+                    description: 'Proximal policy optimisation. `ppo: {}` takes the defaults. Immutable.'
+                    properties:
+                      learningRate:
+                        description: 'Adam''s step size, before any schedule. Immutable. Default: 0.001.'
+                        maximum: 1
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      learningRateSchedule:
+                        description: '`linear` and `cosine` fall to zero at stop.envSteps (or stop.updates). `adaptive`
+                          changes the rate after each epoch to hold the KL divergence near targetKl. Immutable.
+                          Default: "constant".'
+                        enum:
+                        - constant
+                        - linear
+                        - cosine
+                        - adaptive
+                        type: string
+                        maxLength: 8
+                      gamma:
+                        description: 'The discount for each step. Immutable. Default: 0.99.'
+                        maximum: 1
+                        minimum: 0
+                        type: number
+                      entropyCoefficient:
+                        description: 'The weight of the entropy bonus. Immutable. Default: 0.0.'
+                        maximum: 100
+                        minimum: 0
+                        type: number
+                      entropyCoefficientSchedule:
+                        description: 'How entropyCoefficient falls over the run. Immutable. Default: "constant".'
+                        enum:
+                        - constant
+                        - linear
+                        - cosine
+                        type: string
+                        maxLength: 8
+                      valueCoefficient:
+                        description: 'The weight of the value loss, a mean squared error. Immutable. Default: 0.5.'
+                        maximum: 1000
+                        minimum: 0
+                        type: number
+                      maxGradientNorm:
+                        description: 'Gradients are scaled down to this norm, after they are averaged over the ranks.
+                          Immutable. Default: 0.5.'
+                        maximum: 1000000000.0
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      normalizeAdvantages:
+                        description: 'Give each batch''s advantages mean 0 and variance 1, over all ranks. Immutable.
+                          Default: true.'
+                        type: boolean
+                      normalizeValues:
+                        description: 'Learn values in units of their running mean and variance, so that the scale
+                          of rewards does not matter. Immutable. Default: true.'
+                        type: boolean
+                      rewardScale:
+                        description: 'Multiplies rewards for learning. Reported returns stay raw. Immutable. Default:
+                          1.0.'
+                        maximum: 1000000000.0
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      clipRewards:
+                        description: 'Learn from the sign of each reward, as is usual for Atari. Reported returns
+                          stay raw. Immutable. Default: false.'
+                        type: boolean
+                      batchSize:
+                        maximum: 67108864
+                        minimum: 1
+                        type: integer
+                        description: 'Environment steps gathered, over all ranks, before each round of updates.
+                          It never follows the number of workers. Default: the size nearest to 2048 that divides.
+                          Immutable.'
+                        format: int64
+                      fragmentLength:
+                        maximum: 67108864
+                        minimum: 1
+                        type: integer
+                        description: 'Consecutive steps of one environment in a batch. Default: the length, 16 or
+                          more, with which the present workers gather a batch soonest; with model.recurrent, 32
+                          at most where one divides. Immutable.'
+                        format: int64
+                      minibatchSize:
+                        maximum: 67108864
+                        minimum: 1
+                        type: integer
+                        description: 'Environment steps in one update, over all ranks. Default: about an eighth
+                          of the batch. Immutable.'
+                        format: int64
+                      epochs:
+                        description: 'Passes over each batch. Immutable. Default: 10.'
+                        maximum: 1000
+                        minimum: 1
+                        type: integer
+                        format: int64
+                      gaeLambda:
+                        description: 'The trade between bias (0) and variance (1) in generalised advantage estimation.
+                          Immutable. Default: 0.95.'
+                        maximum: 1
+                        minimum: 0
+                        type: number
+                      clipRange:
+                        description: 'How far the probability ratio may leave 1 before its gradient is cut. Immutable.
+                          Default: 0.2.'
+                        maximum: 10
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      clipRangeSchedule:
+                        description: 'How clipRange falls over the run. Immutable. Default: "constant".'
+                        enum:
+                        - constant
+                        - linear
+                        - cosine
+                        type: string
+                        maxLength: 8
+                      targetKl:
+                        maximum: 100
+                        type: number
+                        description: The KL divergence from the sampling policy to aim for. Without the adaptive
+                          schedule, a batch's remaining epochs are skipped once an epoch exceeds 1.5 times this.
+                          Immutable.
+                        minimum: 0
+                        exclusiveMinimum: true
+              model:
+                type: object
+                description: The networks. Immutable.
+                properties:
+                  hidden:
+                    maxItems: 16
+                    type: array
+                    description: 'The widths of the hidden layers, which follow any encoder and recurrent cell.
+                      The policy and the value function each have their own. Default: [64, 64], or none when every
+                      observation is an image. Immutable.'
+                    items:
+                      maximum: 16384
+                      minimum: 1
+                      type: integer
+                      format: int64
+                  activation:
+                    description: 'The function after each hidden layer. Immutable. Default: "tanh".'
+                    enum:
+                    - tanh
+                    - relu
+                    - elu
+                    - gelu
+                    - silu
+                    type: string
+                    maxLength: 4
+                  initialStd:
+                    description: 'The standard deviation that continuous actions start with, where 1 is half the
+                      range between their bounds. Immutable. Default: 1.0.'
+                    maximum: 100
+                    type: number
+                    minimum: 0
+                    exclusiveMinimum: true
+                  normalizeObservations:
+                    description: 'Standardise Box observations by their running mean and variance. Images are only
+                      scaled. Immutable. Default: true.'
+                    type: boolean
+                  imageEncoder:
+                    description: '`nature` is the DQN paper''s network and `resnet` is IMPALA''s. `auto` is `nature`
+                      for images of 36 pixels a side or more, and a small network for smaller ones. Immutable. Default:
+                      "auto".'
+                    enum:
+                    - auto
+                    - nature
+                    - resnet
+                    type: string
+                    maxLength: 6
+                  encoder:
+                    required:
+                    - factory
+                    type: object
+                    description: Your own encoder, in place of the built-in ones. It is called as (observation_space,
+                      **kwargs) and returns a torch module that turns a batch of observations into [batch, features].
+                      Immutable.
+                    properties:
+                      factory:
+                        description: '`module:callable`. Immutable.'
+                        maxLength: 256
+                        pattern: ^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$
+                        type: string
+                      kwargs:
+                        description: Keyword arguments for it. Immutable.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                  recurrent:
+                    type: object
+                    description: Gives the policy memory. Immutable.
+                    properties:
+                      type:
+                        description: 'The kind of cell. Immutable. Default: "lstm".'
+                        enum:
+                        - lstm
+                        - gru
+                        type: string
+                        maxLength: 4
+                      size:
+                        description: 'The width of its state. Immutable. Default: 64.'
+                        maximum: 16384
+                        minimum: 1
+                        type: integer
+                        format: int64
+              rollout:
+                type: object
+                description: The pods that step environments.
+                properties:
+                  image:
+                    maxLength: 512
+                    pattern: ^[A-Za-z0-9][A-Za-z0-9_./:@-]*$
+                    type: string
+                    description: 'This role''s image. Default: spec.image, or else the chart''s CPU or CUDA trainer
+                      image. An edit replaces the rollout pods.'
+                  resources:
+                    type: object
+                    description: Overrides the CPU and memory that `kuberl plan` shows. An edit replaces the rollout
+                      pods.
+                    properties:
+                      requests:
+                        description: As on a container. Each entry overrides the planned one. An edit replaces the
+                          rollout pods.
+                        maxProperties: 16
+                        type: object
+                        additionalProperties:
+                          maxLength: 32
+                          pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                      limits:
+                        description: As on a container. Each entry overrides the planned one. An edit replaces the
+                          rollout pods.
+                        maxProperties: 16
+                        type: object
+                        additionalProperties:
+                          maxLength: 32
+                          pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                  podTemplate:
+                    type: object
+                    description: A pod template, merged strategically onto each pod of this role. Its container
+                      is named `trainer`. An edit replaces the rollout pods.
+                    x-kubernetes-preserve-unknown-fields: true
+                  replicas:
+                    description: 'Rollout pods; `kubectl scale` sets this. With 0, each learner rank samples for
+                      itself. An edit applies to the running job. Default: 1.'
+                    maximum: 10000
+                    minimum: 0
+                    type: integer
+                    format: int64
+                    default: 1
+                  workersPerPod:
+                    description: 'Sampling processes in each rollout pod. An edit replaces the rollout pods. Default:
+                      1.'
+                    maximum: 256
+                    minimum: 1
+                    type: integer
+                    format: int64
+                  envsPerWorker:
+                    description: 'Environments that each worker steps as one batch. An edit replaces the rollout
+                      pods. Default: 8.'
+                    maximum: 1048576
+                    minimum: 1
+                    type: integer
+                    format: int64
+                  gpusPerPod:
+                    description: 'GPUs in each rollout pod, shared by its workers for inference. An edit replaces
+                      the rollout pods. Default: 0.'
+                    maximum: 64
+                    minimum: 0
+                    type: integer
+                    format: int64
+                  maxRestarts:
+                    description: 'How often one worker may be replaced within ten minutes before the attempt fails.
+                      An edit applies to the running job. Default: 3.'
+                    maximum: 1000
+                    minimum: 0
+                    type: integer
+                    format: int64
+                  fragmentDeadlineSeconds:
+                    description: 'A worker that takes this long to start, or over one fragment, is taken to hang,
+                      and is replaced. An edit applies to the running job. Default: 600.'
+                    maximum: 1000000000
+                    minimum: 1
+                    type: integer
+                    format: int64
+                default: {}
+              learner:
+                type: object
+                x-kubernetes-validations:
+                - message: a pod with GPUs runs one rank on each, so remove ranksPerPod or gpusPerPod
+                  rule: '!has(self.ranksPerPod) || !has(self.gpusPerPod) || self.gpusPerPod == 0'
+                description: The pods that update the networks. An edit restarts the job from a checkpoint.
+                properties:
+                  image:
+                    maxLength: 512
+                    pattern: ^[A-Za-z0-9][A-Za-z0-9_./:@-]*$
+                    type: string
+                    description: 'This role''s image. Default: spec.image, or else the chart''s CPU or CUDA trainer
+                      image. An edit restarts the job from a checkpoint.'
+                  resources:
+                    type: object
+                    description: Overrides the CPU and memory that `kuberl plan` shows. An edit restarts the job
+                      from a checkpoint.
+                    properties:
+                      requests:
+                        description: As on a container. Each entry overrides the planned one. An edit restarts the
+                          job from a checkpoint.
+                        maxProperties: 16
+                        type: object
+                        additionalProperties:
+                          maxLength: 32
+                          pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                      limits:
+                        description: As on a container. Each entry overrides the planned one. An edit restarts the
+                          job from a checkpoint.
+                        maxProperties: 16
+                        type: object
+                        additionalProperties:
+                          maxLength: 32
+                          pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                  podTemplate:
+                    type: object
+                    description: A pod template, merged strategically onto each pod of this role. Its container
+                      is named `trainer`. An edit restarts the job from a checkpoint.
+                    x-kubernetes-preserve-unknown-fields: true
+                  replicas:
+                    description: 'Learner pods. An edit restarts the job from a checkpoint. Default: 1.'
+                    maximum: 256
+                    minimum: 1
+                    type: integer
+                    format: int64
+                  gpusPerPod:
+                    description: 'GPUs in each learner pod. Each runs one rank. An edit restarts the job from a
+                      checkpoint. Default: 0.'
+                    maximum: 64
+                    minimum: 0
+                    type: integer
+                    format: int64
+                  ranksPerPod:
+                    maximum: 64
+                    minimum: 1
+                    type: integer
+                    description: 'Ranks in each learner pod that has no GPU. Default: 1. An edit restarts the job
+                      from a checkpoint.'
+                    format: int64
+                  precision:
+                    description: 'The arithmetic of updates. Weights, losses and checkpoints stay fp32. `tf32` changes
+                      nothing on a CPU. An edit restarts the job from a checkpoint. Default: "fp32".'
+                    enum:
+                    - fp32
+                    - tf32
+                    - bf16
+                    type: string
+                    maxLength: 4
+                  collectiveDeadlineSeconds:
+                    description: 'Fail the attempt if ranks wait this long for one another. An edit restarts the
+                      job from a checkpoint. Default: 600.'
+                    maximum: 86400
+                    minimum: 1
+                    type: integer
+                    format: int64
+              driver:
+                type: object
+                description: The pod that steers the job, evaluates, stores checkpoints and serves metrics. An edit
+                  restarts the job from a checkpoint.
+                properties:
+                  image:
+                    maxLength: 512
+                    pattern: ^[A-Za-z0-9][A-Za-z0-9_./:@-]*$
+                    type: string
+                    description: 'This role''s image. Default: spec.image, or else the chart''s CPU or CUDA trainer
+                      image. An edit restarts the job from a checkpoint.'
+                  resources:
+                    type: object
+                    description: Overrides the CPU and memory that `kuberl plan` shows. An edit restarts the job
+                      from a checkpoint.
+                    properties:
+                      requests:
+                        description: As on a container. Each entry overrides the planned one. An edit restarts the
+                          job from a checkpoint.
+                        maxProperties: 16
+                        type: object
+                        additionalProperties:
+                          maxLength: 32
+                          pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                      limits:
+                        description: As on a container. Each entry overrides the planned one. An edit restarts the
+                          job from a checkpoint.
+                        maxProperties: 16
+                        type: object
+                        additionalProperties:
+                          maxLength: 32
+                          pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                          x-kubernetes-int-or-string: true
+                  podTemplate:
+                    type: object
+                    description: A pod template, merged strategically onto each pod of this role. Its container
+                      is named `trainer`. An edit restarts the job from a checkpoint.
+                    x-kubernetes-preserve-unknown-fields: true
+              stop:
+                type: object
+                x-kubernetes-validations:
+                - message: 'set at least one of: envSteps, updates, meanReturn, evaluationReturn'
+                  rule: '(has(self.envSteps) ? 1 : 0) + (has(self.updates) ? 1 : 0) + (has(self.meanReturn) ? 1
+                    : 0) + (has(self.evaluationReturn) ? 1 : 0) >= 1'
+                - message: requireTarget needs a target, so set meanReturn or evaluationReturn
+                  rule: '!has(self.requireTarget) || !self.requireTarget || has(self.meanReturn) || has(self.evaluationReturn)'
+                description: 'When the job ends, such as {envSteps: 1e6}. The first rule that is met ends it. An
+                  edit applies to the running job.'
+                properties:
+                  envSteps:
+                    maximum: 1000000000000000
+                    minimum: 1
+                    type: integer
+                    description: 'A budget: stop after the batch that reaches this many environment steps. An edit
+                      applies to the running job.'
+                    format: int64
+                  updates:
+                    maximum: 1000000000000000
+                    minimum: 1
+                    type: integer
+                    description: 'A budget: stop after this many updates. An update is one minibatch. An edit applies
+                      to the running job.'
+                    format: int64
+                  meanReturn:
+                    type: number
+                    description: 'A target: stop when the mean training return, over at least 100 episodes, reaches
+                      this. An edit applies to the running job.'
+                  evaluationReturn:
+                    type: number
+                    description: 'A target: stop when an evaluation''s mean return reaches this. Needs `evaluation`.
+                      An edit applies to the running job.'
+                  requireTarget:
+                    description: 'Fail, rather than succeed, when a budget runs out before a target is reached.
+                      An edit applies to the running job. Default: false.'
+                    type: boolean
+              evaluation:
+                type: object
+                description: Scores snapshots of the policy beside training, without exploration, and keeps the
+                  best. An edit applies to the running job.
+                properties:
+                  everyEnvSteps:
+                    description: 'Environment steps between evaluations. One that falls due while another runs waits
+                      for it. An edit applies to the running job. Default: 50000.'
+                    maximum: 1000000000000000
+                    minimum: 1
+                    type: integer
+                    format: int64
+                  episodes:
+                    description: 'Episodes in each evaluation. An edit applies to the running job. Default: 10.'
+                    maximum: 100000
+                    minimum: 1
+                    type: integer
+                    format: int64
+                  maxEpisodeSteps:
+                    description: 'An evaluation episode that has not ended is cut off after this many steps. An
+                      edit applies to the running job. Default: 10000.'
+                    maximum: 1000000000000000
+                    minimum: 1
+                    type: integer
+                    format: int64
+              checkpoint:
+                type: object
+                description: How often the run is stored. An edit applies to the running job.
+                properties:
+                  everySeconds:
+                    description: 'Seconds between checkpoints. One is also stored when the job ends or is told to
+                      stop. An edit applies to the running job. Default: 60.'
+                    maximum: 1000000000
+                    minimum: 1
+                    type: integer
+                    format: int64
+                  keep:
+                    description: 'How many of the newest checkpoints to keep, beside the best evaluated one. An
+                      edit applies to the running job. Default: 3.'
+                    maximum: 10000
+                    minimum: 1
+                    type: integer
+                    format: int64
+              storage:
+                type: object
+                x-kubernetes-validations:
+                - message: 'set either claimName or ephemeral: true'
+                  rule: has(self.claimName) != (has(self.ephemeral) && self.ephemeral)
+                description: 'Where a cluster keeps the run. Default: a new claim of the default StorageClass, which
+                  outlives the job. Immutable.'
+                properties:
+                  claimName:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                    description: A PersistentVolumeClaim in the job's namespace. Only the driver pod mounts it.
+                      Immutable.
+                  ephemeral:
+                    description: 'Keep the run only inside the driver pod. It is lost when the job ends or restarts.
+                      Immutable. Default: false.'
+                    type: boolean
+              code:
+                required:
+                - configMap
+                type: object
+                description: Your own modules. On one machine, those beside the job file are importable instead.
+                  Immutable.
+                properties:
+                  configMap:
+                    description: A ConfigMap of Python modules to put on every pod's import path, as it was when
+                      the job started. Immutable.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+              seed:
+                description: 'Seeds the weights, the exploration and every environment. Immutable. Default: 0.'
+                maximum: 4294967295
+                minimum: 0
+                type: integer
+                format: int64
+              image:
+                maxLength: 512
+                pattern: ^[A-Za-z0-9][A-Za-z0-9_./:@-]*$
+                type: string
+                description: 'The trainer image for every role. Default: the chart''s CPU image, or its CUDA image
+                  for pods with GPUs. An edit restarts the job from a checkpoint.'
+              suspend:
+                description: 'Store a checkpoint and free every pod. Setting it back resumes. An edit applies to
+                  the running job. Default: false.'
+                type: boolean
+              backoffLimit:
+                description: 'Crashed attempts to retry from the newest checkpoint. Evictions and edits do not count.
+                  An edit applies to the running job. Default: 3.'
+                maximum: 1000
+                minimum: 0
+                type: integer
+                format: int64
+              startDeadlineSeconds:
+                description: 'Fail if an attempt has not begun training after this long. An edit applies to the
+                  running job. Default: 1800.'
+                maximum: 1000000000
+                minimum: 1
+                type: integer
+                format: int64
+              progressDeadlineSeconds:
+                description: 'Fail the attempt if no fragment arrives and no update is made for this long, or one
+                  evaluation takes it. An edit applies to the running job. Default: 1800.'
+                maximum: 1000000000
+                minimum: 5
+                type: integer
+                format: int64
+              activeDeadlineSeconds:
+                maximum: 1000000000
+                minimum: 1
+                type: integer
+                description: Fail if the job has been active for this long. Suspending resets the clock. An edit
+                  applies to the running job.
+                format: int64
+              ttlSecondsAfterFinished:
+                maximum: 1000000000
+                minimum: 0
+                type: integer
+                description: Delete the job this long after it ends. Its stored run stays. An edit applies to the
+                  running job.
+                format: int64
+            description: What to train, on which pods, and for how long.
+          status:
+            type: object
+            properties:
+              envSteps:
+                description: Environment steps trained on. After a restart this goes back to the checkpoint's.
+                minimum: 0
+                type: integer
+                format: int64
+              updates:
+                description: Minibatches trained on.
+                minimum: 0
+                type: integer
+                format: int64
+              meanReturn:
+                type: number
+                description: The raw training return over the last 100 episodes or the last report interval, whichever
+                  holds more.
+              envStepsPerSecond:
+                type: number
+                description: Recent speed.
+              evaluation:
+                required:
+                - envSteps
+                - meanReturn
+                - stdReturn
+                - episodes
+                type: object
+                description: The latest evaluation.
+                properties:
+                  envSteps:
+                    description: The age of the evaluated snapshot.
+                    minimum: 0
+                    type: integer
+                    format: int64
+                  meanReturn:
+                    description: The mean over its episodes.
+                    type: number
+                  stdReturn:
+                    description: The standard deviation over its episodes.
+                    type: number
+                  episodes:
+                    description: How many episodes were played.
+                    minimum: 0
+                    type: integer
+                    format: int64
+              bestEvaluation:
+                required:
+                - envSteps
+                - meanReturn
+                - stdReturn
+                - episodes
+                type: object
+                description: The evaluation of the best snapshot, which is kept.
+                properties:
+                  envSteps:
+                    description: The age of the evaluated snapshot.
+                    minimum: 0
+                    type: integer
+                    format: int64
+                  meanReturn:
+                    description: The mean over its episodes.
+                    type: number
+                  stdReturn:
+                    description: The standard deviation over its episodes.
+                    type: number
+                  episodes:
+                    description: How many episodes were played.
+                    minimum: 0
+                    type: integer
+                    format: int64
+              checkpoint:
+                required:
+                - path
+                - envSteps
+                - updates
+                type: object
+                description: The newest checkpoint that is safely stored.
+                properties:
+                  path:
+                    description: Its directory, within the run directory.
+                    maxLength: 253
+                    type: string
+                  envSteps:
+                    description: Environment steps when it was taken.
+                    minimum: 0
+                    type: integer
+                    format: int64
+                  updates:
+                    description: Updates when it was taken.
+                    minimum: 0
+                    type: integer
+                    format: int64
+              devices:
+                description: Where each rank runs.
+                maxItems: 16384
+                type: array
+                items:
+                  required:
+                  - rank
+                  - device
+                  type: object
+                  properties:
+                    rank:
+                      description: The learner rank.
+                      minimum: 0
+                      type: integer
+                      format: int64
+                    pod:
+                      maxLength: 253
+                      type: string
+                      description: The pod that it runs in.
+                    node:
+                      maxLength: 253
+                      type: string
+                      description: The node that the pod runs on.
+                    device:
+                      description: The device, as numbered inside the pod.
+                      maxLength: 253
+                      type: string
+                    uuid:
+                      maxLength: 253
+                      type: string
+                      description: The GPU's UUID.
+                    model:
+                      maxLength: 253
+                      type: string
+                      description: The GPU's model.
+              failure:
+                required:
+                - message
+                type: object
+                description: The first cause of the failure.
+                properties:
+                  role:
+                    enum:
+                    - driver
+                    - learner
+                    - rollout
+                    type: string
+                    description: The role of the process in which it happened.
+                    maxLength: 7
+                  pod:
+                    maxLength: 253
+                    type: string
+                    description: The pod in which it happened.
+                  rank:
+                    minimum: 0
+                    type: integer
+                    description: The learner rank, if it was one.
+                    format: int64
+                  worker:
+                    minimum: 0
+                    type: integer
+                    description: The rollout worker, if it was one.
+                    format: int64
+                  exception:
+                    maxLength: 253
+                    type: string
+                    description: The exception's type.
+                  message:
+                    description: What went wrong.
+                    maxLength: 1024
+                    type: string
+                  frames:
+                    description: The last frames of the traceback, innermost last.
+                    maxItems: 8
+                    type: array
+                    items:
+                      maxLength: 256
+                      type: string
+              phase:
+                description: Where the job is in its life. Succeeded and Failed are final.
+                enum:
+                - Pending
+                - Running
+                - Suspended
+                - Succeeded
+                - Failed
+                type: string
+                maxLength: 9
+              reason:
+                description: Why it is in that phase, in one word.
+                maxLength: 253
+                type: string
+              message:
+                description: The same, in a sentence, with what to do about it.
+                maxLength: 1024
+                type: string
+              conditions:
+                description: For `kubectl wait --for=condition=TYPE`.
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+                items:
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                  properties:
+                    type:
+                      description: Running, Suspended, Succeeded, Failed or SpecApplied.
+                      maxLength: 253
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                      maxLength: 7
+                    reason:
+                      description: Why, in one word.
+                      maxLength: 253
+                      type: string
+                    message:
+                      description: Why, in a sentence.
+                      maxLength: 1024
+                      type: string
+                    observedGeneration:
+                      description: The generation of the job that it speaks of.
+                      minimum: 0
+                      type: integer
+                      format: int64
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                      maxLength: 64
+              observedGeneration:
+                description: The newest generation that the operator has applied or refused.
+                minimum: 0
+                type: integer
+                format: int64
+              attempt:
+                description: Attempts begun. Each has its own pods and resumes from the newest checkpoint.
+                minimum: 0
+                type: integer
+                format: int64
+              failedAttempts:
+                description: Attempts that counted against backoffLimit.
+                minimum: 0
+                type: integer
+                format: int64
+              startTime:
+                format: date-time
+                type: string
+                description: When the job started or was last resumed. activeDeadlineSeconds counts from it.
+                maxLength: 64
+              completionTime:
+                format: date-time
+                type: string
+                description: When the job succeeded or failed.
+                maxLength: 64
+              progressTime:
+                format: date-time
+                type: string
+                description: When the counters were last copied from the driver.
+                maxLength: 64
+              plan:
+                required:
+                - batchSize
+                - fragmentLength
+                - minibatchSize
+                - ranks
+                - workers
+                - envsPerWorker
+                - notes
+                type: object
+                description: The sizes that follow from the spec.
+                properties:
+                  batchSize:
+                    description: Environment steps in a batch, over all ranks.
+                    type: integer
+                    format: int64
+                  fragmentLength:
+                    description: Consecutive steps of one environment in a batch.
+                    type: integer
+                    format: int64
+                  minibatchSize:
+                    description: Environment steps in one update, over all ranks.
+                    type: integer
+                    format: int64
+                  ranks:
+                    description: Learner processes.
+                    type: integer
+                    format: int64
+                  workers:
+                    description: Sampling processes. With 0, each rank samples for itself.
+                    type: integer
+                    format: int64
+                  envsPerWorker:
+                    description: Environments that each sampler steps together.
+                    type: integer
+                    format: int64
+                  notes:
+                    description: Each size that was moved to make it divide, and each waste of workers or steps.
+                    maxItems: 16
+                    type: array
+                    items:
+                      maxLength: 1024
+                      type: string
+              rollout:
+                type: object
+                description: The rollout pods.
+                properties:
+                  replicas:
+                    description: Rollout pods that exist and are not ending.
+                    minimum: 0
+                    type: integer
+                    format: int64
+                  ready:
+                    description: Rollout pods that are ready.
+                    minimum: 0
+                    type: integer
+                    format: int64
+                  selector:
+                    description: The label selector of the rollout pods.
+                    maxLength: 253
+                    type: string
+              claimName:
+                maxLength: 253
+                type: string
+                description: The PersistentVolumeClaim that holds the run.
+              runDirectory:
+                maxLength: 253
+                type: string
+                description: The run's directory, from the root of that claim.
+              currentAttempt:
+                required:
+                - cause
+                - message
+                - generation
+                - startTime
+                type: object
+                description: The attempt that should have pods. A suspended or finished job has none.
+                properties:
+                  cause:
+                    description: Why it was begun.
+                    maxLength: 253
+                    type: string
+                  message:
+                    description: The same, in a sentence.
+                    maxLength: 1024
+                    type: string
+                  generation:
+                    description: The generation that it began with.
+                    minimum: 0
+                    type: integer
+                    format: int64
+                  startTime:
+                    description: No pod is made before this. startDeadlineSeconds counts from it.
+                    format: date-time
+                    type: string
+                    maxLength: 64
+                  coreCreated:
+                    description: Whether the driver and every learner pod have been seen. From then on, a missing
+                      one was deleted.
+                    type: boolean
+                  hasTrained:
+                    description: Whether it has begun training.
+                    type: boolean
+                  workerRestarts:
+                    description: Rollout workers replaced after an error.
+                    minimum: 0
+                    type: integer
+                    format: int64
+                  quietSince:
+                    format: date-time
+                    type: string
+                    description: Since when the driver has not answered, or has given its outcome without exiting.
+                    maxLength: 64
+              applied:
+                required:
+                - generation
+                - restartGeneration
+                - rolloutGeneration
+                - immutableDigest
+                - defaultImage
+                - defaultCudaImage
+                - spec
+                type: object
+                description: The last spec that was accepted, which the job runs on.
+                properties:
+                  generation:
+                    description: The generation that it came from.
+                    minimum: 0
+                    type: integer
+                    format: int64
+                  restartGeneration:
+                    description: The last generation that needed a new attempt.
+                    minimum: 0
+                    type: integer
+                    format: int64
+                  rolloutGeneration:
+                    description: The last generation that needed new rollout pods.
+                    minimum: 0
+                    type: integer
+                    format: int64
+                  immutableDigest:
+                    description: A digest of the immutable fields, as they were written.
+                    maxLength: 253
+                    type: string
+                  defaultImage:
+                    description: The chart's CPU trainer image at the first attempt.
+                    maxLength: 512
+                    pattern: ^[A-Za-z0-9][A-Za-z0-9_./:@-]*$
+                    type: string
+                  defaultCudaImage:
+                    description: The chart's CUDA trainer image at the first attempt.
+                    maxLength: 512
+                    pattern: ^[A-Za-z0-9][A-Za-z0-9_./:@-]*$
+                    type: string
+                  spec:
+                    description: The spec itself, with the first attempt's defaults in its immutable fields.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+            description: What the job is doing, and how far it has come.
+{{- end }}

@@ -1,0 +1,68 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ include "kuberl.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "kuberl.labels" . | nindent 4 }}
+spec:
+  # There is no leader election. Jobs keep training while the operator is away.
+  replicas: 1
+  strategy: {type: Recreate}
+  selector:
+    matchLabels: {{- include "kuberl.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "kuberl.labels" . | nindent 8 }}
+      annotations:
+        kuberl.dev/settings-checksum: {{ include "kuberl.settings" . | sha256sum | quote }}
+        {{- with .Values.operator.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+    spec:
+      serviceAccountName: {{ include "kuberl.name" . }}
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: operator
+          image: {{ include "kuberl.image" (list . "operator") | quote }}
+          imagePullPolicy: {{ .Values.operator.imagePullPolicy }}
+          args: [/etc/kuberl/settings.json]
+          ports:
+            - {name: metrics, containerPort: 8080}
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 1
+            failureThreshold: 120
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources: {{- toYaml .Values.operator.resources | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          terminationMessagePolicy: FallbackToLogsOnError
+          volumeMounts:
+            - {name: settings, mountPath: /etc/kuberl, readOnly: true}
+      volumes:
+        - name: settings
+          configMap:
+            name: {{ include "kuberl.name" . }}
+      {{- with .Values.operator.imagePullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ quote . }}
+        {{- end }}
+      {{- end }}
+      {{- range $field := list "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+      {{- with get $.Values.operator $field }}
+      {{ $field }}: {{ toJson . }}
+      {{- end }}
+      {{- end }}

@@ -1,0 +1,48 @@
+# No image is published: build them, push them, and name your repositories here. An empty tag is the chart's appVersion.
+images:
+  operator: {repository: kuberl/operator, tag: ""}
+  trainer: {repository: kuberl/trainer, tag: ""}
+  trainerCuda: {repository: kuberl/trainer-cuda, tag: ""}
+
+# Set to false if you apply crds/ yourself.
+installCRD: true
+
+operator:
+  logLevel: INFO
+  imagePullPolicy: IfNotPresent
+  # Names of Secrets in the release's namespace.
+  imagePullSecrets: []
+  resources:
+    requests: {cpu: 100m, memory: 192Mi}
+    limits: {memory: 512Mi}
+  podAnnotations: {}
+  priorityClassName: ""
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+
+# What every job starts from. A job's own podTemplate merges over these.
+jobDefaults:
+  # Names of Secrets, which must exist in each job's namespace.
+  imagePullSecrets: []
+  # The claim made for a job without `storage`. An empty className is the cluster's default StorageClass.
+  storage: {className: "", size: 10Gi}
+  # Merged onto the pods of all roles, then of one role.
+  podTemplates: {all: {}, driver: {}, learner: {}, rollout: {}}
+
+# What a job's podTemplate may ask for. The templates above are not held to this.
+allow:
+  # hostNetwork, hostPID, hostIPC and host ports.
+  hostNamespaces: false
+  hostPath: false
+  # Privileged containers, root, and any other securityContext that the `restricted` level forbids.
+  privileges: false
+  # Capabilities that may be added without `privileges`, such as IPC_LOCK.
+  capabilities: []
+  # Service accounts that pods may run as, and mount the token of.
+  serviceAccounts: []
+
+# NetworkPolicy peers that may reach a job's metrics port, beside the operator.
+metricsFrom:
+  - namespaceSelector:
+      matchLabels: {kubernetes.io/metadata.name: monitoring}

@@ -1,0 +1,125 @@
+"""The operator's whole behaviour, as a pure function of what it can see."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from kuberl_api.errors import InvalidSpec
+from kuberl_api.plan import make_plan
+from kuberl_api.report import MAX_TEXT, Report
+from kuberl_api.roles import ROLES
+from kuberl_api.status import JobStatus
+from kuberl_operator.decision import Decision, DeleteJob, Obstacle, Write
+from kuberl_operator.manifests import names
+from kuberl_operator.manifests.pods import Blueprint
+from kuberl_operator.observed import Job, Manifest, Pod, pods_of
+from kuberl_operator.policies import attempts, conditions, edits, progress
+from kuberl_operator.policies.deadlines import past_deadline
+from kuberl_operator.policies.events import events_between
+from kuberl_operator.policies.outcome import outcome
+from kuberl_operator.policies.phase import describe
+from kuberl_operator.policies.pods import CORE, absent, converge, free, rollout_status
+from kuberl_operator.policies.suspend import suspend
+from kuberl_operator.policies.ttl import seconds_to_live
+from kuberl_operator.settings import Settings
+
+_SETTLING_RECHECK_SECONDS = 2
+_STEADY_RECHECK_SECONDS = 5
+
+
+def decide(
+    job: Job,
+    pods: Sequence[Pod],
+    report: Report | None,
+    now: datetime,
+    settings: Settings,
+    *,
+    obstacle: Obstacle | None = None,
+    rejection: InvalidSpec | None = None,
+) -> Decision:
+    """`pods` are those that the job owns, and `report` is its driver's answer or, after its exit, its outcome.
+
+    `obstacle` and `rejection` are the API server's objections to the last decision's writes and trial pods.
+    """
+    if job.deleting:  # what it owns is the garbage collector's
+        return Decision(job.status)
+    status, trial_pods = _judge_spec(job, settings, rejection, now)
+    status = progress.absorb(status, report)
+    if status.applied and not status.finished:
+        status = _advance(Blueprint(job, status.applied, status.attempt, settings), status, pods, report, now)
+    report = _of_attempt(report, status)
+    if status.current_attempt:
+        status = describe(status, pods, report, obstacle if status.attempt == job.status.attempt else None, now)
+    status = status.replace(message=status.message[:MAX_TEXT], rollout=rollout_status(job, status, pods))
+    status = progress.paced(job.status, conditions.with_acceptance(status, report, now), now)
+    status = conditions.with_phase_conditions(status, now)
+    return Decision(
+        status,
+        writes=tuple(_writes(job, status, pods, settings, now)),
+        events=tuple(events_between(job.status, status, report)),
+        trial_pods=trial_pods,
+        recheck_seconds=_recheck_seconds(job, status, obstacle, now),
+    )
+
+
+def _judge_spec(
+    job: Job, settings: Settings, rejection: InvalidSpec | None, now: datetime
+) -> tuple[JobStatus, tuple[Manifest, ...]]:
+    if job.status.observed_generation == job.generation:
+        return job.status, ()
+    status = job.status.replace(observed_generation=job.generation)
+    try:
+        if rejection:
+            raise rejection
+        blueprint = Blueprint(job, edits.accept(job, settings), status.attempt, settings)
+    except InvalidSpec as refusal:
+        if status.applied is None and not status.finished:
+            status = attempts.finish(status, "Failed", "InvalidSpec", str(refusal), now)
+        return conditions.with_refusal(status, str(refusal), now), ()
+    status = status.replace(
+        applied=blueprint.applied,
+        plan=make_plan(blueprint.spec),
+        claim_name=blueprint.claim_name,
+        run_directory=names.run_path(job),
+    )
+    return status, edits.trial_pods(blueprint)
+
+
+def _advance(
+    blueprint: Blueprint, status: JobStatus, pods: Sequence[Pod], report: Report | None, now: datetime
+) -> JobStatus:
+    """Ends the current attempt if it is over, and begins one if there should be one."""
+    spec, report = blueprint.spec, _of_attempt(report, status)
+    # An edit that adds learners makes pods absent that were never there.
+    outdated = attempts.outdated(status)
+    missing = [] if outdated else absent(blueprint, pods, CORE)
+    status = progress.track(status, report, core_exists=not missing, now=now)
+    ending = None
+    if current := status.current_attempt:
+        lost = [names.pod_name(blueprint.job, status.attempt, *place) for place in missing if current.core_created]
+        ending = outcome(current, pods_of(pods, status.attempt, *ROLES), lost, report, now)
+        ending = ending or outdated or past_deadline(status, spec, now)
+    if ending:
+        status = attempts.end_attempt(status, ending, spec, now)
+    if status.finished:
+        return status
+    if spec.suspend:
+        return suspend(status, pods)
+    return status if status.current_attempt else attempts.begin_attempt(status, ending, now)
+
+
+def _of_attempt(report: Report | None, status: JobStatus) -> Report | None:
+    return report if report and report.attempt == status.attempt else None
+
+
+def _writes(job: Job, status: JobStatus, pods: Sequence[Pod], settings: Settings, now: datetime) -> list[Write]:
+    if status.applied and status.current_attempt:
+        return converge(Blueprint(job, status.applied, status.attempt, settings), status, pods, now)
+    return [DeleteJob()] if seconds_to_live(job, status, now) == 0 else free(pods)
+
+
+def _recheck_seconds(job: Job, status: JobStatus, obstacle: Obstacle | None, now: datetime) -> float | None:
+    if status.current_attempt is None:
+        return seconds_to_live(job, status, now) or None
+    propagating = any(condition.status == "Unknown" for condition in status.conditions)
+    settling = (status.reason != "Training" or propagating) and obstacle is None
+    return _SETTLING_RECHECK_SECONDS if settling else _STEADY_RECHECK_SECONDS

@@ -1,0 +1,1 @@
+"""Builders: each takes a job and returns a manifest."""

@@ -1,0 +1,228 @@
+"""The pods of an attempt: soft defaults, then the chart's templates, what the trainer needs, and the job's template."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+
+from kuberl_api import __version__, contract
+from kuberl_api.job import parse_spec
+from kuberl_api.plan import make_plan
+from kuberl_api.pods import PodPlan, plan_pods
+from kuberl_api.roles import GPU_RESOURCE, PodSettings, Role
+from kuberl_api.spec import JobSpec
+from kuberl_api.status import AppliedSpec
+from kuberl_operator.manifests import names
+from kuberl_operator.manifests.merge import merge
+from kuberl_operator.manifests.supports import TOKEN_KEY
+from kuberl_operator.observed import ATTEMPT_LABEL, GENERATION_ANNOTATION, INDEX_LABEL, Job, Manifest
+from kuberl_operator.settings import Settings
+
+VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
+_USER = 65532
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """All that an attempt's pods are built from."""
+
+    job: Job
+    applied: AppliedSpec
+    attempt: int
+    settings: Settings
+
+    @cached_property
+    def spec(self) -> JobSpec:
+        return parse_spec(self.applied.spec)
+
+    @cached_property
+    def plans(self) -> dict[Role, PodPlan]:
+        return plan_pods(self.spec, make_plan(self.spec).batch_size)
+
+    @property
+    def claim_name(self) -> str | None:
+        return self.spec.storage.claim_name if self.spec.storage else names.stem(self.job)
+
+    def section(self, role: Role) -> PodSettings:
+        section: PodSettings = getattr(self.spec, role)
+        return section
+
+
+def build_pod(blueprint: Blueprint, role: Role, index: int) -> Manifest:
+    template = job_template(blueprint, role, index)
+    # The template may have changed the grace period, and the pod must know the real one.
+    grace = template["spec"].get("terminationGracePeriodSeconds", contract.GRACE_SECONDS)
+    node = {"name": contract.NODE_VARIABLE, "value": _node_settings(blueprint, role, index, grace)}
+    template = merge(template, {"spec": {"containers": [{"name": contract.CONTAINER_NAME, "env": [node]}]}}, "")
+    spec, gpus = template["spec"], blueprint.plans[role].gpus
+    for container in containers_of(spec):
+        _show_only_own_gpus(container, has_gpus=bool(gpus) and container["name"] == contract.CONTAINER_NAME)
+    toleration = {"key": GPU_RESOURCE, "operator": "Exists", "effect": "NoSchedule"}
+    if gpus and toleration not in spec.setdefault("tolerations", []):
+        spec["tolerations"].append(toleration)
+    metadata = names.owned_metadata(blueprint.job, names.pod_name(blueprint.job, blueprint.attempt, role, index))
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata | template["metadata"], "spec": spec}
+
+
+def job_template(blueprint: Blueprint, role: Role, index: int) -> Manifest:
+    written = blueprint.section(role).pod_template or {}
+    return _restricted(merge(chart_template(blueprint, role, index), written, f"spec.{role}.podTemplate"))
+
+
+def chart_template(blueprint: Blueprint, role: Role, index: int) -> Manifest:
+    required, defaults = required_parts(blueprint, role, index), blueprint.settings.job_defaults
+    # Merged twice: first so that templates can refer to its variables, and last so that it wins.
+    template = merge(required, _soft_defaults(blueprint), "")
+    for scope in ("all", role):
+        template = merge(template, defaults.pod_templates.get(scope, {}), f"jobDefaults.podTemplates.{scope}")
+    return _restricted(merge(template, required, ""))
+
+
+def containers_of(pod_spec: Manifest) -> list[Manifest]:
+    return [*pod_spec.get("initContainers", []), *pod_spec.get("containers", [])]
+
+
+def required_parts(blueprint: Blueprint, role: Role, index: int) -> Manifest:
+    """What no template may change."""
+    job, plan, applied = blueprint.job, blueprint.plans[role], blueprint.applied
+    default_image = applied.default_cuda_image if plan.gpus else applied.default_image
+    volumes = _volumes(blueprint, role)
+    container = {
+        "name": contract.CONTAINER_NAME,
+        "image": blueprint.section(role).image or blueprint.spec.image or default_image,
+        "args": [role],
+        "env": _environment(job),
+        "ports": [{"name": "metrics" if role == "driver" else "health", "containerPort": contract.METRICS_PORT}],
+        "resources": {"requests": plan.requests, "limits": plan.limits},
+        "terminationMessagePath": contract.TERMINATION_MESSAGE_PATH,
+        "volumeMounts": [{"name": volume["name"], "mountPath": path} for path, volume in volumes.items()],
+    }
+    place = {contract.ROLE_LABEL: role, ATTEMPT_LABEL: str(blueprint.attempt), INDEX_LABEL: str(index)}
+    return {
+        "metadata": {"labels": names.labels(job) | place, "annotations": annotations(blueprint, role)},
+        "spec": {
+            "restartPolicy": "Never",
+            "hostname": _hostname(blueprint, role, index),
+            **({"subdomain": names.service_name(job)} if role == "driver" else {}),
+            "containers": [container],
+            "volumes": list(volumes.values()),
+        },
+    }
+
+
+def annotations(blueprint: Blueprint, role: Role) -> dict[str, str]:
+    job, applied = blueprint.job, blueprint.applied
+    generation = {GENERATION_ANNOTATION: str(applied.generation)}
+    if role != "driver":
+        return generation
+    assignment = contract.Assignment(
+        operator_version=__version__,
+        name=job.name,
+        namespace=job.namespace,
+        generation=applied.generation,
+        attempt=blueprint.attempt,
+        run_path=names.run_path(job),
+        spec=applied.spec,
+    )
+    return generation | {contract.ASSIGNMENT_ANNOTATION: json.dumps(assignment.to_dict(), separators=(",", ":"))}
+
+
+def _hostname(blueprint: Blueprint, role: Role, index: int) -> str:
+    """Shorter than the pod's name, which can exceed a DNS label."""
+    return f"{role}-{blueprint.attempt}-{index}"
+
+
+def _node_settings(blueprint: Blueprint, role: Role, index: int, grace_seconds: int) -> str:
+    job, plan = blueprint.job, blueprint.plans[role]
+    return contract.NodeSettings(
+        head=f"{_hostname(blueprint, 'driver', 0)}.{names.service_name(job)}.{job.namespace}.svc",
+        attempt=blueprint.attempt,
+        index=index,
+        slots=plan.slots,
+        gpus=plan.gpus,
+        threads=plan.threads,
+        object_store_bytes=plan.object_store_bytes,
+        grace_seconds=grace_seconds,
+    ).model_dump_json()
+
+
+def _environment(job: Job) -> list[Manifest]:
+    fields = {
+        contract.POD_NAME_VARIABLE: "metadata.name",
+        contract.POD_IP_VARIABLE: "status.podIP",
+        contract.NODE_NAME_VARIABLE: "spec.nodeName",
+    }
+    token = {"secretKeyRef": {"name": names.token_name(job), "key": TOKEN_KEY}}
+    return [
+        *({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}} for name, path in fields.items()),
+        {"name": contract.TOKEN_VARIABLE, "valueFrom": token},
+        {"name": contract.NODE_VARIABLE, "value": "{}"},  # filled in once the templates are merged
+    ]
+
+
+def _volumes(blueprint: Blueprint, role: Role) -> dict[str, Manifest]:
+    """By the path at which each is mounted."""
+    shared_memory = {"medium": "Memory", "sizeLimit": str(blueprint.plans[role].shared_memory_bytes)}
+    volumes: dict[str, Manifest] = {
+        contract.SCRATCH_PATH: {"name": "kuberl-scratch", "emptyDir": {}},
+        "/dev/shm": {"name": "kuberl-shm", "emptyDir": shared_memory},
+    }
+    if blueprint.spec.code:
+        volumes[contract.CODE_PATH] = {"name": "kuberl-code", "configMap": {"name": names.code_name(blueprint.job)}}
+    if role == "driver":
+        claim = blueprint.claim_name
+        runs: Manifest = {"persistentVolumeClaim": {"claimName": claim}} if claim else {"emptyDir": {}}
+        volumes[contract.RUNS_PATH] = {"name": "kuberl-runs", **runs}
+        directory, _, file = contract.ASSIGNMENT_PATH.rpartition("/")
+        item = {"path": file, "fieldRef": {"fieldPath": f"metadata.annotations['{contract.ASSIGNMENT_ANNOTATION}']"}}
+        volumes[directory] = {"name": "kuberl-assignment", "downwardAPI": {"items": [item]}}
+    return volumes
+
+
+def _soft_defaults(blueprint: Blueprint) -> Manifest:
+    container = {
+        "name": contract.CONTAINER_NAME,
+        "readinessProbe": {
+            "httpGet": {"path": "/readyz", "port": contract.METRICS_PORT},
+            "periodSeconds": 2,
+            "timeoutSeconds": 5,
+        },
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+    }
+    secrets = [{"name": name} for name in blueprint.settings.job_defaults.image_pull_secrets]
+    return {
+        "metadata": {"annotations": {"kubectl.kubernetes.io/default-container": contract.CONTAINER_NAME}},
+        "spec": {
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "terminationGracePeriodSeconds": contract.GRACE_SECONDS,
+            "securityContext": {
+                "runAsNonRoot": True,
+                "runAsUser": _USER,
+                "runAsGroup": _USER,
+                "fsGroup": _USER,
+                "fsGroupChangePolicy": "OnRootMismatch",
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+            "containers": [container],
+            **({"imagePullSecrets": secrets} if secrets else {}),
+        },
+    }
+
+
+def _restricted(template: Manifest) -> Manifest:
+    """Gives each container, sidecars too, whatever it leaves unsaid of the `restricted` level."""
+    for container in containers_of(template.get("spec", {})):
+        context = container.setdefault("securityContext", {})
+        context.setdefault("readOnlyRootFilesystem", True)
+        context.setdefault("capabilities", {}).setdefault("drop", ["ALL"])
+        if context.get("privileged"):  # the API server refuses the two together
+            context.pop("allowPrivilegeEscalation", None)
+        else:
+            context.setdefault("allowPrivilegeEscalation", False)
+    return template
+
+
+def _show_only_own_gpus(container: Manifest, *, has_gpus: bool) -> None:
+    """Without `void`, a CUDA image sees every card of its node. With GPUs, the variable is the device plugin's."""
+    others = [variable for variable in container.get("env", []) if variable["name"] != VISIBLE_DEVICES]
+    container["env"] = others if has_gpus else [*others, {"name": VISIBLE_DEVICES, "value": "void"}]

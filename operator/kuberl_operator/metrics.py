@@ -1,0 +1,12 @@
+"""The operator's own metrics. No label grows with the number of jobs."""
+
+from prometheus_client import Counter, Gauge, Histogram
+
+JOBS = Gauge("kuberl_operator_jobs", "Jobs, by phase.", ["phase"])
+RECONCILES = Counter("kuberl_operator_reconciles", "Passes over a job, by result.", ["result"])
+RECONCILE_SECONDS = Histogram("kuberl_operator_reconcile_seconds", "The time that a pass over a job takes.")
+QUEUE_DEPTH = Gauge("kuberl_operator_queue_depth", "Jobs that are due and wait for a worker.")
+API_REQUESTS = Counter(
+    "kuberl_operator_api_requests", "Answered API requests, watches aside.", ["method", "resource", "code"]
+)
+REPORTS = Counter("kuberl_operator_reports", "Polls of a driver's /status, by result.", ["result"])

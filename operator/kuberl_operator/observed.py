@@ -1,0 +1,172 @@
+"""Jobs and pods as the API server shows them, reduced to what decisions need."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+from pydantic import ValidationError
+
+from kuberl_api.contract import CONTAINER_NAME, ROLE_LABEL
+from kuberl_api.report import Report
+from kuberl_api.roles import Role
+from kuberl_api.status import JobStatus
+
+Manifest = dict[str, Any]
+
+UID_LABEL = "kuberl.dev/job-uid"
+ATTEMPT_LABEL = "kuberl.dev/attempt"
+INDEX_LABEL = "kuberl.dev/index"
+GENERATION_ANNOTATION = "kuberl.dev/generation"
+
+# The second is Kueue's, set when it preempts.
+_DISRUPTION_CONDITIONS = ("DisruptionTarget", "TerminationTarget")
+
+
+class Key(NamedTuple):
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    namespace: str
+    uid: str
+    generation: int
+    resource_version: str
+    deleting: bool
+    spec: dict[str, Any]
+    """As written, so it may be invalid. The job runs on `status.applied.spec`."""
+    status: JobStatus
+
+    @classmethod
+    def read(cls, manifest: Manifest) -> Self:
+        metadata = manifest["metadata"]
+        return cls(
+            name=metadata["name"],
+            namespace=metadata["namespace"],
+            uid=metadata["uid"],
+            generation=metadata["generation"],
+            resource_version=metadata["resourceVersion"],
+            deleting="deletionTimestamp" in metadata,
+            spec=manifest["spec"],
+            status=JobStatus.model_validate(manifest.get("status", {})),
+        )
+
+    def owns(self, manifest: Manifest) -> bool:
+        return controller_uid(manifest) == self.uid
+
+
+def controller_uid(manifest: Manifest) -> str | None:
+    owners = manifest["metadata"].get("ownerReferences", [])
+    return next((owner["uid"] for owner in owners if owner.get("controller")), None)
+
+
+def parse_report(text: str | bytes) -> Report:
+    """Raises ValidationError. The reason goes into conditions and Events, which take one word."""
+    report = Report.model_validate_json(text)
+    is_word = re.fullmatch("[A-Za-z][A-Za-z0-9]{0,63}", report.reason)
+    return report if is_word else report.model_copy(update={"reason": "Unknown"})
+
+
+@dataclass(frozen=True)
+class Exit:
+    """How a pod's work ended."""
+
+    code: int | None
+    """None if the pod failed before its trainer container could."""
+    reason: str
+    message: str
+    time: datetime | None
+
+    @cached_property
+    def report(self) -> Report | None:
+        try:
+            return parse_report(self.message)
+        except ValidationError:
+            return None
+
+
+class Pod:
+    def __init__(self, manifest: Manifest) -> None:
+        metadata = manifest["metadata"]
+        labels = metadata.get("labels", {})
+        self.name: str = metadata["name"]
+        self.uid: str = metadata["uid"]
+        self.role: Role = labels.get(ROLE_LABEL, "")
+        self.attempt = _number(labels.get(ATTEMPT_LABEL, ""))
+        self.index = _number(labels.get(INDEX_LABEL, ""))
+        self.generation = _number(metadata.get("annotations", {}).get(GENERATION_ANNOTATION, ""))
+        self.creation_time = datetime.fromisoformat(metadata["creationTimestamp"])
+        self.deleting = "deletionTimestamp" in metadata
+        self.status: dict[str, Any] = manifest.get("status", {})
+
+    def condition(self, kind: str) -> dict[str, Any]:
+        return next((each for each in self.status.get("conditions", []) if each["type"] == kind), {})
+
+    @property
+    def containers(self) -> list[dict[str, Any]]:
+        return [*self.status.get("initContainerStatuses", []), *self.status.get("containerStatuses", [])]
+
+    @property
+    def _trainer(self) -> dict[str, Any]:
+        return next((each.get("state", {}) for each in self.containers if each["name"] == CONTAINER_NAME), {})
+
+    @property
+    def address(self) -> str | None:
+        """The pod's IP, while its trainer container runs."""
+        return self.status.get("podIP") if "running" in self._trainer else None
+
+    @property
+    def active(self) -> bool:
+        return not self.deleting and self.exit is None
+
+    @property
+    def ready(self) -> bool:
+        return self.active and self.condition("Ready").get("status") == "True"
+
+    @cached_property
+    def exit(self) -> Exit | None:
+        """Read from the trainer container, since a sidecar can keep the pod Running for ever."""
+        pod_reason, pod_message = self.status.get("reason"), self.status.get("message", "")
+        if ended := self._trainer.get("terminated"):
+            reason, message = pod_reason or ended.get("reason", ""), ended.get("message") or pod_message
+            return Exit(ended["exitCode"], reason, message, _time(ended.get("finishedAt")))
+        if self.status.get("phase") not in ("Failed", "Succeeded"):
+            return None
+        for container in self.containers:
+            if (ended := container.get("state", {}).get("terminated", {})).get("exitCode"):
+                reason = f"container {container['name']} exited with code {ended['exitCode']}"
+                return Exit(None, reason, ended.get("message", ""), _time(ended.get("finishedAt")))
+        return Exit(None, pod_reason or "Failed", pod_message, None)
+
+    @property
+    def disruption(self) -> str | None:
+        """What is ending this pod from outside, if anything is."""
+        if self.active:  # an eviction that was called off leaves its condition behind for a while
+            return None
+        for condition in map(self.condition, _DISRUPTION_CONDITIONS):
+            if condition.get("status") == "True":
+                return f"disrupted ({condition.get('reason', condition['type'])})"
+        return "deleted" if self.deleting else None
+
+
+def pods_of(pods: Sequence[Pod], attempt: int, *roles: Role) -> list[Pod]:
+    """An attempt's pods, in the order of `roles` and then by index."""
+    chosen = [pod for pod in pods if pod.attempt == attempt and pod.role in roles]
+    return sorted(chosen, key=lambda pod: (roles.index(pod.role), pod.index))
+
+
+def _number(text: str) -> int:
+    """A pod whose labels were spoilt belongs to no attempt."""
+    return int(text) if text.isdecimal() and len(text) < 20 else -1
+
+
+def _time(text: str | None) -> datetime | None:
+    return datetime.fromisoformat(text) if text else None

@@ -1,0 +1,71 @@
+"""What follows the end of an attempt: the end of the job, a pause, or the next attempt."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from enum import Enum, auto
+
+from kuberl_api.report import MAX_TEXT, Failure, Phase
+from kuberl_api.spec import JobSpec
+from kuberl_api.status import CurrentAttempt, JobStatus
+
+_LONGEST_BACKOFF_SECONDS = 300
+
+
+class Verdict(Enum):
+    SUCCEEDED = auto()
+    FATAL = auto()  # another attempt would end the same way
+    CRASHED = auto()  # counts against backoffLimit
+    FREE = auto()
+
+
+@dataclass(frozen=True)
+class Ending:
+    verdict: Verdict
+    reason: str
+    message: str
+    failure: Failure | None = None
+
+
+def finish(status: JobStatus, phase: Phase, reason: str, message: str, now: datetime) -> JobStatus:
+    return status.replace(phase=phase, reason=reason, message=message, completion_time=now, current_attempt=None)
+
+
+def end_attempt(status: JobStatus, ending: Ending, spec: JobSpec, now: datetime) -> JobStatus:
+    if ending.verdict is Verdict.SUCCEEDED:
+        return finish(status.replace(failure=None), "Succeeded", ending.reason, ending.message, now)
+    status = status.replace(current_attempt=None, failure=ending.failure or status.failure)
+    if ending.verdict is Verdict.FATAL:
+        return finish(status, "Failed", ending.reason, ending.message, now)
+    if ending.verdict is Verdict.CRASHED:
+        status = status.replace(failed_attempts=status.failed_attempts + 1)
+        if status.failed_attempts > spec.backoff_limit:
+            message = f"No retry is left of backoffLimit ({spec.backoff_limit}). {ending.reason}: {ending.message}"
+            return finish(status, "Failed", "BackoffLimitExceeded", message, now)
+    return status
+
+
+def begin_attempt(status: JobStatus, after: Ending | None, now: datetime) -> JobStatus:
+    assert status.applied is not None
+    cause, message, pause = "Created", "The job is new.", 0
+    if after is not None:
+        cause, message = after.reason, after.message
+        if after.verdict is Verdict.CRASHED:
+            pause = min(2**status.failed_attempts, _LONGEST_BACKOFF_SECONDS)
+    elif status.phase == "Suspended":
+        cause, message = "Resumed", "The job was resumed."
+    attempt = CurrentAttempt(
+        cause=cause,
+        message=message[:MAX_TEXT],
+        generation=status.applied.generation,
+        start_time=now + timedelta(seconds=pause),
+    )
+    return status.replace(
+        phase="Pending", attempt=status.attempt + 1, current_attempt=attempt, start_time=status.start_time or now
+    )
+
+
+def outdated(status: JobStatus) -> Ending | None:
+    current, applied = status.current_attempt, status.applied
+    if current is None or applied is None or current.generation >= applied.restart_generation:
+        return None
+    return Ending(Verdict.FREE, "SpecChanged", f"Generation {applied.restart_generation} needs new pods.")

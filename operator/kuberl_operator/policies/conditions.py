@@ -1,0 +1,48 @@
+"""The conditions, which follow from the rest of the status."""
+
+from datetime import datetime
+from typing import Literal
+
+from kuberl_api.report import MAX_TEXT, Report
+from kuberl_api.status import Condition, JobStatus
+
+Truth = Literal["True", "False", "Unknown"]
+SPEC_APPLIED = "SpecApplied"
+
+
+def with_phase_conditions(status: JobStatus, now: datetime) -> JobStatus:
+    for phase in ("Running", "Suspended", "Succeeded", "Failed"):
+        holds = status.phase == phase and status.reason != "Suspending"
+        reason, message = (status.reason, status.message) if holds else (status.phase, "")
+        status = _with(status, phase, "True" if holds else "False", reason, message, now)
+    return status
+
+
+def with_refusal(status: JobStatus, message: str, now: datetime) -> JobStatus:
+    return _with(status, SPEC_APPLIED, "False", "InvalidSpec" if status.applied is None else "Refused", message, now)
+
+
+def with_acceptance(status: JobStatus, report: Report | None, now: datetime) -> JobStatus:
+    """An accepted edit is applied once the driver says so, or when the next driver will start with it."""
+    applied, current, before = status.applied, status.current_attempt, status.condition(SPEC_APPLIED)
+    if applied is None or applied.generation != status.observed_generation:
+        return status
+    if before and before.status == "True" and before.observed_generation == applied.generation:
+        return status
+    if current and max(current.generation, report.generation if report else 0) < applied.generation:
+        return _with(status, SPEC_APPLIED, "Unknown", "Propagating", "The driver has yet to read the edit.", now)
+    return _with(status, SPEC_APPLIED, "True", "Applied", "", now)
+
+
+def _with(status: JobStatus, kind: str, truth: Truth, reason: str, message: str, now: datetime) -> JobStatus:
+    before = status.condition(kind)
+    conditions = {condition.type: condition for condition in status.conditions}
+    conditions[kind] = Condition(
+        type=kind,
+        status=truth,
+        reason=reason,
+        message=message[:MAX_TEXT],
+        observed_generation=status.observed_generation,
+        last_transition_time=before.last_transition_time if before and before.status == truth else now,
+    )
+    return status.replace(conditions=list(conditions.values()))

@@ -1,0 +1,93 @@
+"""Each generation of the spec is applied whole, or refused whole."""
+
+import json
+from hashlib import sha256
+from typing import Any
+
+from kuberl_api.base import Edit
+from kuberl_api.edits import changes, edit_of, pinned
+from kuberl_api.errors import InvalidSpec, Problem, refuse
+from kuberl_api.job import parse_spec
+from kuberl_api.plan import make_plan
+from kuberl_api.roles import ROLES
+from kuberl_api.spec import JobSpec
+from kuberl_api.status import AppliedSpec
+from kuberl_operator.manifests.pods import Blueprint, build_pod
+from kuberl_operator.observed import Job, Manifest
+from kuberl_operator.policies.templates import check_templates
+from kuberl_operator.settings import Settings
+
+_EDITABLE = {field.alias for field in JobSpec.model_fields.values() if edit_of(field) is not Edit.FIXED}
+
+
+def accept(job: Job, settings: Settings) -> AppliedSpec:
+    """What the job runs on from now. Raises InvalidSpec if it must stay on what it has."""
+    before, written = job.status.applied, parse_spec(job.spec)
+    if job.status.finished:
+        _check_only_ttl_changed(before, written)
+    if before and before.immutable_digest != _immutable_digest(job.spec):
+        _check_none_immutable(changes(parse_spec(before.spec), written))
+    if before is None or job.status.attempt == 0:
+        applied = _first(job, written, settings)
+    else:
+        applied = _edited(before, written, job.generation)
+    blueprint = Blueprint(job, applied, job.status.attempt, settings)
+    make_plan(blueprint.spec)
+    if changes_pods(applied):  # so that a stricter chart never stops a running job from being scaled or suspended
+        check_templates(blueprint)
+    return applied
+
+
+def changes_pods(applied: AppliedSpec) -> bool:
+    return applied.generation in (applied.restart_generation, applied.rollout_generation)
+
+
+def trial_pods(blueprint: Blueprint) -> tuple[Manifest, ...]:
+    """A pod of each role that holds something which only the API server can check."""
+    if not changes_pods(blueprint.applied):
+        return ()
+    unchecked = [role for role in ROLES if blueprint.section(role).model_fields_set & {"pod_template", "resources"}]
+    return tuple(build_pod(blueprint, role, 0) for role in unchecked)
+
+
+def _first(job: Job, written: JobSpec, settings: Settings) -> AppliedSpec:
+    return AppliedSpec(
+        generation=job.generation,
+        restart_generation=job.generation,
+        rollout_generation=job.generation,
+        immutable_digest=_immutable_digest(job.spec),
+        default_image=settings.trainer_image,
+        default_cuda_image=settings.trainer_cuda_image,
+        spec=pinned(written),
+    )
+
+
+def _edited(before: AppliedSpec, written: JobSpec, generation: int) -> AppliedSpec:
+    spec = pinned(written, before.spec)
+    edits = changes(parse_spec(before.spec), parse_spec(spec))
+    _check_none_immutable(edits)
+    update: dict[str, Any] = {"generation": generation, "spec": spec}
+    if Edit.RESTARTS in edits.values():
+        update["restart_generation"] = generation
+    if Edit.REPLACES_ROLLOUT in edits.values():
+        update["rollout_generation"] = generation
+    return before.model_copy(update=update)
+
+
+def _immutable_digest(written: dict[str, Any]) -> str:
+    """Of the text as written, so that a later release's new defaults do not look like an edit."""
+    immutable = {key: value for key, value in written.items() if key not in _EDITABLE}
+    return sha256(json.dumps(immutable, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _check_none_immutable(edits: dict[str, Edit]) -> None:
+    text = "is immutable. Undo the edit, or create a new job."
+    if problems := [Problem(f"spec.{path}", text) for path, edit in edits.items() if edit is Edit.FIXED]:
+        raise InvalidSpec(*problems)
+
+
+def _check_only_ttl_changed(before: AppliedSpec | None, written: JobSpec) -> None:
+    if before is None or (
+        changes(parse_spec(before.spec), parse_spec(pinned(written, before.spec))).keys() - {"ttlSecondsAfterFinished"}
+    ):
+        raise refuse("spec", "the job has finished, so only ttlSecondsAfterFinished still applies. Create a new job.")

@@ -1,0 +1,31 @@
+"""The Events that a change of status calls for. A status that stays the same calls for none."""
+
+from collections.abc import Iterator
+
+from kuberl_api.report import Report
+from kuberl_api.status import JobStatus
+from kuberl_operator.decision import Event
+from kuberl_operator.policies.conditions import SPEC_APPLIED
+
+_ORDINARY = ("Training", "WaitingForWorkers", "SchedulingGated", "Suspending", "Suspended")
+_TOLD_BY_THE_ATTEMPT = ("Starting", "Restarting", "BackOff")
+
+
+def events_between(old: JobStatus, new: JobStatus, report: Report | None) -> Iterator[Event]:
+    if old.applied and new.applied and new.observed_generation != old.observed_generation:
+        if new.applied.generation == new.observed_generation:
+            yield Event("Normal", "EditAccepted", f"Generation {new.observed_generation} was accepted.")
+        elif refusal := new.condition(SPEC_APPLIED):
+            yield Event("Warning", "EditRefused", refusal.message)
+    if new.failed_attempts > old.failed_attempts:
+        cause = new.failure.summary() if new.failure else new.message
+        yield Event("Warning", "AttemptFailed", f"Attempt {old.attempt}: {cause}")
+    before, current = old.current_attempt, new.current_attempt
+    if current and new.attempt > old.attempt:
+        yield Event("Normal", "AttemptStarted", f"Attempt {new.attempt} ({current.cause}): {current.message}")
+    elif current and before and current.worker_restarts > before.worker_restarts:
+        cause = report.last_worker_failure.summary() if report and report.last_worker_failure else "A worker failed."
+        yield Event("Warning", "WorkerReplaced", f"{current.worker_restarts} so far in this attempt. {cause}")
+    if (new.phase, new.reason) != (old.phase, old.reason) and new.reason not in _TOLD_BY_THE_ATTEMPT:
+        ordinary = new.phase == "Succeeded" or new.reason in _ORDINARY
+        yield Event("Normal" if ordinary else "Warning", new.reason, new.message or f"The job is {new.phase}.")

@@ -1,0 +1,60 @@
+"""The phase, reason and message of a job that has an attempt."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+
+from kuberl_api.report import Report
+from kuberl_api.roles import ROLES
+from kuberl_api.status import JobStatus
+from kuberl_operator.decision import Obstacle
+from kuberl_operator.observed import Pod, pods_of
+from kuberl_operator.policies.outcome import crash_of
+from kuberl_operator.policies.pods import old_driver
+
+_SILENCE = timedelta(seconds=30)
+_PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "RegistryUnavailable")
+_ORDINARY_WAITS = ("ContainerCreating", "PodInitializing", None)
+
+
+def describe(
+    status: JobStatus, pods: Sequence[Pod], report: Report | None, obstacle: Obstacle | None, now: datetime
+) -> JobStatus:
+    current = status.current_attempt
+    assert current is not None
+    trouble = obstacle or next(_troubles(pods_of(pods, status.attempt, *ROLES)), None)
+    if report and report.phase == "Running":
+        message = " ".join(filter(None, [report.message, trouble.message if trouble else ""]))
+        return status.replace(phase="Running", reason=report.reason, message=message)
+    if status.phase == "Running":
+        if report or current.quiet_since is None or now - current.quiet_since < _SILENCE:
+            return status
+        message = "The driver does not answer /status. Check its node, and any NetworkPolicy on the operator."
+        return status.replace(reason="DriverUnreachable", message=message)
+    if now < current.start_time:
+        reason, message = "BackOff", f"Retrying at {current.start_time:%H:%M:%S} UTC. {current.message}"
+    elif previous := old_driver(pods, status.attempt):
+        reason, message = "Restarting", f"Waiting for pod {previous.name} to go. {current.message}"
+    elif trouble:
+        reason, message = trouble.reason, trouble.message
+    else:
+        reason, message = "Starting", (report and report.message) or "Waiting for the pods to start."
+    return status.replace(phase="Pending", reason=reason, message=message)
+
+
+def _troubles(pods: Sequence[Pod]) -> Iterator[Obstacle]:
+    """What keeps each pod from working, in the words of the scheduler or the kubelet."""
+    for pod in pods:
+        if pod.deleting:
+            continue
+        if pod.role == "rollout" and pod.exit and pod.exit.code != 0:
+            yield Obstacle("RolloutPodLost", crash_of(pod).message)
+        if (scheduled := pod.condition("PodScheduled")).get("status") == "False":
+            reason = scheduled.get("reason", "Unschedulable")
+            yield Obstacle(reason, f"Pod {pod.name} is not scheduled: {scheduled.get('message', reason)}")
+        for container in pod.containers:
+            waiting = container.get("state", {}).get("waiting", {})
+            words = waiting.get("message") or waiting.get("reason")
+            if waiting.get("reason") in _PULL_ERRORS:
+                yield Obstacle("ImagePullFailed", f"Pod {pod.name} cannot pull {container.get('image')}: {words}")
+            elif waiting.get("reason") not in _ORDINARY_WAITS:
+                yield Obstacle("ContainerError", f"Container {container['name']} of pod {pod.name}: {words}")

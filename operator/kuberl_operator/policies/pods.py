@@ -1,0 +1,91 @@
+"""The writes that bring a job's pods in line with its status."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from itertools import islice
+
+from kuberl_api.roles import ROLES, Role
+from kuberl_api.status import JobStatus, RolloutStatus
+from kuberl_operator.decision import (
+    AnnotatePod,
+    CopyConfigMap,
+    Create,
+    CreateClaim,
+    CreateToken,
+    DeletePod,
+    Event,
+    Write,
+)
+from kuberl_operator.manifests import names, supports
+from kuberl_operator.manifests.pods import Blueprint, annotations, build_pod
+from kuberl_operator.observed import Job, Pod, pods_of
+from kuberl_operator.policies.outcome import crash_of
+
+CORE: tuple[Role, ...] = ("driver", "learner")
+# Of each kind, in one pass. The rest follow in the next, so one large job cannot hold a worker for long.
+MOST_WRITES = 50
+_CRASH_PAUSE = timedelta(seconds=10)
+
+
+def absent(blueprint: Blueprint, pods: Sequence[Pod], roles: Sequence[Role]) -> list[tuple[Role, int]]:
+    present = {(pod.role, pod.index) for pod in pods_of(pods, blueprint.attempt, *roles)}
+    wanted = ((role, index) for role in roles for index in range(blueprint.plans[role].replicas))
+    return [place for place in wanted if place not in present]
+
+
+def old_driver(pods: Sequence[Pod], attempt: int) -> Pod | None:
+    """It may still be storing a checkpoint, and it holds the volume."""
+    return next((pod for pod in pods if pod.role == "driver" and pod.attempt != attempt), None)
+
+
+def rollout_status(job: Job, status: JobStatus, pods: Sequence[Pod]) -> RolloutStatus:
+    active = [pod for pod in pods_of(pods, status.attempt, "rollout") if pod.active and status.current_attempt]
+    ready = sum(pod.ready for pod in active)
+    return RolloutStatus(replicas=len(active), ready=ready, selector=names.rollout_selector(job))
+
+
+def free(pods: Sequence[Pod]) -> list[Write]:
+    """The driver goes first, so that it takes the loss of the others for an order and not for a fault."""
+    remaining = sorted((pod for pod in pods if not pod.deleting), key=lambda pod: (pod.role, -pod.index))
+    return [DeletePod(pod.name, pod.uid) for pod in remaining[:MOST_WRITES]]
+
+
+def converge(blueprint: Blueprint, status: JobStatus, pods: Sequence[Pod], now: datetime) -> list[Write]:
+    current = status.current_attempt
+    assert current is not None
+    writes = free([pod for pod in pods if pod.attempt != blueprint.attempt or pod.role not in ROLES])
+    # The driver hears of a smaller job before the pods go, so that it does not count them as lost.
+    for driver in pods_of(pods, blueprint.attempt, "driver"):
+        if driver.generation != blueprint.applied.generation:
+            writes.append(AnnotatePod(driver.name, driver.uid, annotations(blueprint, "driver")))
+    writes += islice(_unwanted_rollouts(blueprint, pods, now), MOST_WRITES)
+    if now < current.start_time or old_driver(pods, blueprint.attempt):
+        return writes
+    places = absent(blueprint, pods, ROLES)[:MOST_WRITES]
+    if ("driver", 0) in places:
+        writes += _supports(blueprint)
+    return writes + [Create(build_pod(blueprint, role, index)) for role, index in places]
+
+
+def _unwanted_rollouts(blueprint: Blueprint, pods: Sequence[Pod], now: datetime) -> Iterator[DeletePod]:
+    for pod in reversed(pods_of(pods, blueprint.attempt, "rollout")):
+        if pod.deleting:
+            continue
+        surplus = pod.index not in range(blueprint.spec.rollout.replicas)
+        if surplus or pod.generation < blueprint.applied.rollout_generation:
+            yield DeletePod(pod.name, pod.uid)
+        elif pod.disruption:
+            yield DeletePod(pod.name, pod.uid, Event("Normal", "RolloutPodLost", f"{pod.name} was {pod.disruption}."))
+        elif pod.exit and now - (pod.exit.time or pod.creation_time) >= _CRASH_PAUSE:
+            yield DeletePod(pod.name, pod.uid, Event("Warning", "RolloutPodLost", crash_of(pod).message))
+
+
+def _supports(blueprint: Blueprint) -> Iterator[Write]:
+    job, spec, settings = blueprint.job, blueprint.spec, blueprint.settings
+    if spec.code:
+        yield CopyConfigMap(supports.code_snapshot(job), spec.code.config_map)
+    if spec.storage is None:
+        yield CreateClaim(supports.claim(job, settings.job_defaults.storage))
+    yield Create(supports.network_policy(job, settings.metrics_from))
+    yield Create(supports.service(job))
+    yield CreateToken(supports.token_secret(job))

@@ -1,0 +1,53 @@
+"""What the status takes from the driver's report, and how often."""
+
+from datetime import datetime, timedelta
+
+from kuberl_api.report import Progress, Report
+from kuberl_api.status import JobStatus
+from kuberl_operator.policies.outcome import FINAL_PHASES
+
+PROGRESS_INTERVAL = timedelta(seconds=10)
+_COUNTERS = tuple(name for name in Progress.model_fields if name not in ("devices", "failure"))
+
+
+def absorb(status: JobStatus, report: Report | None) -> JobStatus:
+    # A driver that has not loaded its checkpoint reports zeros.
+    if report is None or not _is_latest(status, report) or (report.phase != "Running" and report.env_steps == 0):
+        return status
+    counters = {name: getattr(report, name) for name in _COUNTERS}
+    if report.env_steps_per_second is not None:
+        counters["env_steps_per_second"] = float(round(report.env_steps_per_second))
+    if report.mean_return is not None:
+        counters["mean_return"] = float(f"{report.mean_return:.6g}")
+    return status.replace(**counters, devices=report.devices or status.devices)
+
+
+def _is_latest(status: JobStatus, report: Report) -> bool:
+    """The previous driver's outcome can arrive after the next attempt has begun, while that waits for it to go."""
+    waiting = status.current_attempt is not None and not status.current_attempt.core_created
+    return report.attempt == status.attempt or (waiting and report.attempt == status.attempt - 1)
+
+
+def track(status: JobStatus, report: Report | None, *, core_exists: bool, now: datetime) -> JobStatus:
+    """Notes the milestones of the current attempt, whose report this is."""
+    if (current := status.current_attempt) is None:
+        return status
+    quiet = report.phase in FINAL_PHASES if report else status.phase == "Running"
+    update = {
+        "core_created": current.core_created or core_exists,
+        "has_trained": current.has_trained or bool(report and report.reason == "Training"),
+        "worker_restarts": report.worker_restarts if report else current.worker_restarts,
+        "quiet_since": (current.quiet_since or now) if quiet else None,
+    }
+    return status.replace(current_attempt=current.model_copy(update=update))
+
+
+def paced(stored: JobStatus, status: JobStatus, now: datetime) -> JobStatus:
+    """The status to store. While a job runs, mere progress is held back; any other change carries it along."""
+    if all(getattr(stored, name) == getattr(status, name) for name in _COUNTERS):
+        return status
+    without_progress = status.replace(**{name: getattr(stored, name) for name in (*_COUNTERS, "message")})
+    too_soon = stored.progress_time is not None and now - stored.progress_time < PROGRESS_INTERVAL
+    if too_soon and status.phase == "Running" and without_progress == stored:
+        return stored
+    return status.replace(progress_time=now)

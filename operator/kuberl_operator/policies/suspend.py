@@ -1,0 +1,14 @@
+"""A suspended job has no attempt. Deleting its pods is what makes the driver store a checkpoint."""
+
+from collections.abc import Sequence
+
+from kuberl_api.status import JobStatus
+from kuberl_operator.observed import Pod
+
+
+def suspend(status: JobStatus, pods: Sequence[Pod]) -> JobStatus:
+    if pods:
+        reason, message = "Suspending", "Storing a checkpoint and freeing the pods."
+    else:
+        reason, message = "Suspended", "Set spec.suspend to false to resume."
+    return status.replace(phase="Suspended", reason=reason, message=message, current_attempt=None, start_time=None)

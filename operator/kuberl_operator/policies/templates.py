@@ -1,0 +1,143 @@
+"""What a job's podTemplate may not do. The merged pod is judged, so removing a safeguard counts as asking."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from kuberl_api.errors import InvalidSpec, Problem, refuse, shown
+from kuberl_api.roles import GPU_RESOURCE, ROLES, Role
+from kuberl_operator.manifests import pods
+from kuberl_operator.manifests.merge import overridden
+from kuberl_operator.observed import Manifest
+from kuberl_operator.settings import Allowances
+
+# A path below the pod's spec, its value, and the way out.
+Finding = tuple[str, Any, str]
+
+_SAFE_PROFILES = ("RuntimeDefault", "Localhost")
+_SAFE_SELINUX_TYPES = (None, "", "container_t", "container_init_t", "container_kvm_t", "container_engine_t")
+
+
+def check_templates(blueprint: pods.Blueprint) -> None:
+    """Raises InvalidSpec, naming each field that is refused."""
+    problems = []
+    for role in ROLES:
+        if blueprint.section(role).pod_template is not None:
+            try:
+                problems += list(_problems(blueprint, role))
+            except (AttributeError, LookupError, TypeError, ValueError):
+                # The CRD leaves templates schemaless, so any value may have any type.
+                text = "has a value of the wrong type. Compare it with `kubectl explain podtemplate.template`."
+                raise refuse(f"spec.{role}.podTemplate", text) from None
+    if problems:
+        raise InvalidSpec(*problems)
+
+
+def _problems(blueprint: pods.Blueprint, role: Role) -> Iterator[Problem]:
+    root, allow = f"spec.{role}.podTemplate", blueprint.settings.allow
+    template = pods.job_template(blueprint, role, 0)
+    strays = [key for key in template if key not in ("metadata", "spec")]
+    strays += [f"metadata.{key}" for key in template.get("metadata", {}) if key not in ("labels", "annotations")]
+    for path in strays:
+        yield Problem(f"{root}.{path}", "cannot be set. A template has metadata.labels, metadata.annotations and spec.")
+    if taken := list(overridden(pods.required_parts(blueprint, role, 0), template, root)):
+        for path in taken:
+            field = next((name for name in ("image", "resources") if f"].{name}" in path), None)
+            yield Problem(path, f"is set by KubeRL. {f'Use spec.{role}.{field}.' if field else 'Leave it out.'}")
+        return
+    granted = list(_findings(pods.chart_template(blueprint, role, 0)["spec"], allow))
+    for finding in _findings(template["spec"], allow):
+        if finding not in granted:
+            path, value, way_out = finding
+            yield Problem(f"{root}.spec.{path}", f"{shown(value)} is not allowed. {way_out}")
+    pods.build_pod(blueprint, role, 0)  # for the wrong types that only building meets
+
+
+def _findings(spec: Manifest, allow: Allowances) -> Iterator[Finding]:
+    yield from _gpus(spec)
+    checks = {
+        "hostNamespaces": [] if allow.host_namespaces else _host_namespaces(spec),
+        "hostPath": [] if allow.host_path else _host_paths(spec),
+        "privileges": [] if allow.privileges else _privileges(spec),
+        "capabilities": [] if allow.privileges else _capabilities(spec, allow.capabilities),
+        "serviceAccounts": _accounts(spec, allow.service_accounts),
+    }
+    for setting, found in checks.items():
+        yield from ((path, value, f"Remove it, or see the chart's allow.{setting}.") for path, value in found)
+
+
+def _containers(spec: Manifest) -> Iterator[tuple[str, Manifest]]:
+    for kind in ("initContainers", "containers"):
+        yield from ((f"{kind}[{container['name']}]", container) for container in spec.get(kind, []))
+
+
+def _gpus(spec: Manifest) -> Iterator[Finding]:
+    way_out = "Ask for GPUs with gpusPerPod."
+    for path, container in _containers(spec):
+        for kind in ("requests", "limits"):
+            if amount := container.get("resources", {}).get(kind, {}).get(GPU_RESOURCE):
+                yield f"{path}.resources.{kind}.{GPU_RESOURCE}", amount, way_out
+        for variable in container.get("env", []):
+            if variable["name"] == pods.VISIBLE_DEVICES:
+                yield f"{path}.env[{pods.VISIBLE_DEVICES}]", variable.get("value", variable), way_out
+
+
+def _host_namespaces(spec: Manifest) -> Iterator[tuple[str, Any]]:
+    yield from ((key, spec[key]) for key in ("hostNetwork", "hostPID", "hostIPC") if spec.get(key))
+    for path, container in _containers(spec):
+        for port in container.get("ports", []):
+            if port.get("hostPort"):
+                yield f"{path}.ports[{port['containerPort']}].hostPort", port["hostPort"]
+
+
+def _host_paths(spec: Manifest) -> Iterator[tuple[str, Any]]:
+    volumes = {volume["name"]: volume["hostPath"] for volume in spec["volumes"] if "hostPath" in volume}
+    yield from ((f"volumes[{name}].hostPath", source) for name, source in volumes.items())
+    # A host path that the chart mounts read-only must stay so.
+    for path, container in _containers(spec):
+        for mount in container.get("volumeMounts", []):
+            if mount.get("name") in volumes:
+                yield f"{path}.volumeMounts[{mount['mountPath']}]", mount
+
+
+def _privileges(spec: Manifest) -> Iterator[tuple[str, Any]]:
+    shared = spec.get("securityContext", {})
+    if shared.get("sysctls"):
+        yield "securityContext.sysctls", shared["sysctls"]
+    for path, container in _containers(spec):
+        own = container["securityContext"]
+        context = shared | own
+        selinux = context.get("seLinuxOptions", {})
+        refused = {
+            "privileged": context.get("privileged"),
+            "allowPrivilegeEscalation": context.get("allowPrivilegeEscalation"),
+            "runAsNonRoot": context.get("runAsNonRoot") is not True,
+            "runAsUser": context.get("runAsUser") == 0,
+            "procMount": context.get("procMount", "Default") != "Default",
+            "capabilities": "ALL" not in own["capabilities"]["drop"],
+            "seccompProfile": context.get("seccompProfile", {}).get("type") not in _SAFE_PROFILES,
+            "appArmorProfile": context.get("appArmorProfile", {}).get("type") not in (None, *_SAFE_PROFILES),
+            "seLinuxOptions": selinux.get("type") not in _SAFE_SELINUX_TYPES or selinux.keys() & {"user", "role"},
+            "windowsOptions": context.get("windowsOptions", {}).get("hostProcess"),
+        }
+        for key in filter(refused.get, refused):
+            yield f"{path}.securityContext.{key}" if key in own else f"securityContext.{key}", context.get(key)
+
+
+def _capabilities(spec: Manifest, allowed: list[str]) -> Iterator[tuple[str, Any]]:
+    for path, container in _containers(spec):
+        for capability in container["securityContext"]["capabilities"].get("add", []):
+            if capability not in (*allowed, "NET_BIND_SERVICE"):
+                yield f"{path}.securityContext.capabilities.add", capability
+
+
+def _accounts(spec: Manifest, allowed: list[str]) -> Iterator[tuple[str, Any]]:
+    keys = ("serviceAccountName", "serviceAccount")  # the API server still reads the second, older name
+    yield from ((key, spec[key]) for key in keys if spec.get(key, "default") not in (*allowed, "default"))
+    if (spec.get(keys[0]) or spec.get(keys[1]) or "default") in allowed:
+        return
+    if spec.get("automountServiceAccountToken") is not False:
+        yield "automountServiceAccountToken", spec.get("automountServiceAccountToken")
+    for volume in spec["volumes"]:
+        for source in volume.get("projected", {}).get("sources", []):
+            if "serviceAccountToken" in source:
+                yield f"volumes[{volume['name']}].projected.sources", source

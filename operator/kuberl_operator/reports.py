@@ -1,0 +1,52 @@
+"""Asks drivers for their reports. A driver runs users' code, so its answer is bounded in time and size, and checked."""
+
+import logging
+
+import aiohttp
+from pydantic import ValidationError
+
+from kuberl_api.contract import METRICS_PORT
+from kuberl_api.report import Report
+from kuberl_operator import metrics
+from kuberl_operator.observed import parse_report
+
+_log = logging.getLogger(__name__)
+MAX_REPORT_BYTES = 512 * 1024  # the status repeats it, and must fit in etcd
+TIMEOUT_SECONDS = 3.0
+
+
+class Reports:
+    def __init__(self, port: int = METRICS_PORT, timeout_seconds: float = TIMEOUT_SECONDS) -> None:
+        self._port = port
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(force_close=True),
+            timeout=aiohttp.ClientTimeout(total=timeout_seconds),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=["Accept-Encoding"],
+            auto_decompress=False,
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def fetch(self, address: str) -> Report | None:
+        report, result = None, "ok"
+        try:
+            report = parse_report(await self._read(address))
+        except (aiohttp.ClientError, TimeoutError) as error:
+            result = "unreachable"
+            _log.debug("The driver at %s did not answer: %r", address, error)
+        except ValidationError as error:
+            result = "invalid"
+            _log.warning("The driver at %s gave an invalid report: %r", address, error.errors(include_input=False)[0])
+        metrics.REPORTS.labels(result).inc()
+        return report
+
+    async def _read(self, address: str) -> bytes:
+        """At most MAX_REPORT_BYTES. A longer answer is cut, and so fails as JSON."""
+        url = f"http://{f'[{address}]' if ':' in address else address}:{self._port}/status"
+        async with self._session.get(url, allow_redirects=False, raise_for_status=True) as response:
+            body = b""
+            while len(body) < MAX_REPORT_BYTES and (chunk := await response.content.read(MAX_REPORT_BYTES - len(body))):
+                body += chunk
+            return body

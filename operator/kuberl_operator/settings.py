@@ -1,0 +1,39 @@
+"""The operator's configuration, which the chart writes from its values."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from kuberl_api.base import ImageName, Section
+from kuberl_api.roles import Role
+
+
+class DefaultStorage(Section):
+    class_name: str = ""
+    size: str = "10Gi"
+
+
+class JobDefaults(Section):
+    image_pull_secrets: list[str] = Field([])
+    storage: DefaultStorage = DefaultStorage()
+    pod_templates: dict[Literal["all"] | Role, dict[str, Any]] = Field({})
+
+
+class Allowances(Section):
+    """What a job's podTemplate may ask for."""
+
+    host_namespaces: bool = False
+    host_path: bool = False
+    privileges: bool = False
+    capabilities: list[str] = Field([])
+    service_accounts: list[str] = Field([])
+
+
+class Settings(Section):
+    trainer_image: ImageName
+    trainer_cuda_image: ImageName
+    log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
+    job_defaults: JobDefaults = JobDefaults()
+    allow: Allowances = Allowances()
+    metrics_from: list[dict[str, Any]] = Field([])
+    """NetworkPolicy peers that may reach a job's metrics port, the operator among them."""

@@ -1,0 +1,56 @@
+"""A keyed work queue. It holds a key at most once, so it never outgrows the number of jobs."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+from kuberl_operator.observed import Key
+
+_log = logging.getLogger(__name__)
+_LONGEST_RETRY_SECONDS = 60.0
+
+
+class WorkQueue:
+    """`handle` returns the seconds until it wants the key again, or None. It never runs twice at once for a key."""
+
+    def __init__(self, handle: Callable[[Key], Awaitable[float | None]], first_retry_seconds: float = 0.25) -> None:
+        self._handle, self._first_retry_seconds = handle, first_retry_seconds
+        self._ready: asyncio.Queue[Key] = asyncio.Queue()
+        self._due: set[Key] = set()
+        self._busy: set[Key] = set()
+        self._timers: dict[Key, asyncio.TimerHandle] = {}
+        self._retry_seconds: dict[Key, float] = {}
+
+    def depth(self) -> int:
+        return len(self._due)
+
+    def add(self, key: Key) -> None:
+        if timer := self._timers.pop(key, None):
+            timer.cancel()
+        if key not in self._due and key not in self._busy:
+            self._ready.put_nowait(key)
+        self._due.add(key)
+
+    async def work(self) -> None:
+        """One worker. It runs until it is cancelled."""
+        while True:
+            key = await self._ready.get()
+            self._due.remove(key)
+            self._busy.add(key)
+            delay = await self._attempt(key)
+            self._busy.remove(key)
+            if key in self._due:
+                self._ready.put_nowait(key)
+            elif delay is not None:
+                self._timers[key] = asyncio.get_running_loop().call_later(delay, self.add, key)
+
+    async def _attempt(self, key: Key) -> float | None:
+        try:
+            delay = await self._handle(key)
+        except Exception:  # whatever is wrong with one job must not stop the others
+            delay = self._retry_seconds.get(key, self._first_retry_seconds)
+            self._retry_seconds[key] = min(2 * delay, _LONGEST_RETRY_SECONDS)
+            _log.exception("%s: failed; trying again in %g s", key, delay)
+        else:
+            self._retry_seconds.pop(key, None)
+        return delay

@@ -1,0 +1,166 @@
+"""Carries out a decision. This is the only code that changes anything in the cluster."""
+
+import logging
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from typing import assert_never
+
+from kuberl_api.contract import ROLE_LABEL
+from kuberl_api.errors import InvalidSpec, refuse
+from kuberl_api.job import API_VERSION, KIND
+from kuberl_api.report import MAX_TEXT
+from kuberl_api.status import JobStatus
+from kuberl_operator import decision
+from kuberl_operator.decision import Event, Obstacle, Write
+from kuberl_operator.kube import ApiError, Kube
+from kuberl_operator.manifests.supports import TOKEN_KEY
+from kuberl_operator.observed import UID_LABEL, Job, Manifest
+
+_log = logging.getLogger(__name__)
+_DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
+_NO_STORAGE = (
+    "The job has no `storage`, and the cluster has no default StorageClass. Mark one as the default, set the chart's "
+    "jobDefaults.storage.className, or create the job again with storage.claimName or storage.ephemeral: true."
+)
+
+
+class _Blocked(Exception):
+    def __init__(self, reason: str, message: str) -> None:
+        self.obstacle = Obstacle(reason, message)
+
+
+class Writer:
+    def __init__(self, kube: Kube, job: Job, now: datetime) -> None:
+        self._kube, self._job, self._now = kube, job, now
+
+    async def try_pods(self, pods: Sequence[Manifest]) -> InvalidSpec | None:
+        """The API server's reason for finding a pod invalid. A full quota, which may pass, is not one."""
+        for pod in pods:
+            try:
+                await self._kube.create(pod, dry_run=True)
+            except ApiError as error:
+                if error.code in (400, 422):
+                    path = f"spec.{pod['metadata']['labels'][ROLE_LABEL]}"
+                    return refuse(path, f"its podTemplate and resources give an invalid pod. {error.message}")
+                if error.code not in (403, 409):
+                    raise
+        return None
+
+    async def store(self, status: JobStatus) -> Job:
+        """Returns the job as stored. Raises a conflict if it has changed since it was read."""
+        job = self._job
+        metadata = {"name": job.name, "namespace": job.namespace, "resourceVersion": job.resource_version}
+        manifest = {"apiVersion": API_VERSION, "kind": KIND, "metadata": metadata, "status": status.to_dict()}
+        self._job = Job.read(await self._kube.replace_status(manifest))
+        return self._job
+
+    async def announce(self, event: Event) -> None:
+        job, time = self._job, self._now.isoformat()
+        _log.info("%s/%s: %s: %r", job.namespace, job.name, event.reason, event.message)
+        subject = {"apiVersion": API_VERSION, "kind": KIND, "name": job.name, "namespace": job.namespace}
+        manifest = {
+            "apiVersion": "v1",
+            "kind": "Event",
+            "metadata": {"generateName": f"{job.name}-", "namespace": job.namespace},
+            "involvedObject": subject | {"uid": job.uid},
+            "source": {"component": "kuberl-operator"},
+            "type": event.type,
+            "reason": event.reason,
+            "message": event.message[:MAX_TEXT],
+            "count": 1,
+            "firstTimestamp": time,
+            "lastTimestamp": time,
+        }
+        try:
+            await self._kube.create(manifest)
+        except ApiError as error:  # the status already says the same, so this must not hold up the job
+            _log.warning("%s/%s: could not post an Event: %s", job.namespace, job.name, error)
+
+    async def perform(self, writes: Sequence[Write]) -> Obstacle | None:
+        """Stops at the first object that cannot be made, since later ones depend on it."""
+        try:
+            for write in writes:
+                await self._perform(write)
+        except _Blocked as blocked:
+            return blocked.obstacle
+        return None
+
+    async def _perform(self, write: Write) -> None:
+        kube, job = self._kube, self._job
+        match write:
+            case decision.Create(manifest):
+                await self._create(manifest)
+            case decision.CreateToken(manifest):
+                await self._create(manifest | {"stringData": {TOKEN_KEY: secrets.token_hex(32)}})
+            case decision.CreateClaim(manifest):
+                await self._create_claim(manifest)
+            case decision.CopyConfigMap(manifest, source):
+                await self._copy(manifest, source)
+            case decision.AnnotatePod(name, uid, annotations):
+                with _unless_gone():
+                    patch = {"metadata": {"uid": uid, "annotations": annotations}}
+                    await kube.patch("Pod", job.namespace, name, patch)
+            case decision.DeletePod(name, uid, event):
+                with _unless_gone():
+                    await kube.delete("Pod", job.namespace, name, {"uid": uid})
+                    if event:
+                        await self.announce(event)
+            case decision.DeleteJob():
+                with _unless_gone():  # the version guards against a TTL that has just been raised
+                    unchanged = {"uid": job.uid, "resourceVersion": job.resource_version}
+                    await kube.delete(KIND, job.namespace, job.name, unchanged)
+            case _:
+                assert_never(write)
+
+    async def _create(self, manifest: Manifest) -> None:
+        is_secret = manifest["kind"] == "Secret"  # never read, so only the UID in its name says whose it is
+        try:
+            await self._kube.create(manifest)
+        except ApiError as error:
+            # A quota is checked before the name is, so a full one also refuses an object that exists.
+            if error.code == 403 and (self._job.status.attempt > 1 if is_secret else await self._exists(manifest)):
+                return
+            if error.code in (400, 403, 422):
+                reason = "QuotaExceeded" if "exceeded quota" in error.message else "CreateRefused"
+                raise _Blocked(reason, f"Cannot create a {manifest['kind']}: {error.message}") from None
+            if error.code != 409:
+                raise
+            if not is_secret and not await self._exists(manifest):
+                raise
+
+    async def _exists(self, manifest: Manifest) -> bool:
+        kind, name, job = manifest["kind"], manifest["metadata"]["name"], self._job
+        if (found := await self._kube.get(kind, job.namespace, name)) is None:
+            return False
+        labelled = found["metadata"].get("labels", {}).get(UID_LABEL) == job.uid
+        if not (job.owns(found) if "ownerReferences" in manifest["metadata"] else labelled):
+            raise _Blocked("NameTaken", f"{kind} {name} exists and is not this job's. Delete it.")
+        return True
+
+    async def _create_claim(self, manifest: Manifest) -> None:
+        if await self._exists(manifest):
+            return
+        if "storageClassName" not in manifest["spec"]:
+            classes = await self._kube.list("StorageClass", None)
+            if all(each["metadata"].get("annotations", {}).get(_DEFAULT_CLASS) != "true" for each in classes):
+                raise _Blocked("NoStorage", _NO_STORAGE)
+        await self._create(manifest)
+
+    async def _copy(self, manifest: Manifest, source: str) -> None:
+        if await self._exists(manifest):
+            return
+        if (found := await self._kube.get("ConfigMap", self._job.namespace, source)) is None:
+            raise _Blocked("NoCode", f"spec.code.configMap: there is no ConfigMap {source} here. Create it.")
+        await self._create(manifest | {key: found[key] for key in ("data", "binaryData") if key in found})
+
+
+@contextmanager
+def _unless_gone() -> Iterator[None]:
+    """A watch will tell of an object that has gone or changed since it was read."""
+    try:
+        yield
+    except ApiError as error:
+        if error.code not in (404, 409):
+            raise
