@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from itertools import accumulate
 from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel
@@ -190,16 +191,22 @@ def immutability_rules(section: type[Section], parents: tuple[str, ...] = (), ed
         if child and any(mark is not own for mark in _marks(child, own)):
             rules += immutability_rules(child, keys, own)
         elif own is Edit.FIXED:
-            access = "".join(f".?__{key}__" if key in _CEL_WORDS else f".?{key}" for key in keys)
             rules.append(
                 {
-                    "rule": f"self{access} == oldSelf{access}",
+                    "rule": _unchanged(keys),
                     "fieldPath": "." + ".".join(keys),
                     "reason": "FieldValueForbidden",
                     "message": "is immutable. Create a new job to change it",
                 }
             )
     return rules
+
+
+def _unchanged(keys: tuple[str, ...]) -> str:
+    """Written with has(): the API server cannot bound the cost of comparing optionals, and refuses the CRD."""
+    paths = list(accumulate(f".__{key}__" if key in _CEL_WORDS else f".{key}" for key in keys))
+    new, old = (" && ".join(f"has({root}{path})" for path in paths) for root in ("self", "oldSelf"))
+    return f"{new} ? {old} && self{paths[-1]} == oldSelf{paths[-1]} : !({old})"
 
 
 def nested_section(annotation: Any) -> type[Section] | None:

@@ -4,5 +4,5 @@ description: Reinforcement learning on Kubernetes from one YAML file.
 type: application
 version: 0.1.0
 appVersion: 0.1.0
-# The CRD's rules use CEL's optional types.
-kubeVersion: ">=1.30.0-0"
+# CEL validation rules are stable from this version.
+kubeVersion: ">=1.29.0-0"

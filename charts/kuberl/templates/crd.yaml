@@ -85,27 +85,28 @@ spec:
             x-kubernetes-validations:
             - message: 'stop.evaluationReturn needs evaluations, so add evaluation: {everyEnvSteps: 50000}'
               rule: '!has(self.stop.evaluationReturn) || has(self.evaluation)'
-            - rule: self.?environment == oldSelf.?environment
+            - rule: 'has(self.environment) ? has(oldSelf.environment) && self.environment == oldSelf.environment
+                : !(has(oldSelf.environment))'
               fieldPath: .environment
               reason: FieldValueForbidden
               message: is immutable. Create a new job to change it
-            - rule: self.?algorithm == oldSelf.?algorithm
+            - rule: 'has(self.algorithm) ? has(oldSelf.algorithm) && self.algorithm == oldSelf.algorithm : !(has(oldSelf.algorithm))'
               fieldPath: .algorithm
               reason: FieldValueForbidden
               message: is immutable. Create a new job to change it
-            - rule: self.?model == oldSelf.?model
+            - rule: 'has(self.model) ? has(oldSelf.model) && self.model == oldSelf.model : !(has(oldSelf.model))'
               fieldPath: .model
               reason: FieldValueForbidden
               message: is immutable. Create a new job to change it
-            - rule: self.?storage == oldSelf.?storage
+            - rule: 'has(self.storage) ? has(oldSelf.storage) && self.storage == oldSelf.storage : !(has(oldSelf.storage))'
               fieldPath: .storage
               reason: FieldValueForbidden
               message: is immutable. Create a new job to change it
-            - rule: self.?code == oldSelf.?code
+            - rule: 'has(self.code) ? has(oldSelf.code) && self.code == oldSelf.code : !(has(oldSelf.code))'
               fieldPath: .code
               reason: FieldValueForbidden
               message: is immutable. Create a new job to change it
-            - rule: self.?seed == oldSelf.?seed
+            - rule: 'has(self.seed) ? has(oldSelf.seed) && self.seed == oldSelf.seed : !(has(oldSelf.seed))'
               fieldPath: .seed
               reason: FieldValueForbidden
               message: is immutable. Create a new job to change it
