@@ -41,9 +41,11 @@ class Writer:
             try:
                 await self._kube.create(pod, dry_run=True)
             except ApiError as error:
-                if error.code in (400, 422):
+                if error.code in (400, 422) or "violates PodSecurity" in error.message:
                     path = f"spec.{pod['metadata']['labels'][ROLE_LABEL]}"
-                    return refuse(path, f"its podTemplate and resources give an invalid pod. {error.message}")
+                    return refuse(
+                        path, f"its podTemplate and resources give a pod that the cluster refuses. {error.message}"
+                    )
                 if error.code not in (403, 409):
                     raise
         return None

@@ -23,13 +23,14 @@ def with_refusal(status: JobStatus, message: str, now: datetime) -> JobStatus:
 
 
 def with_acceptance(status: JobStatus, report: Report | None, now: datetime) -> JobStatus:
-    """An accepted edit is applied once the driver says so, or when the next driver will start with it."""
+    """An accepted edit is applied once the driver says so, or at once if no driver is training yet."""
     applied, current, before = status.applied, status.current_attempt, status.condition(SPEC_APPLIED)
     if applied is None or applied.generation != status.observed_generation:
         return status
     if before and before.status == "True" and before.observed_generation == applied.generation:
         return status
-    if current and max(current.generation, report.generation if report else 0) < applied.generation:
+    in_force = max(current.generation if current else 0, report.generation if report else 0)
+    if status.phase == "Running" and in_force < applied.generation:
         return _with(status, SPEC_APPLIED, "Unknown", "Propagating", "The driver has yet to read the edit.", now)
     return _with(status, SPEC_APPLIED, "True", "Applied", "", now)
 

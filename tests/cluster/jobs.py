@@ -1,0 +1,101 @@
+"""A job on a cluster, as its user sees it through kubectl."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from tests.cluster.harness.cluster import Cluster, Manifest
+
+# Its pods are scheduled but never start, so a test that uses it costs no trainer.
+MISSING_IMAGE = "kuberl/no-such-image:1"
+_SMALL = {"resources": {"requests": {"cpu": "50m", "memory": "256Mi"}}}
+
+
+def manifest(name: str = "job", **spec: Any) -> Manifest:
+    complete = {"environment": {"id": "CartPole-v1"}, "algorithm": {"ppo": {}}, "stop": {"envSteps": 10**12}} | spec
+    return {"apiVersion": "kuberl.dev/v1alpha1", "kind": "RLTrainingJob", "metadata": {"name": name}, "spec": complete}
+
+
+def condition(job: Manifest, kind: str) -> Manifest:
+    return {each["type"]: each for each in job["status"]["conditions"]}[kind]
+
+
+def trainer(pod: Manifest) -> Manifest:
+    return next(container for container in pod["spec"]["containers"] if container["name"] == "trainer")
+
+
+class Job:
+    def __init__(self, cluster: Cluster, namespace: str, name: str = "job") -> None:
+        self.cluster, self.namespace, self.name = cluster, namespace, name
+
+    def create(self, **spec: Any) -> "Job":
+        """With requests small enough for any machine that runs kind."""
+        roles = {role: _SMALL | spec.get(role, {}) for role in ("driver", "learner", "rollout")}
+        self.cluster.apply(manifest(self.name, **spec | roles), namespace=self.namespace)
+        return self
+
+    def kubectl(self, *args: str, **options: Any) -> str:
+        return self.cluster.kubectl(*args, namespace=self.namespace, **options)
+
+    def edit(self, **spec: Any) -> int:
+        """Returns the new generation."""
+        patch = ["patch", "rljob", self.name, "--type=merge", "--patch", json.dumps({"spec": spec})]
+        return int(self.kubectl(*patch, "--output=jsonpath={.metadata.generation}"))
+
+    def scale(self, replicas: int) -> None:
+        self.kubectl("scale", "rljob", self.name, f"--replicas={replicas}")
+
+    def get(self) -> Manifest | None:
+        return self.cluster.get("rljob", self.name, namespace=self.namespace)
+
+    def status(self) -> Manifest:
+        return self.get()["status"]
+
+    def wait(self, test: Callable[[Manifest], object] = bool, *, timeout: float = 60, **fields: object) -> Manifest:
+        """The status, once it has these fields and passes `test`. A job that ends otherwise fails at once."""
+
+        def arrived(job: Manifest) -> bool:
+            status = job["status"]
+            if all(status[key] == value for key, value in fields.items()) and test(status):
+                return True
+            assert status["phase"] not in ("Succeeded", "Failed"), f"The job ended too soon: {json.dumps(status)}"
+            return False
+
+        return self.cluster.wait_for("rljob", self.name, arrived, namespace=self.namespace, timeout=timeout)["status"]
+
+    def verdict(self, generation: int) -> Manifest:
+        """The SpecApplied condition, once it is settled for that generation."""
+
+        def settled(job: Manifest) -> bool:
+            applied = condition(job, "SpecApplied")
+            return applied["observedGeneration"] == generation and applied["status"] != "Unknown"
+
+        job = self.cluster.wait_for("rljob", self.name, settled, namespace=self.namespace, timeout=90)
+        return condition(job, "SpecApplied")
+
+    def pods(self) -> dict[str, Manifest]:
+        """By attempt, role and index, such as `1-rollout-0`."""
+        pods = self.cluster.get_all("pods", namespace=self.namespace, selector=f"kuberl.dev/job={self.name}")
+        return {"-".join(pod["metadata"]["name"].split("-")[-3:]): pod for pod in pods}
+
+    def uids(self) -> dict[str, str]:
+        return {place: pod["metadata"]["uid"] for place, pod in self.pods().items()}
+
+    def wait_for_pods(self, *places: str) -> dict[str, Manifest]:
+        """Waits until the job has exactly these pods."""
+
+        def matching() -> list[dict[str, Manifest]]:
+            return [pods] if (pods := self.pods()).keys() == set(places) else []
+
+        return self.until(matching, f"the pods {places}")[0]
+
+    def wait_for_event(self, reason: str) -> Manifest:
+        def posted() -> Manifest | None:
+            events = self.cluster.get_all("events", namespace=self.namespace)
+            own = [event for event in events if event["involvedObject"]["name"] == self.name]
+            return next((event for event in own if event["reason"] == reason), None)
+
+        return self.until(posted, f"an Event {reason}")
+
+    def until(self, check: Callable[[], Any], what: str, timeout: float = 60) -> Any:
+        return self.cluster.wait_until(check, what, namespace=self.namespace, timeout=timeout)

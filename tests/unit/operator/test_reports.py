@@ -1,0 +1,64 @@
+import asyncio
+import gzip
+import json
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
+
+from kuberl_operator.reports import MAX_REPORT_BYTES, Reports
+
+GOOD = json.dumps({"attempt": 1, "phase": "Running", "reason": "Training", "envSteps": 5, "fromALaterRelease": 1})
+
+
+def fetch(handler):
+    async def scenario():
+        async with RawTestServer(handler, host="127.0.0.1") as server:
+            reports = Reports(server.port, timeout_seconds=1)
+            try:
+                return await asyncio.wait_for(reports.fetch("127.0.0.1"), 10)
+            finally:
+                await reports.close()
+
+    return asyncio.run(scenario())
+
+
+def answer(**response):
+    async def handler(request):
+        return web.Response(**response) if request.path == "/status" else web.Response(text=GOOD)
+
+    return handler
+
+
+async def trickle(request):
+    response = web.StreamResponse()
+    await response.prepare(request)
+    for _ in range(300):
+        await response.write(b" ")
+        await asyncio.sleep(0.1)
+    return response
+
+
+def test_a_good_report_is_read():
+    assert fetch(answer(text=GOOD)).env_steps == 5
+
+
+def test_a_reason_must_be_one_word():
+    assert fetch(answer(text=GOOD.replace("Training", "two\\nlines"))).reason == "Unknown"
+
+
+@pytest.mark.parametrize(
+    "handler",
+    [
+        pytest.param(answer(text="<html>"), id="not JSON"),
+        pytest.param(answer(text='{"attempt": 1, "meanReturn": NaN}'), id="not finite"),
+        pytest.param(answer(text=json.dumps({"attempt": 1, "message": "x" * 2000})), id="long text"),
+        pytest.param(answer(text=" " * MAX_REPORT_BYTES + GOOD), id="too large"),
+        pytest.param(answer(body=gzip.compress(GOOD.encode()), headers={"Content-Encoding": "gzip"}), id="compressed"),
+        pytest.param(answer(status=302, headers={"Location": "/elsewhere"}), id="redirect"),
+        pytest.param(answer(status=500, text=GOOD), id="error"),
+        pytest.param(trickle, id="slow"),
+    ],
+)
+def test_anything_else_is_no_report(handler):
+    assert fetch(handler) is None
