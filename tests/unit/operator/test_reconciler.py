@@ -1,0 +1,133 @@
+"""The order of a pass, and what it does when the API server objects. The cluster tests cover the real server."""
+
+import asyncio
+from copy import deepcopy
+
+import pytest
+
+from kuberl_api.job import KIND
+from kuberl_operator.kube import ApiError
+from kuberl_operator.observed import Key
+from kuberl_operator.reconciler import Reconciler
+from tests.unit.operator.world import World
+
+KEY = Key("team", "job")
+
+
+class Server:
+    """Serves a World's job and pods, answers for its driver, and records each request. `errors` fail some."""
+
+    def __init__(self, world, errors=None):
+        self.world, self.errors, self.requests = world, errors or {}, []
+        self.reconciler = Reconciler(self, self, world.settings)
+
+    def run(self):
+        self.requests = []
+        return asyncio.run(self.reconciler.reconcile(KEY))
+
+    def _record(self, request):
+        self.requests.append(request)
+        if request in self.errors:
+            raise ApiError(*self.errors[request])
+
+    async def fetch(self, address):
+        return self.world.report
+
+    async def get(self, kind, namespace, name):
+        self._record(f"get {kind}")
+        return deepcopy(self.world.job) if kind == KIND else None
+
+    async def list(self, kind, namespace, **query):
+        self._record(f"list {kind}")
+        return deepcopy(list(self.world.pods.values()))
+
+    async def create(self, manifest, dry_run=False):
+        self._record(f"{'try' if dry_run else 'create'} {manifest['kind']}")
+
+    async def delete(self, kind, namespace, name, preconditions):
+        self._record(f"delete {kind}")
+
+    async def replace_status(self, manifest):
+        self._record("store")
+        self.world.job["status"] = manifest["status"]
+        return self.world.job
+
+
+def new_world(**spec):
+    return World(storage={"ephemeral": True}, **spec)
+
+
+def finished_world():
+    world = World.training()
+    world.exit("1-driver-0", 0, report={"phase": "Succeeded"})
+    return world
+
+
+@pytest.mark.parametrize(("make_world", "write"), [(new_world, "create Pod"), (finished_world, "delete Pod")])
+def test_nothing_is_written_unless_the_status_was_stored(make_world, write):
+    server = Server(make_world(), {"store": (409, b"")})
+    assert server.run() < 1
+    assert server.requests[-1] == "store"
+    server.errors = {}
+    server.run()
+    assert server.requests[0] == f"get {KIND}"
+    assert server.requests.index("store") < server.requests.index(write)
+
+
+def test_a_quiet_job_costs_no_request_until_a_watch_speaks():
+    server = Server(World.training())
+    server.run()
+    assert not server.reconciler.notice(KEY, server.world.job | {"kind": KIND}, deleted=False)
+    server.run()
+    assert server.requests == []
+    assert server.reconciler.notice(KEY, server.world.pods["1-learner-0"], deleted=False)
+    server.run()
+    assert server.requests == [f"get {KIND}", "list Pod"]
+
+
+def test_the_outcome_of_a_pod_that_has_already_gone_comes_from_its_last_event():
+    server = Server(finished_world())
+    server.reconciler.notice(KEY, server.world.pods.pop("1-driver-0"), deleted=True)
+    server.run()
+    assert server.world.status.phase == "Succeeded"
+
+
+def test_a_namesakes_outcome_is_not_taken():
+    server = Server(finished_world())
+    driver = server.world.pods.pop("1-driver-0")
+    driver["metadata"]["ownerReferences"][0]["uid"] = "an-earlier-job"
+    server.reconciler.notice(KEY, driver, deleted=True)
+    server.run()
+    assert server.world.status.phase == "Pending"
+
+
+def test_a_deleted_job_is_forgotten():
+    server = Server(World.training())
+    server.run()
+    assert server.reconciler.count("Running") == 1
+    job, server.world.job = server.world.job, None
+    server.reconciler.notice(KEY, job | {"kind": KIND}, deleted=True)
+    assert (server.run(), server.reconciler.count("Running")) == (None, 0)
+
+
+def test_a_refused_event_holds_up_nothing():
+    server = Server(new_world(), {"create Event": (403, b"")})
+    server.run()
+    assert server.requests.count("create Pod") == 3
+
+
+@pytest.mark.parametrize(
+    ("code", "message", "phase"),
+    [(422, b"invalid", "Failed"), (403, b"violates PodSecurity", "Failed"), (403, b"exceeded quota", "Pending")],
+)
+def test_only_a_lasting_objection_to_a_trial_pod_refuses_the_spec(code, message, phase):
+    server = Server(new_world(driver={"podTemplate": {}}), {"try Pod": (code, message)})
+    server.run()
+    assert server.world.status.phase == phase
+
+
+def test_a_failing_server_is_no_verdict_on_the_spec():
+    server = Server(new_world(driver={"podTemplate": {}}), {"try Pod": (503, b"")})
+    with pytest.raises(ApiError):
+        server.run()
+    assert "store" not in server.requests
