@@ -18,7 +18,7 @@ from kuberl_operator.decide import decide
 from kuberl_operator.decision import Obstacle
 from kuberl_operator.kube import ApiError, Kube
 from kuberl_operator.observed import Job, Key, Manifest, Pod, controller_uid, pods_of
-from kuberl_operator.reports import Reports
+from kuberl_operator.reports import DriverPoll, Reports
 from kuberl_operator.settings import Settings
 from kuberl_operator.writer import Writer
 
@@ -33,6 +33,7 @@ class _Memory:
     job: Job | None = None
     pods: list[Pod] = field(default_factory=list)
     fresh_until: float = 0.0
+    poll: DriverPoll | None = None
     obstacle: Obstacle | None = None
     last_words: tuple[str | None, Report] | None = None
     """A job's UID and its driver's outcome. A deleted pod can be gone before a read sees how it ended."""
@@ -79,8 +80,6 @@ class Reconciler:
                 memory.fresh_until = 0.0
 
     async def _pass(self, key: Key, memory: _Memory) -> float | None:
-        # The report is taken before the read, so that whatever led to it is in the read too.
-        polled = await self._poll(memory)
         known_uid = memory.job.uid if memory.job else None
         if monotonic() >= memory.fresh_until:
             await self._read(key, memory)
@@ -88,7 +87,8 @@ class Reconciler:
             del self._memories[key]
             return None
         if job.uid != known_uid:
-            memory.obstacle, polled = None, await self._poll(memory)
+            memory.obstacle = None
+        polled = await self._poll(job, memory)
         report = polled or (memory.last_words[1] if memory.last_words and memory.last_words[0] == job.uid else None)
         now = datetime.now(UTC).replace(microsecond=0)
         writer = Writer(self._kube, job, now)
@@ -115,10 +115,11 @@ class Reconciler:
             labelled = await self._kube.list("Pod", key.namespace, labelSelector=f"{JOB_LABEL}={key.name}")
             memory.pods = [Pod(pod) for pod in labelled if job.owns(pod)]
 
-    async def _poll(self, memory: _Memory) -> Report | None:
-        if memory.job is None or memory.job.status.current_attempt is None:
+    async def _poll(self, job: Job, memory: _Memory) -> Report | None:
+        drivers = pods_of(memory.pods, job.status.attempt, "driver") if job.status.current_attempt else []
+        if not drivers or drivers[0].address is None:
+            memory.poll = None
             return None
-        for driver in pods_of(memory.pods, memory.job.status.attempt, "driver"):
-            if driver.address:
-                return await self._reports.fetch(driver.address)
-        return None
+        if memory.poll is None or memory.poll.pod_uid != drivers[0].uid:
+            memory.poll = DriverPoll(self._reports, drivers[0].uid, drivers[0].address)
+        return await memory.poll.latest()

@@ -1,5 +1,6 @@
 """Asks drivers for their reports. A driver runs users' code, so its answer is bounded in time and size, and checked."""
 
+import asyncio
 import logging
 
 import aiohttp
@@ -12,14 +13,16 @@ from kuberl_operator.observed import parse_report
 
 _log = logging.getLogger(__name__)
 MAX_REPORT_BYTES = 512 * 1024  # the status repeats it, and must fit in etcd
-TIMEOUT_SECONDS = 3.0
+TIMEOUT_SECONDS = 5.0
+_USUAL_WAIT_SECONDS = 0.5
+_WAIT_FOR_THE_SLOW_SECONDS = 0.02
 
 
 class Reports:
     def __init__(self, port: int = METRICS_PORT, timeout_seconds: float = TIMEOUT_SECONDS) -> None:
         self._port = port
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(force_close=True),
+            connector=aiohttp.TCPConnector(force_close=True, limit=0),  # there is at most one for each job
             timeout=aiohttp.ClientTimeout(total=timeout_seconds),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=["Accept-Encoding"],
@@ -50,3 +53,28 @@ class Reports:
             while len(body) < MAX_REPORT_BYTES and (chunk := await response.content.read(MAX_REPORT_BYTES - len(body))):
                 body += chunk
             return body
+
+
+class DriverPoll:
+    """One driver's latest answer. A slow request goes on between passes, so it holds up no other job."""
+
+    def __init__(self, reports: Reports, pod_uid: str, address: str) -> None:
+        self.pod_uid = pod_uid
+        self._reports, self._address = reports, address
+        self._request: asyncio.Task[Report | None] | None = None
+        self._report: Report | None = None
+        self._patience_seconds = _USUAL_WAIT_SECONDS
+
+    async def latest(self) -> Report | None:
+        self._collect()
+        if self._request is None:
+            self._request = asyncio.create_task(self._reports.fetch(self._address))
+            await asyncio.wait([self._request], timeout=self._patience_seconds)
+            self._patience_seconds = _USUAL_WAIT_SECONDS if self._request.done() else _WAIT_FOR_THE_SLOW_SECONDS
+            self._collect()
+        return self._report
+
+    def _collect(self) -> None:
+        if self._request and self._request.done():
+            answered, self._request = self._request, None
+            self._report = answered.result()

@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from kuberl_operator.reports import MAX_REPORT_BYTES, Reports
+from kuberl_operator.reports import MAX_REPORT_BYTES, DriverPoll, Reports
 
 GOOD = json.dumps({"attempt": 1, "phase": "Running", "reason": "Training", "envSteps": 5, "fromALaterRelease": 1})
 
@@ -62,3 +62,22 @@ def test_a_reason_must_be_one_word():
 )
 def test_anything_else_is_no_report(handler):
     assert fetch(handler) is None
+
+
+def test_a_slow_answer_is_not_waited_for_and_reaches_a_later_pass():
+    async def scenario():
+        answers = asyncio.Queue()
+
+        class SlowDriver:
+            async def fetch(self, address):
+                return await answers.get()
+
+        poll = DriverPoll(SlowDriver(), "uid", "127.0.0.1")
+        seen = [await poll.latest(), await poll.latest()]
+        for answer in ("first", None):
+            answers.put_nowait(answer)
+            await asyncio.sleep(0.01)
+            seen += [await poll.latest(), await poll.latest()]
+        return seen
+
+    assert asyncio.run(asyncio.wait_for(scenario(), 10)) == [None, None, "first", "first", None, None]
