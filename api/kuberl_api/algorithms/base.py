@@ -13,4 +13,6 @@ class AlgorithmSettings(Section):
 
     def needs_budget(self) -> str | None:
         """The field, if any, whose schedule runs to the job's budget of steps or updates."""
-        return None
+        fields = type(self).model_fields
+        falling = (name for name, value in self if name.endswith("_schedule") and value in ("linear", "cosine"))
+        return next((fields[name].alias for name in falling), None)

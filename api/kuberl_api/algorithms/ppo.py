@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from kuberl_api.algorithms.base import AlgorithmSettings
+from kuberl_api.algorithms.on_policy import OnPolicySettings
 from kuberl_api.base import Rule
 from kuberl_api.errors import refuse
 from kuberl_api.sizes import MAX_BATCH, Layout, Sizes, closest, counted, divisors, fit, multiples_around
@@ -16,7 +16,7 @@ SHORTEST_DERIVED_FRAGMENT = 16
 LONGEST_DERIVED_UNROLL = 32  # a recurrent update takes one pass of its cell for each step of a fragment
 
 
-class PPOSettings(AlgorithmSettings):
+class PPOSettings(OnPolicySettings):
     rules = (
         Rule(
             "!has(self.learningRateSchedule) || self.learningRateSchedule != 'adaptive' || has(self.targetKl)",
@@ -35,42 +35,18 @@ class PPOSettings(AlgorithmSettings):
     """Environment steps in one update, over all ranks. Default: about an eighth of the batch."""
     epochs: int = Field(10, ge=1, le=1000)
     """Passes over each batch."""
-    learning_rate: float = Field(1e-3, gt=0, le=1)
-    """Adam's step size, before any schedule."""
     learning_rate_schedule: Literal["constant", "linear", "cosine", "adaptive"] = "constant"
     """`linear` and `cosine` fall to zero at stop.envSteps (or stop.updates). `adaptive` changes the rate after
     each epoch to hold the KL divergence near targetKl."""
-    gamma: float = Field(0.99, ge=0, le=1)
-    """The discount for each step."""
     gae_lambda: float = Field(0.95, ge=0, le=1)
     """The trade between bias (0) and variance (1) in generalised advantage estimation."""
     clip_range: float = Field(0.2, gt=0, le=10)
     """How far the probability ratio may leave 1 before its gradient is cut."""
     clip_range_schedule: Literal["constant", "linear", "cosine"] = "constant"
     """How clipRange falls over the run."""
-    entropy_coefficient: float = Field(0.0, ge=0, le=100)
-    """The weight of the entropy bonus."""
-    entropy_coefficient_schedule: Literal["constant", "linear", "cosine"] = "constant"
-    """How entropyCoefficient falls over the run."""
-    value_coefficient: float = Field(0.5, ge=0, le=1000)
-    """The weight of the value loss, a mean squared error."""
-    max_gradient_norm: float = Field(0.5, gt=0, le=1e9)
-    """Gradients are scaled down to this norm, after they are averaged over the ranks."""
     target_kl: float | None = Field(None, gt=0, le=100)
     """The KL divergence from the sampling policy to aim for. Without the adaptive schedule, a batch's remaining
     epochs are skipped once an epoch exceeds 1.5 times this."""
-    normalize_advantages: bool = True
-    """Give each batch's advantages mean 0 and variance 1, over all ranks."""
-    normalize_values: bool = True
-    """Learn values in units of their running mean and variance, so that the scale of rewards does not matter."""
-    reward_scale: float = Field(1.0, gt=0, le=1e9)
-    """Multiplies rewards for learning. Reported returns stay raw."""
-
-    def needs_budget(self) -> str | None:
-        for name in ("learning_rate_schedule", "clip_range_schedule", "entropy_coefficient_schedule"):
-            if getattr(self, name) in ("linear", "cosine"):
-                return type(self).model_fields[name].alias
-        return None
 
     def sizes(self, layout: Layout, path: str) -> Sizes:
         notes: list[str] = []

@@ -1,0 +1,3 @@
+from kuberl.cli import main
+
+main(prog_name="kuberl")

@@ -1,0 +1,67 @@
+"""`kuberl plan`."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from kuberl.commands import common
+
+if TYPE_CHECKING:
+    from kuberl_api.plan import Plan
+    from kuberl_api.pods import PodPlan
+    from kuberl_api.spec import JobSpec
+
+
+@click.command()
+@common.job_file
+@common.overrides
+@common.as_json
+def plan(file: Path, overrides: tuple[str, ...], as_json: bool) -> None:
+    """Check FILE, then print its sizes, pods and resources. Starts nothing."""
+    from kuberl_api.loading import load_job
+    from kuberl_api.plan import make_plan
+    from kuberl_api.pods import plan_pods
+
+    with common.refusals():
+        job = load_job(file, overrides)
+        planned = make_plan(job.spec)
+        _check_environment(job.spec)
+    pods = list(plan_pods(job.spec, planned.batch_size).values())
+    if as_json:
+        click.echo(json.dumps({**planned.to_dict(), "pods": [pod.to_dict() for pod in pods]}, indent=1))
+        return
+    click.echo("\n".join([*describe_plan(job.metadata.name, job.spec, planned), "", *_pod_table(pods)]))
+
+
+def _check_environment(spec: "JobSpec") -> None:
+    """Only a plain id on the stock image can be judged here: users' modules may exist only in their own image."""
+    own_image = spec.image or spec.rollout.image or spec.learner.image
+    if spec.environment.id and ":" not in spec.environment.id and not own_image and common.has_trainer():
+        from kuberl_trainer.local.checks import check_id
+
+        check_id(spec.environment.id)
+
+
+def describe_plan(name: str, spec: "JobSpec", planned: "Plan") -> list[str]:
+    from kuberl_api.sizes import counted
+
+    environment, envs = spec.environment, counted(planned.envs_per_worker, "environment")
+    samplers = f"{counted(planned.workers, 'worker')} of {envs}" if planned.workers else f"each sampling {envs} itself"
+    return [
+        f"{name}: {spec.algorithm.name} on {environment.id or environment.factory or environment.vector_factory}",
+        f"  {counted(planned.ranks, 'rank')}, {samplers}",
+        f"  batchSize {planned.batch_size}, fragmentLength {planned.fragment_length}, "
+        f"minibatchSize {planned.minibatch_size}",
+        *(f"  note: {note}" for note in planned.notes),
+    ]
+
+
+def _pod_table(pods: "list[PodPlan]") -> list[str]:
+    rows = [("ROLE", "PODS", "PROCESSES", "GPUS", "CPU", "MEMORY", "MEMORY LIMIT")]
+    for pod in pods:
+        amounts = pod.requests["cpu"], pod.requests["memory"], pod.limits["memory"]
+        rows.append((pod.role, str(pod.replicas), str(pod.slots), str(pod.gpus), *amounts))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]

@@ -1,0 +1,32 @@
+"""Returns and advantages. Everything is time-major, [T, B]; `next_value` is of the final observation at an end."""
+
+import torch
+from torch import Tensor
+
+
+def discounted_sums(terms: Tensor, carry: Tensor) -> Tensor:
+    """x[t] = terms[t] + carry[t] * x[t + 1], in log2(T) passes rather than T."""
+    assert terms.shape == carry.shape
+    sums, carry, reach = terms.clone(), carry.clone(), 1
+    while reach < len(sums):
+        sums[:-reach] += carry[:-reach] * sums[reach:]
+        carry[:-reach] = carry[:-reach] * carry[reach:]
+        reach *= 2
+    return sums
+
+
+@torch.no_grad()
+def gae(
+    reward: Tensor,
+    value: Tensor,
+    next_value: Tensor,
+    terminated: Tensor,
+    truncated: Tensor,
+    *,
+    gamma: float,
+    lam: float,
+) -> Tensor:
+    """Advantages (Schulman et al., arXiv:1506.02438). Truncation ends the sum, but still bootstraps."""
+    assert reward.shape == value.shape == next_value.shape == terminated.shape == truncated.shape
+    errors = reward + gamma * next_value * ~terminated - value
+    return discounted_sums(errors, gamma * lam * ~(terminated | truncated))

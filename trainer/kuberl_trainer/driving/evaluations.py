@@ -1,0 +1,82 @@
+"""Scoring snapshots while training goes on, and keeping the best."""
+
+from concurrent.futures import Future
+from dataclasses import replace
+from statistics import fmean, pstdev
+from time import monotonic
+
+from kuberl_api.report import EvaluationResult
+from kuberl_api.spec import JobSpec
+from kuberl_trainer.driving.archivist import Archivist
+from kuberl_trainer.driving.crew import Crew, Seating
+from kuberl_trainer.driving.restarts import Restarts
+from kuberl_trainer.failures import STALLED, RunError, run_error
+from kuberl_trainer.members import Member
+from kuberl_trainer.messages import policy_part
+from kuberl_trainer.seeds import Use
+from kuberl_trainer.storage.checkpoints import Checkpoint
+
+
+def summarise(returns: list[float], env_steps: int) -> EvaluationResult:
+    return EvaluationResult(
+        env_steps=env_steps, mean_return=fmean(returns), std_return=pstdev(returns), episodes=len(returns)
+    )
+
+
+class Evaluations:
+    def __init__(self, crew: Crew, seating: Seating, archivist: Archivist, restarts: Restarts, first_step: int) -> None:
+        self._crew, self._seating, self._archivist, self._restarts = crew, seating, archivist, restarts
+        self._evaluator: Member | None = None
+        self._running: tuple[Checkpoint, Future[list[float]], float] | None = None
+        self._last_begun_at = first_step
+        self.latest: EvaluationResult | None = None
+        self.best: EvaluationResult | None = None
+
+    @property
+    def busy(self) -> bool:
+        return self._running is not None
+
+    def due_at(self, spec: JobSpec) -> int | None:
+        if spec.evaluation is None or self.busy:
+            return None
+        every = spec.evaluation.every_env_steps
+        return (self._last_begun_at // every + 1) * every
+
+    def prepare(self, spec: JobSpec) -> Member:
+        self._evaluator = self._evaluator or self._crew.hire(self._seating.seats("driver", spec)[0])
+        return self._evaluator
+
+    def begin(self, snapshot: Checkpoint, spec: JobSpec) -> None:
+        facts, weights = snapshot.facts, policy_part(snapshot.state)
+        call = self.prepare(spec).call(
+            "evaluate", spec, spec.evaluation, facts.spaces, weights, Use.EVALUATION, spec.seed
+        )
+        self._running, self._last_begun_at = (snapshot, call, monotonic()), facts.env_steps
+
+    def record(self, snapshot: Checkpoint, returns: list[float]) -> None:
+        result = self.latest = summarise(returns, snapshot.facts.env_steps)
+        self._last_begun_at = result.env_steps
+        if self.best is None or result.mean_return >= self.best.mean_return:  # of equals, the later has trained more
+            self.best = result
+            self._archivist.keep_as_best(
+                replace(snapshot, facts=snapshot.facts.model_copy(update={"evaluation": result}))
+            )
+
+    def tend(self, spec: JobSpec) -> None:
+        if self._running is None or self._evaluator is None:
+            return
+        snapshot, call, began = self._running
+        try:
+            if call.done():
+                self._running = None
+                self.record(snapshot, call.result())
+            elif monotonic() - began > spec.progress_deadline_seconds:
+                message = (
+                    f"An evaluation took over progressDeadlineSeconds ({spec.progress_deadline_seconds}). Raise that, "
+                    "or lower evaluation.episodes or evaluation.maxEpisodeSteps."
+                )
+                raise run_error(STALLED, message, retryable=True)
+        except RunError as error:
+            failed, self._evaluator, self._running = self._evaluator, None, None
+            self._crew.dismiss(failed)
+            self._restarts.spend(error.at(**failed.seat.place), spec.rollout.max_restarts, monotonic())

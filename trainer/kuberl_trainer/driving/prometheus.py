@@ -1,0 +1,70 @@
+"""The job's Prometheus metrics. No label grows with the workers."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from kuberl_trainer.driving.bulletin import Bulletin
+
+MEANS = {
+    "episode_length": "Mean steps in an episode that ended in the last report interval.",
+    "policy_lag": "Mean number of batches trained on between a fragment's weights and its use.",
+    "policy_loss": "The policy's loss.",
+    "value_loss": "The value function's loss.",
+    "entropy": "The policy's entropy, in nats.",
+    "approx_kl": "The estimated KL divergence of the policy from the one that sampled.",
+    "clipfrac": "The share of probability ratios outside the clip range.",
+    "explained_variance": "The share of the value targets' variance that the value function predicts.",
+    "gradient_norm": "The gradient's norm before clipping.",
+    "learning_rate": "The learning rate in force.",
+}
+TOTALS = {
+    "episodes": "Training episodes ended in this attempt.",
+    "sampled_steps": "Environment steps that reached a rank in this attempt.",
+    "discarded_steps": "Sampled steps not trained on, being surplus or stale.",
+    "environment_seconds": "Time that samplers spent in environments, summed over them.",
+    "inference_seconds": "Time that samplers spent choosing and recording actions, summed over them.",
+    "update_seconds": "Time that ranks spent on updates, summed over them.",
+    "waiting_seconds": "Time that ranks spent waiting for workers, summed over them.",
+}
+
+
+class JobCollector(Collector):
+    def __init__(self, latest: Callable[[], Bulletin]) -> None:
+        self._latest = latest
+
+    def collect(self) -> Iterator[Metric]:
+        bulletin = self._latest()
+        report = bulletin.report
+        counters = [
+            ("env_steps", "Environment steps trained on.", report.env_steps),
+            ("updates", "Minibatches trained on.", report.updates),
+            ("worker_restarts", "Workers replaced after an error in this attempt.", report.worker_restarts),
+            *((name, text, bulletin.totals.get(name, 0)) for name, text in TOTALS.items()),
+        ]
+        gauges: list[tuple[str, str, Any]] = [
+            ("attempt", "The attempt, counted from 1.", report.attempt),
+            ("rollout_workers", "Rollout workers that are sampling.", report.workers),
+            ("learner_ranks", "Learner ranks that have started.", len(report.devices)),
+            ("episode_return", "The mean training return, as in status.meanReturn.", report.mean_return),
+            ("evaluation_return", "The latest evaluation's mean.", report.evaluation and report.evaluation.mean_return),
+            (
+                "checkpoint_env_steps",
+                "The newest stored checkpoint's age.",
+                report.checkpoint and report.checkpoint.env_steps,
+            ),
+            *((name, text, bulletin.means.get(name)) for name, text in MEANS.items()),
+        ]
+        yield from (CounterMetricFamily(f"kuberl_{name}", text, value) for name, text, value in counters)
+        yield from (
+            GaugeMetricFamily(f"kuberl_{name}", text, value) for name, text, value in gauges if value is not None
+        )
+        info = GaugeMetricFamily(
+            "kuberl_environment_info", "The mean of each of environment.infoMetrics.", labels=["key"]
+        )
+        for name, value in bulletin.means.items():
+            if name.startswith("info/"):
+                info.add_metric([name.removeprefix("info/")], value)
+        yield info

@@ -1,0 +1,1 @@
+"""Gymnasium environments, vector environments and tensor simulators behind one batched interface."""

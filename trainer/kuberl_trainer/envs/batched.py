@@ -1,0 +1,93 @@
+"""The one interface through which the trainer steps environments."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kuberl_trainer.spaces import Leaf, Spaces, pick
+from kuberl_trainer.tally import Tally
+
+Column = Any  # an array, or a simulator's tensor, with one row for each environment
+Observation = dict[str, Column]
+
+
+class BadOutput(ValueError):
+    """The environment returned something that its spaces rule out."""
+
+
+class Step(NamedTuple):
+    """Its arrays are the environment's to overwrite at the next step."""
+
+    obs: Observation
+    reward: Column
+    terminated: Column
+    truncated: Column
+    final: tuple[Column, Observation] | None = None
+    """Columns, among them all that ended, and their last observations. Never set if the environment idles."""
+    idle: Column | None = None
+    """Columns for which this step was no transition: they were being reset, or their agent is out of the game."""
+
+
+class BatchedEnv(ABC):
+    count: int
+    spaces: Spaces
+    obs: Observation
+    """The first observation after building or resetting."""
+    idles = False
+    """Whether an episode's last observation comes as `obs`, followed by one or more idle steps."""
+    idles_long = False
+    """Whether a column can stay idle for more than one step."""
+    keeps_score = False
+    """Whether episodes are counted into `tally` here, because the rewards and ends that it returns are altered."""
+
+    def __init__(self) -> None:
+        self.tally = Tally()
+        self.first_scores: dict[int, float] = {}
+        """Where it keeps score: that of each column's first episode since the last reset."""
+
+    @abstractmethod
+    def reset(self, seed: int) -> None:
+        """Start every column afresh, seeded with `seed`, `seed + 1` and so on."""
+
+    @abstractmethod
+    def step(self, action: Column) -> Step: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+def empty_observation(spaces: Spaces, *leading: int) -> Observation:
+    return {leaf.key: np.zeros((*leading, *leaf.shape), leaf.stored_dtype) for leaf in spaces.observation}
+
+
+def read_leaf(leaf: Leaf, spaces: Spaces, obs: Any, info: Mapping[str, Any], leading: tuple[int, ...] = ()) -> Any:
+    """One leaf of what the environment returned, checked for its shape since assignment would broadcast."""
+    from_info = leaf.kind == "mask" and spaces.mask_in_info
+    try:
+        value = pick(info if from_info else obs, leaf.path) if leaf.path else obs
+    except (KeyError, IndexError, TypeError):
+        raise BadOutput(f"{f'info[{leaf.path[0]!r}]' if from_info else leaf.key} is missing.") from None
+    shape = value.shape if hasattr(value, "shape") else np.shape(value)
+    if shape == (wanted := leading + leaf.shape):
+        return value
+    if leaf.kind == "mask" and np.prod(shape) == np.prod(wanted):
+        return value.reshape(wanted) if hasattr(value, "reshape") else np.reshape(value, wanted)
+    raise BadOutput(f"{leaf.key} has shape {tuple(shape)}, but its space says {wanted}.")
+
+
+def put_observation(into: Observation, column: int, spaces: Spaces, obs: Any, info: Mapping[str, Any]) -> None:
+    for leaf in spaces.observation:
+        into[leaf.key][column] = read_leaf(leaf, spaces, obs, info)
+
+
+def note_numbers(tally: Tally, keys: list[str], info: Mapping[str, Any]) -> None:
+    for key in keys:
+        if key in info:
+            try:
+                number = float(np.asarray(info[key], float).item())
+            except (TypeError, ValueError):
+                raise BadOutput(f"info[{key!r}] is {info[key]!r:.60}, but infoMetrics needs one number.") from None
+            if np.isfinite(number):
+                tally.observe(f"info/{key}", number)

@@ -1,0 +1,61 @@
+"""Errors as plain data, so that the first cause survives the trip from any process to the job's status."""
+
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from kuberl_api.report import MAX_FRAME, MAX_FRAMES, MAX_TEXT, Failure
+
+ENVIRONMENT_ERROR = "EnvironmentError"
+INVALID_SPEC = "InvalidSpec"
+PROCESS_DIED = "ProcessDied"
+COLLECTIVE_FAILED = "CollectiveFailed"
+STALLED = "Stalled"
+
+
+class RunError(Exception):
+    """`retryable` says whether doing the same again could end differently."""
+
+    def __init__(self, reason: str, failure: Failure, retryable: bool = False) -> None:
+        super().__init__(reason, failure, retryable)
+        self.reason, self.failure, self.retryable = reason, failure, retryable
+
+    def __str__(self) -> str:
+        return self.failure.summary()
+
+    def at(self, **place: Any) -> "RunError":
+        """The same error, saying where it happened. What it already says stands."""
+        unknown = {key: value for key, value in place.items() if getattr(self.failure, key) is None}
+        return RunError(self.reason, self.failure.model_copy(update=unknown), self.retryable)
+
+
+def run_error(reason: str, message: str, *, retryable: bool = False, frames: list[str] | None = None) -> RunError:
+    kept = [frame[-MAX_FRAME:] for frame in (frames or [])[-MAX_FRAMES:]]
+    return RunError(reason, Failure(message=_printable(message)[:MAX_TEXT], frames=kept), retryable)
+
+
+def from_exception(error: BaseException, reason: str, *, retryable: bool) -> RunError:
+    if isinstance(error, RunError):
+        return error
+    frames = [
+        _printable(f"{frame.filename}:{frame.lineno} in {frame.name}: {(frame.line or '')[:100]}")
+        for frame in traceback.extract_tb(error.__traceback__)
+        if frame.filename != __file__ and not frame.filename.endswith("contextlib.py")
+    ]
+    described = run_error(reason, str(error), retryable=retryable, frames=frames)
+    return described.at(exception=type(error).__name__[:200])
+
+
+@contextmanager
+def blamed_on(reason: str, *, retryable: bool = False) -> Iterator[None]:
+    try:
+        yield
+    except RunError:
+        raise
+    except (Exception, SystemExit) as error:  # a user's sys.exit() must not pass for a clean end
+        raise from_exception(error, reason, retryable=retryable) from error
+
+
+def _printable(text: str) -> str:
+    return text.encode(errors="replace").decode().replace("\0", "")

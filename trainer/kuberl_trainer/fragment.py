@@ -1,0 +1,92 @@
+"""Experience, as it travels from a sampler to an algorithm."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Generic, TypeVar
+
+import torch
+from torch import Tensor
+
+Data = TypeVar("Data")
+Other = TypeVar("Other")
+
+
+@dataclass(frozen=True)
+class Fragment(Generic[Data]):
+    """B trajectories of T steps, time-major: arrays between processes, tensors within one.
+
+    Where an episode ends at step t, `obs[t + 1]` starts the next one, and its own last observation is in `final_obs`.
+    """
+
+    obs: dict[str, Data]  # [T + 1, B, ...]
+    action: Data  # [T, B, A]
+    reward: Data  # [T, B]
+    first: Data  # [T + 1, B]: whether that row of obs starts an episode
+    terminated: Data  # [T, B]
+    truncated: Data  # [T, B]
+    final_obs: dict[str, Data]  # [N, ...]: a row for each episode that ended, by trajectory and then by time
+    state0: Data  # [B, S]: the recurrent state before the first step
+    extras: dict[str, Data] = field(default_factory=dict)  # [T, B, ...]
+    policy_version: int = 0
+
+    @property
+    def length(self) -> int:
+        reward: Any = self.reward
+        return int(reward.shape[0])
+
+    @property
+    def width(self) -> int:
+        reward: Any = self.reward
+        return int(reward.shape[1])
+
+    @property
+    def steps(self) -> int:
+        return self.length * self.width
+
+    def map(self, change: Callable[[Data], Other]) -> "Fragment[Other]":
+        changed: dict[str, Any] = {
+            name: {key: change(item) for key, item in value.items()} if isinstance(value, dict) else change(value)
+            for name, value in vars(self).items()
+            if name != "policy_version"
+        }
+        return Fragment(**changed, policy_version=self.policy_version)
+
+
+Batch = Fragment[Tensor]
+_ONE_ROW_EACH = ("final_obs", "state0")
+
+
+def ended(batch: Batch) -> Tensor:
+    return batch.terminated | batch.truncated
+
+
+def columns(batch: Batch, start: int, stop: int) -> Batch:
+    """Some of the trajectories."""
+    if start == 0 and stop >= batch.width:
+        return batch
+    done = ended(batch)
+    finals = slice(int(done[:, :start].sum()), int(done[:, :stop].sum()))
+    part = replace(batch, final_obs={}, state0=batch.reward).map(lambda tensor: tensor[:, start:stop])
+    final_obs = {key: value[finals] for key, value in batch.final_obs.items()}
+    return replace(part, final_obs=final_obs, state0=batch.state0[start:stop])
+
+
+def join(batches: Sequence[Batch]) -> Batch:
+    """Side by side. The result is as old as its oldest part."""
+    if len(batches) == 1:
+        return batches[0]
+    joined: dict[str, Any] = {"policy_version": min(batch.policy_version for batch in batches)}
+    for name in vars(batches[0]).keys() - joined.keys():
+        parts, axis = [getattr(batch, name) for batch in batches], 0 if name in _ONE_ROW_EACH else 1
+        if isinstance(parts[0], dict):
+            joined[name] = {key: torch.cat([part[key] for part in parts], axis) for key in parts[0]}
+        else:
+            joined[name] = torch.cat(parts, axis)
+    return Fragment(**joined)
+
+
+def following(batch: Batch, of_obs: Tensor, of_final_obs: Tensor) -> Tensor:
+    """From something known of each obs [T + 1, B, ...] and each final obs [N, ...], that of the observation that
+    each step really led to [T, B, ...]."""
+    done = ended(batch).T.reshape(batch.width, batch.length, *[1] * (of_obs.dim() - 2))
+    return of_obs[1:].transpose(0, 1).masked_scatter(done, of_final_obs).transpose(0, 1)

@@ -1,0 +1,1 @@
+"""One learner rank: its loop, and where its fragments come from."""

@@ -1,0 +1,54 @@
+"""The one training loop. Before each step of it the ranks agree on what to do, so that none waits alone."""
+
+from math import isfinite
+from time import monotonic
+from typing import Any
+
+from kuberl_trainer.algorithms.base import Algorithm, Metrics
+from kuberl_trainer.failures import run_error
+from kuberl_trainer.learning.feed import Feed
+from kuberl_trainer.messages import Advance
+
+_PATIENCE = 0.05
+_TURN_SECONDS = 0.2  # of updates, between chances to stop
+
+
+class Learner:
+    def __init__(self, algorithm: Algorithm[Any]) -> None:
+        self.algorithm, self._clock = algorithm, algorithm.clock
+        self._earlier_steps = algorithm.clock.env_steps
+        # Updates that were agreed on run before the next exchange, so the clock never changes the order of the two.
+        self._agreed = 0
+        self._turn = 1
+
+    def advance(self, feed: Feed, seconds: float, env_steps: int | None) -> Advance:
+        algorithm, clock, metrics, deadline = self.algorithm, self._clock, Metrics(), monotonic() + seconds
+        while True:
+            wants_out = bool(feed.faults) or monotonic() >= deadline
+            own = [algorithm.ready(), algorithm.steps_used, wants_out, self._turn]
+            ready, used, want_out, turns = algorithm.collectives.gather(own)
+            clock.env_steps = self._earlier_steps + int(sum(used))
+            self._agreed = int(min(self._agreed or min(ready), *ready))
+            updates_left = self._agreed if clock.updates_budget is None else clock.updates_budget - clock.updates
+            enough_steps = env_steps is not None and clock.env_steps >= env_steps and algorithm.between_batches
+            if any(want_out) or enough_steps or (clock.updates_budget is not None and updates_left <= 0):
+                break
+            if self._agreed:
+                metrics.absorb(self._train(min(self._agreed, updates_left, int(min(turns)))))
+            if not self._agreed:
+                feed.exchange(_PATIENCE)
+        metrics.read_into(algorithm.tally)
+        tally, faults, feed.faults = algorithm.tally.take(), feed.faults, []
+        if broken := [name for name, mean in tally.means().items() if not isfinite(mean)]:
+            advice = "Lower learningRate, or scale the environment's rewards and observations down."
+            raise run_error("Diverged", f"{', '.join(broken)} became NaN or infinite. {advice}", retryable=True)
+        return Advance(clock.env_steps, clock.updates, algorithm.between_batches, tally, faults)
+
+    def _train(self, updates: int) -> Metrics:
+        started = monotonic()
+        metrics = self.algorithm.train(updates)
+        seconds = monotonic() - started
+        self.algorithm.tally.count("update_seconds", seconds)
+        self._agreed -= updates
+        self._turn = max(1, int(updates * _TURN_SECONDS / max(seconds, 1e-6)))
+        return metrics

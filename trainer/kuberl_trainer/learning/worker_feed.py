@@ -1,0 +1,99 @@
+"""Fragments from rollout workers. A rank asks for them itself, and only as many as its algorithm has room for."""
+
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass, field
+from math import inf
+from time import monotonic, sleep
+from typing import Any
+
+from kuberl_trainer.algorithms.base import Algorithm
+from kuberl_trainer.devices import Uploader, to_array
+from kuberl_trainer.failures import STALLED, RunError, run_error
+from kuberl_trainer.learning.feed import Feed
+from kuberl_trainer.members import Member
+from kuberl_trainer.messages import WorkerFault
+
+_DEPTH = 2  # one order in hand and one waiting, so that a worker does not idle between them
+_STRAGGLER_FACTOR, _STRAGGLER_SECONDS = 5, 1.0
+
+
+@dataclass
+class _Line:
+    """The orders that one worker has yet to fill, oldest first, each with its number of steps."""
+
+    member: Member
+    orders: list[tuple[Future[Any], int]] = field(default_factory=list)
+    version: int = -1
+    since: float = 0.0
+    """When it began on the oldest order."""
+    turn: int = 0
+
+
+class WorkerFeed(Feed):
+    def __init__(self, algorithm: Algorithm[Any]) -> None:
+        super().__init__(algorithm)
+        self.envs_per_worker, self.deadline_seconds = 1, inf
+        self._lines: dict[int, _Line] = {}
+        self._uploader = Uploader(algorithm.setup.device)
+        self._weights: tuple[int, Any] = (-1, None)
+        self._usual_seconds, self._turn = 0.0, 0
+
+    def use(self, workers: dict[int, Member]) -> None:
+        """Orders with a worker that is left out are forgotten."""
+        self._lines = {key: self._lines.get(key) or _Line(member) for key, member in workers.items()}
+
+    def exchange(self, patience: float) -> None:
+        self._receive()
+        self._order()
+        if not self.algorithm.ready():
+            started = monotonic()
+            if oldest := [line.orders[0][0] for line in self._lines.values() if line.orders]:
+                wait(oldest, patience, FIRST_COMPLETED)
+            else:
+                sleep(patience)
+            self.tally.count("waiting_seconds", monotonic() - started)
+            self._receive()
+
+    def _order(self) -> None:
+        # A straggler's orders hold no credit, so that the other workers make up for it.
+        overdue = monotonic() - max(_STRAGGLER_SECONDS, _STRAGGLER_FACTOR * self._usual_seconds)
+        lines = [line for line in self._lines.values() if not line.orders or line.since > overdue]
+        length = self.algorithm.fragment_length
+        credit = self.algorithm.room() - sum(steps for line in lines for _, steps in line.orders)
+        while credit > 0 and lines:
+            line = min(lines, key=lambda line: (len(line.orders), line.turn))
+            if len(line.orders) >= _DEPTH:
+                return
+            if not line.orders:
+                line.since = monotonic()
+            version, steps = self.algorithm.version, length * self.envs_per_worker
+            weights = None if line.version == version else self._shared_weights(line.member)
+            line.orders.append((line.member.call("sample", length, version, weights), steps))
+            self._turn += 1
+            line.version, line.turn, credit = version, self._turn, credit - steps
+
+    def _shared_weights(self, member: Member) -> Any:
+        if self._weights[0] != self.algorithm.version:
+            self._weights = self.algorithm.version, member.share(to_array(self.algorithm.policy.flat_weights()))
+        return self._weights[1]
+
+    def _receive(self) -> None:
+        for key, line in list(self._lines.items()):
+            try:
+                while line.orders and line.orders[0][0].done():
+                    self._accept(*line.orders.pop(0)[0].result())
+                    line.since = monotonic()
+                if line.orders and monotonic() - line.since > self.deadline_seconds:
+                    message = f"No fragment came within rollout.fragmentDeadlineSeconds ({self.deadline_seconds})."
+                    raise run_error(STALLED, message, retryable=True)
+            except RunError as error:
+                self.faults.append(WorkerFault(key, error.at(**line.member.seat.place)))
+                del self._lines[key]
+
+    def _accept(self, fragment: Any, tally: Any, seconds: float) -> None:
+        self._usual_seconds += (seconds - self._usual_seconds) * (0.1 if self._usual_seconds else 1)
+        self.tally.absorb(tally)
+        self.tally.count("sampled_steps", fragment.steps)
+        with self._uploader.copying() as upload:
+            batch = fragment.map(upload)
+        self.algorithm.ingest(batch)

@@ -1,0 +1,59 @@
+"""Seats on one machine: every pod's ranks and workers, side by side."""
+
+import os
+from dataclasses import dataclass, replace
+from math import ceil
+from pathlib import Path
+
+from kuberl_api.roles import Role
+from kuberl_api.spec import JobSpec
+from kuberl_trainer.members import Seat
+
+
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    try:
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        return min(cores, ceil(int(quota) / int(period)))
+    except (OSError, ValueError):
+        return cores
+
+
+def gpus_wanted(spec: JobSpec) -> int:
+    return spec.learner.replicas * spec.learner.gpus_per_pod + spec.rollout.replicas * spec.rollout.gpus_per_pod
+
+
+@dataclass
+class LocalSeating:
+    """Ranks take the first cards, and rollout workers the rest."""
+
+    code_path: str | None
+    cores: int
+    host: str = ""
+    elastic: bool = False
+
+    def seats(self, role: Role, spec: JobSpec) -> list[Seat]:
+        learner, rollout = spec.learner, spec.rollout
+        seat, ranks = Seat(role, 0, code_path=self.code_path, host=self.host), learner.replicas * learner.slots
+        if role == "driver":
+            return [seat]
+        seat = replace(seat, gpus=gpus_wanted(spec))
+        if role == "learner":
+            threads = max(1, self.cores // ranks)
+            return [
+                replace(seat, number=rank, threads=threads, gpu=rank if learner.gpus_per_pod else None)
+                for rank in range(ranks)
+            ]
+        first_card, cards = learner.replicas * learner.gpus_per_pod, rollout.gpus_per_pod
+        return [
+            replace(
+                seat,
+                number=pod * rollout.workers_per_pod + slot,
+                gpu=first_card + pod * cards + slot % cards if cards else None,
+            )
+            for pod in range(rollout.replicas)
+            for slot in range(rollout.workers_per_pod)
+        ]
+
+    def learners_leaving(self) -> bool:
+        return False

@@ -1,0 +1,1 @@
+"""Encoders, recurrent cores, distributions and normalisers, and the policies made of them."""

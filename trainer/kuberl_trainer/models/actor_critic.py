@@ -1,0 +1,102 @@
+"""The stochastic policy and the value function of on-policy algorithms."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from kuberl_api.spec import Model
+from kuberl_trainer.collectives import Collectives
+from kuberl_trainer.fragment import Batch, ended
+from kuberl_trainer.models.distributions import ActionHead, Distribution
+from kuberl_trainer.models.encoders import make_encoder
+from kuberl_trainer.models.layers import MLP
+from kuberl_trainer.models.normalizers import Moments, ObservationNormalizer
+from kuberl_trainer.models.policy import Act, Policy
+from kuberl_trainer.models.recurrent import Core
+from kuberl_trainer.spaces import MASK, Spaces
+
+
+def hidden_widths(model: Model, spaces: Spaces) -> list[int]:
+    if model.hidden is not None:
+        return model.hidden
+    return [] if all(leaf.kind == "image" for leaf in spaces.inputs) else [64, 64]
+
+
+def flat(obs: dict[str, Tensor]) -> dict[str, Tensor]:
+    """[T, B, ...] to [T * B, ...]."""
+    return {key: value.flatten(0, 1) for key, value in obs.items()}
+
+
+class Actor(Policy):
+    """normaliser -> encoder -> recurrent core, if any -> features -> MLP -> distribution."""
+
+    def __init__(self, spaces: Spaces, model: Model) -> None:
+        super().__init__()
+        self.normalizer = ObservationNormalizer(spaces, model.normalize_observations)
+        self.encoder = make_encoder(spaces, model)
+        self.core = None if model.recurrent is None else Core(self.encoder.width, model.recurrent)
+        self.state_size = self.core.state_size if self.core else 0
+        self.width: int = (self.core or self.encoder).width
+        self.head = ActionHead(spaces, model.initial_std)
+        self.mlp = MLP(self.width, hidden_widths(model, spaces), self.head.width, model.activation, output_gain=0.01)
+
+    def act(self, obs: dict[str, Tensor], state: Tensor, first: Tensor, explore: bool) -> Act:
+        features = self.encoder.forward(self.normalizer.forward(obs))
+        if self.core is not None:
+            outputs, states = self.core.forward(features[None], state, first[None])
+            features, state = outputs[0], states[0]
+        outputs = self.mlp.forward(features)
+        distribution = self.head.forward(outputs, obs.get(MASK))
+        return Act(distribution.sample() if explore else distribution.mode(), state, {"outputs": outputs})
+
+    def annotate(self, batch: Batch) -> Batch:
+        mask = batch.obs[MASK][:-1].flatten(0, 1) if MASK in batch.obs else None
+        distribution = self.head.forward(batch.extras["outputs"].flatten(0, 1), mask)
+        log_prob = distribution.log_prob(batch.action.flatten(0, 1))
+        return replace(batch, extras={"log_prob": log_prob.view_as(batch.reward)})
+
+    def distribution(self, features: Tensor, obs: dict[str, Tensor]) -> Distribution:
+        return self.head.forward(self.mlp.forward(features), obs.get(MASK))
+
+    def unroll(self, normalized: dict[str, Tensor], state: Tensor, first: Tensor) -> tuple[Tensor, Tensor | None]:
+        """From observations [T, B, ...] to features [T, B, F] and, with a core, the state after each."""
+        features = self.encoder.forward(flat(normalized)).unflatten(0, first.shape)
+        return (features, None) if self.core is None else self.core.forward(features, state, first)
+
+    def final_features(self, batch: Batch, states: Tensor | None) -> Tensor:
+        """Those of `final_obs`, each seen with the memory of its own episode."""
+        obs = self.normalizer.forward(batch.final_obs)
+        if not len(next(iter(obs.values()))):
+            return batch.reward.new_zeros((0, self.width))
+        features = self.encoder.forward(obs)
+        if self.core is None or states is None:
+            return features
+        before = states[: batch.length].transpose(0, 1)[ended(batch).T]
+        return self.core.forward(features[None], before, batch.first.new_zeros((1, len(before))))[0][0]
+
+
+class Critic(nn.Module):
+    """Predicts values in units of its targets' running mean and variance. When those move, the last layer is
+    rescaled so that its predictions do not (PopArt: van Hasselt et al., arXiv:1602.07714)."""
+
+    def __init__(self, features: int, spaces: Spaces, model: Model) -> None:
+        super().__init__()
+        self.mlp = MLP(features, hidden_widths(model, spaces), 1, model.activation, output_gain=1.0)
+        self.units = Moments()
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.mlp.forward(features).squeeze(-1)
+
+    def value(self, features: Tensor) -> Tensor:
+        return self.units.restore(self.forward(features))
+
+    @torch.no_grad()
+    def adapt_units(self, targets: Tensor, collectives: Collectives) -> None:
+        units, output = self.units, self.mlp.output
+        scale, shift, seen_any = units.scale.clone(), units.shift.clone(), units.count > 0
+        units.update(targets, collectives)
+        # An untrained critic has nothing worth keeping, and its noise could be huge in the new units.
+        ratio = torch.where(seen_any, units.scale / scale, 1.0)
+        output.weight.mul_(ratio)
+        output.bias.copy_(torch.where(seen_any, (output.bias - shift) * ratio + units.shift, output.bias))

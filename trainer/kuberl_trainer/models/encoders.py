@@ -1,0 +1,105 @@
+"""From a batch of observations, of any structure, to a batch of feature vectors."""
+
+from copy import deepcopy
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces as gym
+from torch import Tensor, nn
+
+from kuberl_api.spec import Factory, Model
+from kuberl_trainer.failures import blamed_on
+from kuberl_trainer.models.images import ImageEncoder
+from kuberl_trainer.spaces import Leaf, Spaces, nest
+from kuberl_trainer.user_code import load_callable
+
+
+class _Flat(nn.Module):
+    def __init__(self, leaf: Leaf) -> None:
+        super().__init__()
+        self.width = leaf.size
+
+    def forward(self, values: Tensor) -> Tensor:
+        return values if values.dim() == 2 else values.reshape(-1, self.width)
+
+
+class _OneHot(nn.Module):
+    offsets: Tensor
+
+    def __init__(self, leaf: Leaf) -> None:
+        super().__init__()
+        *firsts, self.width = accumulate(leaf.choices, initial=0)
+        self.register_buffer("offsets", torch.tensor(firsts) - torch.tensor(leaf.starts), persistent=False)
+
+    def forward(self, values: Tensor) -> Tensor:
+        places = values.reshape(-1, len(self.offsets)) + self.offsets
+        return places.new_zeros((len(places), self.width), dtype=torch.float32).scatter_(1, places, 1.0)
+
+
+class Encoder(nn.Module):
+    """Each leaf's features side by side: images through a convolutional network, the rest as they are."""
+
+    def __init__(self, spaces: Spaces, image_encoder: str) -> None:
+        super().__init__()
+        self._parts: dict[str, ImageEncoder | _OneHot | _Flat] = {}
+        for leaf in spaces.inputs:
+            if leaf.kind == "image":
+                self._parts[leaf.key] = ImageEncoder(leaf, image_encoder)
+            else:
+                self._parts[leaf.key] = _OneHot(leaf) if leaf.kind == "discrete" else _Flat(leaf)
+        self.parts = nn.ModuleList(self._parts.values())
+        self.width = sum(part.width for part in self._parts.values())
+
+    def forward(self, obs: dict[str, Tensor]) -> Tensor:
+        features = [part.forward(obs[key]) for key, part in self._parts.items()]
+        return features[0] if len(features) == 1 else torch.cat(features, 1)
+
+
+class UserEncoder(nn.Module):
+    def __init__(self, spaces: Spaces, settings: Factory) -> None:
+        super().__init__()
+        self._leaves = spaces.inputs
+        with blamed_on("ModelError"):
+            space = _as_space(nest([leaf.path for leaf in self._leaves], list(map(_leaf_space, self._leaves))))
+            self.module = load_callable(settings.factory)(space, **deepcopy(settings.kwargs))
+            if not isinstance(self.module, nn.Module):
+                raise TypeError(f"{settings.factory} must return a torch module, not {type(self.module).__name__}.")
+            # Batch statistics or dropout would make the learner's probabilities differ from the sampler's.
+            self.module.eval()
+            features = self.forward({leaf.key: _example(leaf) for leaf in self._leaves})
+            if not isinstance(features, Tensor) or features.dim() != 2 or len(features) != 2:
+                found = tuple(features.shape) if isinstance(features, Tensor) else type(features).__name__
+                raise ValueError(f"For 2 observations {settings.factory} must give [2, features], not {found}.")
+        self.width = features.shape[1]
+
+    def forward(self, obs: dict[str, Tensor]) -> Tensor:
+        features: Tensor = self.module(
+            nest([leaf.path for leaf in self._leaves], [obs[leaf.key] for leaf in self._leaves])
+        )
+        return features
+
+
+def _example(leaf: Leaf) -> Tensor:
+    values = torch.tensor(leaf.starts).view(leaf.shape) if leaf.starts else torch.zeros(leaf.shape)
+    return torch.stack([values, values]).to(getattr(torch, leaf.stored_dtype))
+
+
+def _leaf_space(leaf: Leaf) -> gym.Space[Any]:
+    if leaf.kind == "discrete" and not leaf.shape:
+        return gym.Discrete(leaf.choices[0], start=leaf.starts[0])
+    if leaf.kind == "discrete":
+        return gym.MultiDiscrete(np.reshape(leaf.choices, leaf.shape), start=np.reshape(leaf.starts, leaf.shape))
+    low, high = {"image": (0, leaf.high and leaf.high[0]), "binary": (0, 1)}.get(leaf.kind, (-np.inf, np.inf))
+    return gym.Box(low, high, leaf.shape, np.dtype(leaf.stored_dtype).type)  # type: ignore[arg-type]
+
+
+def _as_space(nested: Any) -> Any:
+    if isinstance(nested, dict):
+        return gym.Dict([(name, _as_space(child)) for name, child in nested.items()])
+    return gym.Tuple(map(_as_space, nested)) if isinstance(nested, tuple) else nested
+
+
+def make_encoder(spaces: Spaces, model: Model) -> Encoder | UserEncoder:
+    return Encoder(spaces, model.image_encoder) if model.encoder is None else UserEncoder(spaces, model.encoder)

@@ -1,0 +1,73 @@
+"""Running means and variances, the same on every rank."""
+
+import torch
+from torch import Tensor, nn
+
+from kuberl_trainer.collectives import Collectives
+from kuberl_trainer.spaces import Spaces
+
+_CLIP = 10.0
+_SMALLEST_VARIANCE = 1e-8
+
+
+class Moments(nn.Module):
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+    scale: Tensor
+    shift: Tensor
+
+    def __init__(self, shape: tuple[int, ...] = ()) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
+        self.register_buffer("variance", torch.ones(shape, dtype=torch.float64))
+        self.register_buffer("scale", torch.ones(shape))
+        self.register_buffer("shift", torch.zeros(shape))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return torch.addcmul(self.shift, values, self.scale)
+
+    def restore(self, standardised: Tensor) -> Tensor:
+        return (standardised - self.shift) / self.scale
+
+    @torch.no_grad()
+    def update(self, values: Tensor, collectives: Collectives) -> None:
+        """Take in every rank's values [..., *shape]. Sums are about the old mean, which all ranks share."""
+        offsets = values.reshape(-1, self.mean.numel()).double() - self.mean.view(-1)
+        count = torch.full_like(self.count, len(offsets)).view(1)
+        sums = collectives.sum(torch.cat([count, offsets.sum(0), offsets.square_().sum(0)]))
+        total = self.count + sums[0]
+        move, spread = (sums[1:] / total).view(2, *self.mean.shape)
+        self.variance.mul_(self.count / total).add_(spread - move.square()).clamp_(min=0)
+        self.mean.add_(move)
+        self.count.copy_(total)
+        scale = (self.variance + _SMALLEST_VARIANCE).rsqrt()
+        self.scale.copy_(scale)
+        self.shift.copy_(-self.mean * scale)
+
+
+class ObservationNormalizer(nn.Module):
+    def __init__(self, spaces: Spaces, enabled: bool) -> None:
+        super().__init__()
+        self.moments = nn.ModuleList()
+        self._by_key: dict[str, Moments] = {}
+        for leaf in spaces.observation:
+            if enabled and leaf.kind == "box":
+                self._by_key[leaf.key] = Moments(leaf.shape)
+                self.moments.append(self._by_key[leaf.key])
+
+    def forward(self, obs: dict[str, Tensor]) -> dict[str, Tensor]:
+        return obs | {key: moments.forward(obs[key]).clamp_(-_CLIP, _CLIP) for key, moments in self._by_key.items()}
+
+    def update(self, obs: dict[str, Tensor], collectives: Collectives) -> None:
+        for key, moments in self._by_key.items():
+            moments.update(obs[key], collectives)
+
+
+def standardised(values: Tensor, collectives: Collectives) -> Tensor:
+    """With mean 0 and variance 1 over all ranks, which hold equally many."""
+    wide = values.double()
+    mean, square = collectives.mean(torch.stack([wide.mean(), wide.square().mean()]))
+    deviation: Tensor = (square - mean.square()).clamp(min=0).sqrt()
+    return wide.sub(mean).div(deviation + 1e-8).float()

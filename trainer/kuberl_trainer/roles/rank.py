@@ -1,0 +1,125 @@
+"""A learner rank: its device, its collectives, its algorithm and its feed."""
+
+from typing import Any
+
+import torch
+
+from kuberl_api.plan import Plan
+from kuberl_api.report import RankDevice
+from kuberl_api.spec import Evaluation, JobSpec
+from kuberl_trainer.algorithms.base import Algorithm, Clock, Setup
+from kuberl_trainer.algorithms.catalogue import ALGORITHMS
+from kuberl_trainer.collectives import Collectives, Group, open_meeting_point, reach_meeting_point
+from kuberl_trainer.devices import HOST, identify, seed_generators, use_precision
+from kuberl_trainer.envs.batched import BatchedEnv
+from kuberl_trainer.envs.building import build_envs
+from kuberl_trainer.failures import ENVIRONMENT_ERROR, blamed_on
+from kuberl_trainer.learning.learner import Learner
+from kuberl_trainer.learning.own_feed import OwnFeed
+from kuberl_trainer.learning.state import load_state, read_state
+from kuberl_trainer.learning.worker_feed import WorkerFeed
+from kuberl_trainer.members import Seat
+from kuberl_trainer.messages import Advance, Goal, State
+from kuberl_trainer.roles.seated import Seated
+from kuberl_trainer.sampling.scoring import play
+from kuberl_trainer.seeds import Use, derived, first_env_seed
+from kuberl_trainer.spaces import Spaces
+
+_WORK_FOR_A_THREAD = 4_000_000  # weights times minibatch rows; with less, waking a thread costs more than it saves
+
+
+class Rank(Seated):
+    def __init__(self, seat: Seat) -> None:
+        super().__init__(seat)
+        self._collectives = Collectives()
+        self._own: OwnFeed | None = None
+        self._envs_seeded = 0
+
+    def start(self, spec: JobSpec, env_steps: int, updates: int) -> RankDevice:
+        self._spec, self._clock = spec, Clock(env_steps, updates)
+        use_precision(spec.learner.precision)
+        uuid, model = identify(self.device)
+        seat = self.seat
+        return RankDevice(
+            rank=seat.number, pod=seat.pod, node=seat.node, device=str(self.device), uuid=uuid, model=model
+        )
+
+    def host_meeting(self) -> tuple[str, int]:
+        self._meeting = open_meeting_point(self.seat.address, self._spec.learner.collective_deadline_seconds)
+        return self.seat.address, self._meeting.port
+
+    def meet(self, meeting: tuple[str, int], ranks: int, backend: str) -> None:
+        seconds, nccl_device = (
+            self._spec.learner.collective_deadline_seconds,
+            self.device if backend == "nccl" else None,
+        )
+        store = reach_meeting_point(*meeting, seconds)
+        self._collectives = Group(store, self.seat.number, ranks, self.seat.address, seconds, nccl_device)
+
+    def spaces(self) -> Spaces:
+        return self._own_env().spaces
+
+    def build(self, plan: Plan, spaces: Spaces, state: State | None) -> None:
+        spec = self._spec
+        setup = Setup(
+            spaces, spec.model, plan, self.device, self._collectives, self._clock, spec.seed, spec.learner.precision
+        )
+        seed_generators(self.device, derived(spec.seed))
+        algorithm: Algorithm[Any] = ALGORITHMS[spec.algorithm.name](spec.algorithm.settings, setup)
+        if state is not None:
+            load_state(algorithm, state)
+        # One seed gives the same weights only where libraries, threads and a user's encoder all behave alike.
+        for parameter in algorithm.modules().parameters():
+            self._collectives.copy_from_first(parameter.detach())
+        algorithm.reseed()
+        self._learner, self._workers = Learner(algorithm), WorkerFeed(algorithm)
+        work = (
+            sum(parameter.numel() for parameter in algorithm.modules().parameters()) * plan.minibatch_size // plan.ranks
+        )
+        if self.device == HOST and all(leaf.kind != "image" for leaf in spaces.inputs):
+            torch.set_num_threads(max(1, min(self.seat.threads, work // _WORK_FOR_A_THREAD)))
+
+    def advance(self, goal: Goal) -> Advance:
+        spec, algorithm = goal.spec, self._learner.algorithm
+        self._spec, algorithm.planned_length = spec, goal.fragment_length
+        self._clock.env_steps_budget, self._clock.updates_budget = spec.stop.env_steps, spec.stop.updates
+        self._workers.envs_per_worker = spec.rollout.envs_per_worker
+        self._workers.deadline_seconds = spec.rollout.fragment_deadline_seconds
+        if goal.workers is not None:
+            self._workers.use(goal.workers)
+        if not goal.samples_itself:
+            return self._learner.advance(self._workers, goal.seconds, goal.env_steps)
+        if self.env is not None and self.env.count != spec.rollout.envs_per_worker:
+            self._own = OwnFeed(algorithm, self._new_env(), self._new_env)
+        self._own = self._own or OwnFeed(algorithm, self._own_env(), self._new_env)
+        return self._learner.advance(self._own, goal.seconds, goal.env_steps)
+
+    def snapshot(self) -> State:
+        return read_state(self._learner.algorithm)
+
+    def evaluate(self, settings: Evaluation) -> list[float]:
+        """This rank's share of the episodes, on the simulator that it trains on, which is reset afterwards."""
+        share = len(range(self.seat.number, settings.episodes, self._collectives.size))
+        if not share:
+            return []
+        env = self._own_env()
+        seed = first_env_seed(Use.EVALUATION, (self._spec.seed,), self.seat.number * max(share, env.count))
+        returns = play(env, self._learner.algorithm.policy, self.device, share, settings.max_episode_steps, seed)
+        with blamed_on(ENVIRONMENT_ERROR, retryable=True):
+            env.reset(self._next_seed())
+        self._own = None
+        return returns
+
+    def _next_seed(self) -> int:
+        self._envs_seeded += 1
+        entropy = (self._spec.seed, self._clock.env_steps, self._envs_seeded, 0)  # one longer than a worker's
+        return first_env_seed(Use.TRAINING, entropy, self.seat.number * self._spec.rollout.envs_per_worker)
+
+    def _own_env(self) -> BatchedEnv:
+        return self.env or self._new_env()
+
+    def _new_env(self) -> BatchedEnv:
+        self.close()
+        self.seed_everything(seed := self._next_seed())
+        self.env = build_envs(self._spec.environment, self._spec.rollout.envs_per_worker, seed, self.device)
+        return self.env

@@ -1,0 +1,33 @@
+"""What a process does on taking its seat."""
+
+import random
+from contextlib import suppress
+
+import numpy as np
+import torch
+
+from kuberl_trainer.devices import claim_device, seed_generators
+from kuberl_trainer.envs.batched import BatchedEnv
+from kuberl_trainer.members import Seat
+from kuberl_trainer.user_code import make_importable
+
+
+class Seated:
+    def __init__(self, seat: Seat) -> None:
+        self.seat = seat
+        self.env: BatchedEnv | None = None
+        make_importable(seat.code_path)
+        torch.set_num_threads(seat.threads)
+        self.device = claim_device(seat.gpu, seat.gpus)
+
+    def seed_everything(self, seed: int) -> None:
+        """Users' environments often draw from the global generators."""
+        random.seed(seed)
+        np.random.seed(seed)
+        seed_generators(self.device, seed)
+
+    def close(self) -> None:
+        env, self.env = self.env, None
+        if env is not None:
+            with suppress(Exception):  # one that has failed may fail again, and its first error is the one to report
+                env.close()

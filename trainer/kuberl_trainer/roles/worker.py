@@ -1,0 +1,39 @@
+"""A rollout worker: a sampler that fills the orders of ranks."""
+
+from time import monotonic
+from typing import Any
+
+from numpy.typing import NDArray
+
+from kuberl_api.spec import JobSpec
+from kuberl_trainer.algorithms.catalogue import make_policy
+from kuberl_trainer.devices import to_array, to_tensor
+from kuberl_trainer.envs.building import build_envs
+from kuberl_trainer.fragment import Fragment
+from kuberl_trainer.roles.seated import Seated
+from kuberl_trainer.sampling.sampler import Sampler
+from kuberl_trainer.seeds import Use, first_env_seed
+from kuberl_trainer.spaces import Spaces
+from kuberl_trainer.tally import Tally
+
+
+class Worker(Seated):
+    def start(self, spec: JobSpec, life: tuple[int, int]) -> Spaces:
+        """`life` is the step that the attempt began at and the count of earlier workers in this seat, so that
+        neither a resumed run nor a replacement plays the same episodes again."""
+        count = spec.rollout.envs_per_worker
+        seed = first_env_seed(Use.TRAINING, (spec.seed, *life), self.seat.number * count)
+        self.seed_everything(seed)
+        self.env = build_envs(spec.environment, count, seed, self.device)
+        self._sampler = Sampler(self.env, make_policy(spec, self.env.spaces).to(self.device), self.device)
+        return self.env.spaces
+
+    def sample(
+        self, length: int, version: int, weights: NDArray[Any] | None
+    ) -> tuple[Fragment[NDArray[Any]], Tally, float]:
+        started, sampler = monotonic(), self._sampler
+        if weights is not None and version > sampler.version:  # ranks that share a worker all send theirs
+            sampler.set_weights(to_tensor(weights, self.device), version)
+        batch = sampler.sample(length)
+        assert batch is not None
+        return batch.map(to_array), sampler.env.tally.take(), monotonic() - started

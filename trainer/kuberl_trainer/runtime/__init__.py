@@ -1,0 +1,27 @@
+"""The only code that imports Ray.
+
+Ray reads these settings as it is imported, and its processes inherit them. The first three, with `QuietNode`, are
+what keeps it from calling anything outside the job.
+"""
+
+import os
+import secrets
+
+os.environ.update(
+    RAY_USAGE_STATS_ENABLED="0",
+    RAY_USAGE_STATS_REPORT_URL="",
+    RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # or it finds its own address by routing to a public DNS server
+    RAY_AUTH_MODE="token",
+    RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES="1",
+    RAY_EXPERIMENTAL_NOSET_HIP_VISIBLE_DEVICES="1",
+    RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO="0",
+    RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",  # under `uv run` it would upload the working directory
+    RAY_ENABLE_AUTO_CONNECT="0",
+)
+for name, default in {
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),  # a pod is given its job's
+    "RAY_ROTATION_MAX_BYTES": str(8 * 2**20),
+    "RAY_ROTATION_BACKUP_COUNT": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}.items():
+    os.environ.setdefault(name, default)

@@ -1,0 +1,52 @@
+"""The driver pod's orders, which the kubelet rewrites when the job is edited."""
+
+import logging
+from pathlib import Path
+from time import monotonic
+
+from kuberl_api import __version__
+from kuberl_api.contract import Assignment
+from kuberl_api.errors import InvalidSpec
+from kuberl_api.job import API_VERSION, KIND, parse_job
+from kuberl_api.plan import make_plan
+from kuberl_trainer.driving.bulletin import Orders
+from kuberl_trainer.failures import INVALID_SPEC, RunError, run_error
+
+_REREAD_SECONDS = 0.5
+log = logging.getLogger(__name__)
+
+
+class AssignmentFile:
+    def __init__(self, path: Path) -> None:
+        self._path, self._text, self._read_at = path, path.read_bytes(), monotonic()
+        self.assignment = Assignment.model_validate_json(self._text)
+        self._orders: Orders | None = None
+
+    def orders(self) -> Orders:
+        """The same object until they change. An edit that cannot be read leaves the last good orders in force."""
+        self._orders = self._orders or _orders_in(self.assignment)
+        if monotonic() - self._read_at >= _REREAD_SECONDS:
+            self._read_at = monotonic()
+            try:
+                if (text := self._path.read_bytes()) != self._text:
+                    self._text = text
+                    self._orders = _orders_in(Assignment.model_validate_json(text))
+            except (OSError, ValueError, RunError) as error:
+                log.warning("Keeping generation %d of the job: %s", self._orders.generation, error)
+        return self._orders
+
+
+def _orders_in(assignment: Assignment) -> Orders:
+    metadata = {"name": assignment.name, "namespace": assignment.namespace}
+    try:
+        job = parse_job({"apiVersion": API_VERSION, "kind": KIND, "metadata": metadata, "spec": assignment.spec})
+        make_plan(job.spec)
+    except InvalidSpec as refusal:
+        if assignment.operator_version == __version__:
+            raise run_error(INVALID_SPEC, str(refusal)) from None
+        raise run_error(
+            "VersionMismatch",
+            f"The trainer image has KubeRL {__version__} and cannot read this spec from operator "
+            f"{assignment.operator_version}. Rebuild the image on that version. {refusal}",
+        ) from None
+    return Orders(job, assignment.generation)

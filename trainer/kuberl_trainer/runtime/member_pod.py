@@ -1,0 +1,77 @@
+"""The first process of a learner or rollout pod: a Ray node for as long as the driver needs one."""
+
+import logging
+import socket
+from threading import Event
+from time import monotonic, sleep
+
+from ray._private.node import Node
+
+from kuberl_api.contract import METRICS_PORT, RAY_PORT
+from kuberl_trainer.driving.server import READY, serving
+from kuberl_trainer.failures import run_error
+from kuberl_trainer.runtime.node import running_node
+from kuberl_trainer.runtime.pod_seating import Offer, post_offer
+
+_JOIN_SECONDS = 24 * 3600  # the operator enforces the job's own, shorter, deadline
+_SILENCE_SECONDS = 30
+_SECONDS_TO_BE_NOTICED = 2
+_SECONDS_TO_CLEAN_UP = 3
+log = logging.getLogger(__name__)
+
+
+def serve_driver(offer: Offer, terminated: Event) -> None:
+    settings = offer.settings
+    if (head := _find_head(settings.head, terminated)) is None:
+        return
+    address = f"[{head}]:{RAY_PORT}" if ":" in head else f"{head}:{RAY_PORT}"
+    with running_node(offer.address, settings.object_store_bytes, settings.slots, address) as node:
+        post_offer(node, offer)
+        log.info("Joined the driver at %s.", head)
+        with serving(offer.address, METRICS_PORT, READY):
+            if _stay(node, head, terminated) and _answers(head):
+                post_offer(node, offer.model_copy(update={"leaving": True}))
+                # A learner stays until the driver has stored its last update and gone.
+                grace = settings.grace_seconds - _SECONDS_TO_CLEAN_UP
+                leave_at = monotonic() + (grace if offer.role == "learner" else _SECONDS_TO_BE_NOTICED)
+                while monotonic() < leave_at and _answers(head):
+                    sleep(0.2)
+
+
+def _stay(node: Node, head: str, terminated: Event) -> bool:
+    """True once this pod is told to stop; false once the driver has gone."""
+    heard_at = monotonic()
+    while not terminated.wait(1):
+        if _answers(head):
+            heard_at = monotonic()
+        elif monotonic() - heard_at > _SILENCE_SECONDS:
+            return False
+        if node.dead_processes():
+            sleep(_SECONDS_TO_BE_NOTICED)  # a driver that is ending takes its nodes with it
+            if _answers(head):
+                raise run_error("NodeLost", "Ray stopped in this pod, or was cut off from the driver.", retryable=True)
+            return False
+    return True
+
+
+def _answers(head: str) -> bool:
+    try:
+        socket.create_connection((head, RAY_PORT), 3).close()
+    except OSError:
+        return False
+    return True
+
+
+def _find_head(name: str, terminated: Event) -> str | None:
+    """Its address, or None if this pod was told to stop first."""
+    deadline = monotonic() + _JOIN_SECONDS
+    log.info("Waiting for the driver at %s.", name)
+    while not terminated.is_set():
+        try:
+            with socket.create_connection((name, RAY_PORT), 2) as connection:
+                return str(connection.getpeername()[0])
+        except OSError as error:
+            if monotonic() > deadline:
+                raise run_error("DriverUnreachable", f"{name} did not answer: {error}", retryable=True) from None
+            terminated.wait(0.3)
+    return None

@@ -1,0 +1,80 @@
+"""Starting and stopping one Ray node."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory, gettempdir
+from typing import Any
+
+import ray
+from ray._private import ray_constants
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+
+from kuberl_trainer.runtime.output import SCRATCH_VARIABLE, relaying_output
+
+_LONGEST_TEMPORARY_ROOT = 24  # Ray's sockets lie about 80 characters deeper, and their paths may have 103
+_SYSTEM_CONFIG = {
+    "enable_metrics_collection": False,
+    "task_events_report_interval_ms": 0,
+    "event_stats": False,
+    "enable_worker_prestart": False,
+    "worker_niceness": 0,
+    "memory_monitor_refresh_ms": 0,  # it sees the whole machine's memory, and would kill workers for others' use of it
+    "health_check_period_ms": 1000,
+    "health_check_timeout_ms": 4000,
+    "health_check_failure_threshold": 6,
+    "gcs_rpc_server_reconnect_timeout_s": 30,
+}
+
+
+class QuietNode(Node):
+    def start_api_server(self, *, include_dashboard: bool | None, raise_on_failure: bool) -> None:
+        """Even with no dashboard and no usage statistics, this process would probe cloud metadata addresses."""
+
+
+@contextmanager
+def running_node(address: str, store_bytes: int, slots: int, head: str | None = None, port: int = 0) -> Iterator[Node]:
+    """Joins `head`, a host and port, or else is the head. Its processes die with this one, however that ends."""
+    ray_constants.ENABLE_RAY_CLUSTER = False  # in case Ray was imported before this package
+    logging.getLogger("ray").setLevel(logging.ERROR)
+    root = gettempdir() if len(gettempdir()) <= _LONGEST_TEMPORARY_ROOT else "/tmp"
+    with TemporaryDirectory(prefix="kuberl", dir=root, ignore_cleanup_errors=True) as scratch:
+        os.environ[SCRATCH_VARIABLE] = scratch
+        of_head: dict[str, Any] = {"gcs_server_port": port, "_system_config": dict(_SYSTEM_CONFIG), "no_monitor": True}
+        parameters = RayParams(
+            node_ip_address=address,
+            num_cpus=slots,  # nothing is scheduled by these; Ray starts this many processes at a time
+            num_gpus=0,
+            memory=2**30,
+            object_store_memory=store_bytes,
+            temp_dir=scratch,
+            include_dashboard=False,
+            include_log_monitor=False,  # type: ignore[arg-type]
+            dashboard_agent_listen_port=0,
+            **({"gcs_address": head} if head else of_head),
+        )
+        with relaying_output(Path(scratch)):
+            node = QuietNode(parameters, head=head is None, shutdown_at_exit=False)
+            try:
+                yield node
+            finally:
+                _stop(node)
+
+
+def _stop(node: Node) -> None:
+    if ray.is_initialized():
+        ray.shutdown()
+    node.kill_all_processes(check_alive=False, allow_graceful=True, wait=True)
+
+
+def connect(node: Node) -> None:
+    ray.init(
+        address=node.address,
+        _node_ip_address=node.node_ip_address,
+        log_to_driver=False,
+        logging_level=logging.ERROR,
+        namespace="kuberl",
+    )

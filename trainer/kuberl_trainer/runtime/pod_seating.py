@@ -1,0 +1,87 @@
+"""Seats on a cluster. Each pod is a Ray node that says what it offers, so the driver needs no Kubernetes access."""
+
+from collections.abc import Iterator
+from time import monotonic
+from typing import Any
+
+import ray
+from ray._private.node import Node
+
+from kuberl_api.base import Document
+from kuberl_api.contract import NodeSettings
+from kuberl_api.roles import Role
+from kuberl_api.spec import JobSpec
+from kuberl_trainer.members import Seat
+
+_NAMESPACE = b"kuberl"
+_REFRESH_SECONDS = 0.5
+_DEADLINE_SECONDS = 10
+
+
+class Offer(Document):
+    role: Role
+    pod: str
+    node: str | None
+    address: str
+    code_path: str | None
+    settings: NodeSettings
+    leaving: bool = False
+
+
+def post_offer(node: Node, offer: Offer) -> None:
+    value = offer.model_dump_json().encode()
+    node.get_gcs_client().internal_kv_put(node.node_id.encode(), value, True, _NAMESPACE, _DEADLINE_SECONDS)
+
+
+class PodSeating:
+    elastic = True
+
+    def __init__(self, node: Node) -> None:
+        self._store: Any = node.get_gcs_client()
+        self._offers: dict[str, Offer] = {}
+        self._read_at = -_REFRESH_SECONDS
+
+    def _current(self) -> dict[str, Offer]:
+        if monotonic() - self._read_at >= _REFRESH_SECONDS:
+            alive = [node["NodeID"].encode() for node in ray.nodes() if node["Alive"]]
+            posted = self._store.internal_kv_multi_get(alive, _NAMESPACE, _DEADLINE_SECONDS)
+            self._offers = {host.decode(): Offer.model_validate_json(offer) for host, offer in posted.items()}
+            self._read_at = monotonic()
+        return self._offers
+
+    def seats(self, role: Role, spec: JobSpec) -> list[Seat]:
+        pods, slots = {
+            "driver": (1, 1),
+            "learner": (spec.learner.replicas, spec.learner.slots),
+            "rollout": (spec.rollout.replicas, spec.rollout.workers_per_pod),
+        }[role]
+        seats = [
+            seat
+            for host, offer in self._current().items()
+            if offer.role == role
+            and not offer.leaving
+            and offer.settings.index < pods
+            and offer.settings.slots == slots
+            for seat in _seats_of(host, offer)
+        ]
+        return sorted(seats, key=lambda seat: seat.number)
+
+    def learners_leaving(self) -> bool:
+        return any(offer.role == "learner" and offer.leaving for offer in self._current().values())
+
+
+def _seats_of(host: str, offer: Offer) -> Iterator[Seat]:
+    settings = offer.settings
+    for slot in range(settings.slots):
+        yield Seat(
+            role=offer.role,
+            number=settings.index * settings.slots + slot,
+            threads=settings.threads,
+            gpu=slot % settings.gpus if settings.gpus else None,
+            gpus=settings.gpus,
+            address=offer.address,
+            code_path=offer.code_path,
+            host=host,
+            pod=offer.pod,
+            node=offer.node,
+        )

@@ -1,0 +1,136 @@
+"""The inner loop: act, step, and write into preallocated rows."""
+
+from math import inf
+from time import perf_counter
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kuberl_trainer.devices import HOST
+from kuberl_trainer.envs.batched import BadOutput, BatchedEnv
+from kuberl_trainer.failures import ENVIRONMENT_ERROR, from_exception
+from kuberl_trainer.models.policy import Policy
+from kuberl_trainer.sampling.rows import Rows
+
+
+class Recorder:
+    """Continues the environments' episodes from one call to the next."""
+
+    def __init__(self, env: BatchedEnv, policy: Policy, device: torch.device) -> None:
+        self._env, self._policy, self._device = env, policy, device
+        self.home = device if env.spaces.tensors else HOST
+        self._obs = {key: self._as_tensor(value).clone() for key, value in env.obs.items()}
+        self._first = torch.ones(env.count, dtype=torch.bool, device=self.home)
+        self._state = torch.zeros(env.count, policy.state_size, device=device)
+        self._has_stepped = False
+
+    def _as_tensor(self, column: Any) -> Tensor:
+        return column if isinstance(column, Tensor) else torch.tensor(column)
+
+    def _as_column(self, tensor: Tensor) -> Any:
+        """A view of the kind that the environment works in. Writing to an array is also far quicker."""
+        return tensor if self._env.spaces.tensors else tensor.numpy()
+
+    def _allocate(self, length: int) -> Rows:
+        shape, home = (length, self._env.count), self.home
+        obs = {key: value.new_empty((length + 1, *value.shape)) for key, value in self._obs.items()}
+        for key, value in self._obs.items():
+            obs[key][0] = value
+        first = self._first.expand(length + 1, -1).clone()
+        flags = (torch.zeros(shape, dtype=torch.bool, device=home) for _ in range(3))
+        return Rows(
+            obs,
+            first,
+            self._state.new_empty((*shape, self._policy.state_size)),
+            torch.empty((*shape, self._env.spaces.action_width), device=home),
+            torch.empty(shape, device=home),
+            next(flags),
+            next(flags),
+            next(flags),
+            extras={},
+            final_at=torch.zeros(0, dtype=torch.int64, device=home),
+            final_obs={key: value[:0] for key, value in self._obs.items()},
+        )
+
+    @torch.no_grad()
+    def record(self, length: int, explore: bool, deadline: float = inf) -> Rows:
+        """Up to `length` rows: at least one, and no more once `perf_counter()` passes the deadline."""
+        env, policy, device, rows = self._env, self._policy, self._device, self._allocate(length)
+        obs = {key: self._as_column(value) for key, value in rows.obs.items()}
+        first, action, reward, terminated, truncated, idle = map(
+            self._as_column, (rows.first, rows.action, rows.reward, rows.terminated, rows.truncated, rows.idle)
+        )
+        recurrent, state, fresh, finals = policy.state_size > 0, self._state, self._first, []
+        in_env, started = 0.0, perf_counter()
+        for t in range(length):
+            if recurrent:
+                rows.state[t], fresh = state, rows.first[t].to(device)
+            seen = {key: value[t].to(device) for key, value in rows.obs.items()}
+            try:
+                rows.action[t], state, extras = policy.act(seen, state, fresh, explore)
+            except Exception:
+                self._check(seen)
+                raise
+            for key, value in extras.items():
+                if not t:
+                    rows.extras[key] = value.new_empty((length, *value.shape))
+                rows.extras[key][t] = value
+            acted = perf_counter()
+            try:
+                step = env.step(action[t])
+            except (Exception, SystemExit) as error:
+                self._check(seen)  # the likelier cause, since a NaN observation makes a NaN action
+                raise from_exception(error, ENVIRONMENT_ERROR, retryable=self._has_stepped) from error
+            self._has_stepped, stepped = True, perf_counter()
+            in_env += stepped - acted
+            for key, column in step.obs.items():
+                obs[key][t + 1] = column
+            reward[t], terminated[t], truncated[t] = step.reward, step.terminated, step.truncated
+            first[t + 1] = step.terminated | step.truncated
+            if step.idle is not None:
+                idle[t] = step.idle
+                first[t + 1] |= step.idle
+            if step.final is not None:
+                finals.append((step.final[0] + t * env.count, step.final[1]))
+            if stepped > deadline:
+                break
+        env.tally.count("environment_seconds", in_env)
+        env.tally.count("inference_seconds", perf_counter() - started - in_env)
+        self._state = state
+        return self._finish(rows, t + 1, finals)
+
+    def _finish(self, rows: Rows, length: int, finals: list[tuple[Any, dict[str, Any]]]) -> Rows:
+        if length < len(rows.reward):
+            rows.obs = {key: value[: length + 1] for key, value in rows.obs.items()}
+            rows.extras = {key: value[:length] for key, value in rows.extras.items()}
+            rows.first = rows.first[: length + 1]
+            for name in ("state", "action", "reward", "terminated", "truncated", "idle"):
+                setattr(rows, name, getattr(rows, name)[:length])
+        if finals:
+            rows.final_at = self._concatenated([places for places, _ in finals])
+            rows.final_obs = {key: self._concatenated([obs[key] for _, obs in finals]) for key in rows.obs}
+        if self.home != self._device:
+            rows.state = rows.state.to(self.home)
+            rows.extras = {key: value.to(self.home) for key, value in rows.extras.items()}
+        self._check({**rows.obs, "reward": rows.reward})
+        self._check(rows.final_obs)
+        self._obs, self._first = {key: value[-1] for key, value in rows.obs.items()}, rows.first[-1]
+        return rows
+
+    def _concatenated(self, parts: list[Any]) -> Tensor:
+        return torch.cat(parts if self._env.spaces.tensors else list(map(torch.from_numpy, parts)))
+
+    def _check(self, values: dict[str, Tensor]) -> None:
+        problems = [
+            f"{key} holds a NaN or an infinity (after conversion to float32)."
+            for key, value in values.items()
+            if value.is_floating_point() and not value.isfinite().all()
+        ]
+        for leaf in self._env.spaces.observation:
+            if leaf.kind == "discrete" and leaf.key in values:
+                offsets = values[leaf.key].reshape(-1, leaf.size) - values[leaf.key].new_tensor(leaf.starts)
+                if ((offsets < 0) | (offsets >= offsets.new_tensor(leaf.choices))).any():
+                    problems.append(f"{leaf.key} holds a value outside its space.")
+        if problems:
+            raise from_exception(BadOutput(problems[0]), ENVIRONMENT_ERROR, retryable=True)

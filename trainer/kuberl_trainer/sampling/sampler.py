@@ -1,0 +1,59 @@
+"""The one sampler, for every algorithm and every kind of environment."""
+
+from dataclasses import replace
+from math import ceil, inf
+from time import perf_counter
+
+import torch
+from torch import Tensor
+
+from kuberl_trainer.envs.batched import BatchedEnv
+from kuberl_trainer.fragment import Batch
+from kuberl_trainer.models.policy import Policy
+from kuberl_trainer.sampling.episodes import EpisodeCounter
+from kuberl_trainer.sampling.recorder import Recorder
+from kuberl_trainer.sampling.rows import Rows, column_by_column, one_after_another, packed, without_gaps
+
+
+class Sampler:
+    def __init__(self, env: BatchedEnv, policy: Policy, device: torch.device) -> None:
+        self.env, self.policy, self.version, self._device = env, policy, -1, device
+        self._recorder = Recorder(env, policy, device)
+        self._episodes = EpisodeCounter(env.count, self._recorder.home)
+        self._unfinished: list[Rows] = []
+        self._asked = (0, 0)  # the length and the policy version that `_unfinished` began with
+
+    def set_weights(self, flat: Tensor, version: int) -> None:
+        self.policy.load_flat_weights(flat)
+        self.version = version
+
+    def sample(self, length: int, deadline: float = inf) -> Batch | None:
+        """`length` steps of each environment, on the policy's device. At the deadline, which is a `perf_counter()`
+        time, it gives None instead, and the next call carries on."""
+        if not self._unfinished or self._asked[0] != length:
+            self._unfinished, self._asked = [], (length, self.version)
+        missing = self._missing(length)
+        while missing > 0:
+            self._unfinished.append(self._recorder.record(missing, explore=True, deadline=deadline))
+            if (missing := self._missing(length)) > 0 and perf_counter() > deadline:
+                return None
+        rows, self._unfinished = one_after_another(self._unfinished), []
+        if not self.env.keeps_score:
+            self._episodes.count(rows.reward, rows.done, rows.idle, self.env.tally)
+        if self.env.idles:
+            batch = packed(rows, length) if self.env.idles_long else column_by_column(rows, length)
+        else:
+            batch = without_gaps(rows)
+        if self._recorder.home != self._device:
+            batch = batch.map(lambda tensor: tensor.to(self._device))
+        with torch.no_grad():
+            return self.policy.annotate(replace(batch, policy_version=self._asked[1]))
+
+    def _missing(self, length: int) -> int:
+        """The fewest further rows that could complete the fragment."""
+        if not (self.env.idles and self._unfinished):
+            return length - sum(len(block.idle) for block in self._unfinished)
+        real = (~torch.cat([block.idle for block in self._unfinished])).sum(0)
+        if self.env.idles_long:
+            return ceil(length - int(real.sum()) / self.env.count)
+        return length - int(real.min())

@@ -1,0 +1,1 @@
+"""The run directory: its job, its result, its curves and its checkpoints."""

@@ -1,0 +1,123 @@
+"""Checkpoints: `<attempt>-<sequence>/` with the arrays, the facts, and last of all a manifest of their checksums."""
+
+import json
+import logging
+import re
+from dataclasses import dataclass
+from hashlib import sha256
+
+import safetensors.numpy
+
+from kuberl_api import __version__
+from kuberl_api.base import Document
+from kuberl_api.report import EvaluationResult, StoredCheckpoint
+from kuberl_trainer.failures import run_error
+from kuberl_trainer.messages import State
+from kuberl_trainer.spaces import Spaces
+from kuberl_trainer.storage.store import Store
+
+FORMAT_VERSION = 1
+_MANIFEST, _ARRAYS, _FACTS = "manifest.json", "state.safetensors", "facts.json"
+log = logging.getLogger(__name__)
+
+
+class Facts(Document):
+    env_steps: int
+    updates: int
+    seconds: float
+    spaces: Spaces
+    mean_return: float | None
+    recent_returns: list[float]
+    evaluation: EvaluationResult | None
+    """The latest. On the shelf of the best, that of this very snapshot."""
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    facts: Facts
+    state: State
+
+
+class Damaged(Exception):
+    pass
+
+
+class Shelf:
+    """One directory of checkpoints. The highest whole pair wins, so an attempt that was cut off can do no harm."""
+
+    def __init__(self, store: Store, directory: str) -> None:
+        self._store, self.directory = store, directory
+
+    def pairs(self) -> list[tuple[int, int]]:
+        """Newest first, finished or not."""
+        matches = (re.fullmatch(r"([1-9]\d*)-([1-9]\d*)", name) for name in self._store.names(self.directory))
+        return sorted(((int(match[1]), int(match[2])) for match in matches if match), reverse=True)
+
+    def finished(self) -> list[str]:
+        return [path for path in map(self._path, self.pairs()) if _MANIFEST in self._store.names(path)]
+
+    def _path(self, pair: tuple[int, int]) -> str:
+        return f"{self.directory}/{pair[0]}-{pair[1]}"
+
+    def put(self, checkpoint: Checkpoint, attempt: int, keep: int) -> StoredCheckpoint:
+        pair = attempt, 1 + max((sequence for made_by, sequence in self.pairs() if made_by == attempt), default=0)
+        path = self._path(pair)
+        files = {_ARRAYS: safetensors.numpy.save(checkpoint.state), _FACTS: checkpoint.facts.model_dump_json().encode()}
+        checksums = {name: sha256(data).hexdigest() for name, data in files.items()}
+        manifest = {"formatVersion": FORMAT_VERSION, "writtenBy": __version__, "sha256": checksums}
+        try:
+            for name, data in {**files, _MANIFEST: json.dumps(manifest, indent=1).encode()}.items():
+                self._store.write(f"{path}/{name}", data)
+        except OSError:
+            self._store.delete(path)  # or each try would take more of a disk that is full
+            raise
+        self._prune(pair, keep)
+        return reference(path, checkpoint)
+
+    def _prune(self, newest: tuple[int, int], keep: int) -> None:
+        earlier, finished = [self._path(pair) for pair in self.pairs() if pair <= newest], self.finished()
+        kept = [path for path in earlier if path in finished][:keep]
+        for path in earlier:
+            if path not in kept:
+                self._store.delete(f"{path}/{_MANIFEST}")
+                self._store.delete(path)
+
+    def newest(self) -> tuple[str, Checkpoint] | None:
+        """None only if none was ever finished: starting again silently would hide the loss of a run."""
+        finished = self.finished()
+        for path in finished:
+            try:
+                return path, read_checkpoint(self._store, path)
+            except Damaged as damage:
+                log.warning("Skipping %s: %s", path, damage)
+        if finished:
+            raise run_error(
+                "CheckpointDamaged",
+                f"Every checkpoint in {self._store.location}/{self.directory} is damaged. Restore one from a backup, "
+                "or move that directory away to start again.",
+            )
+        return None
+
+
+def reference(path: str, checkpoint: Checkpoint) -> StoredCheckpoint:
+    return StoredCheckpoint(path=path, env_steps=checkpoint.facts.env_steps, updates=checkpoint.facts.updates)
+
+
+def read_checkpoint(store: Store, path: str) -> Checkpoint:
+    try:
+        manifest = json.loads(store.read(f"{path}/{_MANIFEST}"))
+        if manifest["formatVersion"] > FORMAT_VERSION:
+            raise run_error(
+                "VersionMismatch",
+                f"{path} has format version {manifest['formatVersion']}, from KubeRL {manifest.get('writtenBy')}. "
+                f"KubeRL {__version__} reads up to version {FORMAT_VERSION}. Upgrade it.",
+            )
+        files = {name: store.read(f"{path}/{name}") for name in (_ARRAYS, _FACTS)}
+        for name, data in files.items():
+            if sha256(data).hexdigest() != manifest["sha256"][name]:
+                raise Damaged(f"{name} does not match its checksum")
+    except FileNotFoundError as error:
+        raise Damaged(f"{error.filename} is missing") from None
+    except (ValueError, KeyError, TypeError):
+        raise Damaged(f"{_MANIFEST} cannot be read") from None
+    return Checkpoint(Facts.model_validate_json(files[_FACTS]), safetensors.numpy.load(files[_ARRAYS]))

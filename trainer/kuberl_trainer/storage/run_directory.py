@@ -1,0 +1,73 @@
+"""Everything that a run stores."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from kuberl_api.base import Document
+from kuberl_api.job import RLTrainingJob, parse_job
+from kuberl_api.kubectl_yaml import decode, read_documents, write_document
+from kuberl_api.report import Report
+from kuberl_trainer.storage.checkpoints import FORMAT_VERSION, Shelf
+from kuberl_trainer.storage.store import Store
+
+JOB_FILE = "job.yaml"
+CODE_DIRECTORY = "code"
+_LINES_IN_A_SEGMENT = 200
+
+
+class Origin(Document):
+    format_version: int = FORMAT_VERSION
+    attempt: int = 0
+    """The latest to start."""
+    code_path: str | None = None
+    """Where a local run found the user's modules."""
+
+
+class RunDirectory:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.checkpoints, self.best = Shelf(store, "checkpoints"), Shelf(store, "best")
+        self._segment, self._lines = 1, list[str]()
+
+    def job(self) -> RLTrainingJob | None:
+        if JOB_FILE not in self.store.names(""):
+            return None
+        source = f"{self.store.location}/{JOB_FILE}"
+        documents = read_documents(decode(self.store.read(JOB_FILE), source), source)
+        return parse_job(documents[0] if documents and isinstance(documents[0], dict) else {})
+
+    def write_job(self, job: RLTrainingJob) -> None:
+        """With every default filled in, so that a later release's defaults cannot change what it means."""
+        self.store.write(JOB_FILE, write_document(job.to_dict()).encode())
+
+    def origin(self) -> Origin:
+        try:
+            return Origin.model_validate_json(self.store.read("run.json"))
+        except (FileNotFoundError, ValueError):
+            return Origin()
+
+    def write_origin(self, origin: Origin) -> None:
+        self.store.write("run.json", origin.model_dump_json(indent=1).encode())
+
+    def next_attempt(self) -> int:
+        made = [attempt for shelf in (self.checkpoints, self.best) for attempt, _ in shelf.pairs()]
+        return 1 + max([self.origin().attempt, *made])
+
+    def write_code(self, directory: Path) -> None:
+        """Keep a ConfigMap's modules, so that the run can be evaluated after the job is gone."""
+        for file in directory.iterdir():
+            if file.is_file():
+                self.store.write(f"{CODE_DIRECTORY}/{file.name}", file.read_bytes())
+
+    def write_result(self, report: Report) -> None:
+        result = {**report.to_dict(), "runDirectory": self.store.location}
+        self.store.write("result.json", json.dumps(result, indent=1).encode() + b"\n")
+
+    def add_to_curve(self, attempt: int, lines: list[dict[str, Any]]) -> None:
+        """A segment is rewritten whole until it is full, since object stores cannot append."""
+        added = [json.dumps(line, allow_nan=False) + "\n" for line in lines]
+        self.store.write(f"metrics/{attempt}-{self._segment}.jsonl", "".join(self._lines + added).encode())
+        self._lines += added
+        if len(self._lines) >= _LINES_IN_A_SEGMENT:
+            self._segment, self._lines = self._segment + 1, []

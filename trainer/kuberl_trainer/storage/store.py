@@ -1,0 +1,62 @@
+"""Files under one root, each written whole or not at all."""
+
+import os
+import shutil
+from pathlib import Path
+from typing import Protocol
+
+
+class Store(Protocol):
+    """Paths are relative and use `/`. Every method raises OSError when the storage fails."""
+
+    location: str
+
+    def read(self, path: str) -> bytes: ...
+
+    def write(self, path: str, data: bytes) -> None: ...
+
+    def names(self, directory: str) -> list[str]:
+        """What is directly in it. Nothing, if it does not exist."""
+
+    def delete(self, path: str) -> None:
+        """A file, or a directory with all that is in it, if it exists."""
+
+
+class DiskStore:
+    def __init__(self, root: Path) -> None:
+        self._root, self.location = root, str(root)
+
+    def read(self, path: str) -> bytes:
+        return (self._root / path).read_bytes()
+
+    def write(self, path: str, data: bytes) -> None:
+        target = self._root / path
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = target.with_name(f".{target.name}.{os.urandom(4).hex()}.partial")
+        try:
+            with partial.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
+        for directory in (target.parent, target.parent.parent) if "/" in path else (target.parent,):
+            descriptor = os.open(directory, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+    def names(self, directory: str) -> list[str]:
+        try:
+            return sorted(entry.name for entry in (self._root / directory).iterdir())
+        except (FileNotFoundError, NotADirectoryError):
+            return []
+
+    def delete(self, path: str) -> None:
+        target = self._root / path
+        if target.is_dir():
+            shutil.rmtree(target)
+        else:
+            target.unlink(missing_ok=True)

@@ -1,0 +1,45 @@
+"""Finding what a job names in the user's own modules."""
+
+import sys
+from collections.abc import Callable
+from functools import reduce
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any
+
+from kuberl_api.errors import nearest
+
+
+def make_importable(directory: str | None) -> None:
+    # Last on the path, so that a stray `random.py` or `torch.py` beside the job cannot break the trainer.
+    if directory is not None and directory not in sys.path:
+        sys.path.append(directory)
+
+
+class MissingModule(ModuleNotFoundError):
+    def __init__(self, name: str) -> None:
+        super().__init__(f"no module named {name!r}. Put it beside the job file, in code.configMap or in the image.")
+
+
+def find_module(name: str) -> None:
+    package = name.partition(".")[0]
+    if package not in sys.modules and find_spec(package) is None:
+        raise MissingModule(package)
+
+
+def load_module(name: str) -> ModuleType:
+    find_module(name)
+    return import_module(name)
+
+
+def load_callable(path: str) -> Callable[..., Any]:
+    module_name, _, attribute = path.partition(":")
+    module = load_module(module_name)
+    try:
+        found: Callable[..., Any] = reduce(getattr, attribute.split("."), module)  # type: ignore[assignment]
+    except AttributeError:
+        guess = nearest(attribute, dir(module))
+        advice = f" Did you mean {guess}?" if guess else ""
+        raise AttributeError(f"{module_name} ({module.__file__}) has no {attribute}.{advice}") from None
+    return found
