@@ -1,0 +1,53 @@
+"""Jobs for tests, and ways to train them in this process."""
+
+import json
+from pathlib import Path
+
+from kuberl_api.job import API_VERSION, KIND, parse_job
+from kuberl_api.kubectl_yaml import write_document
+from kuberl_api.plan import make_plan
+from kuberl_trainer.algorithms.base import Clock, Setup
+from kuberl_trainer.algorithms.catalogue import ALGORITHMS
+from kuberl_trainer.collectives import Collectives
+from kuberl_trainer.devices import HOST
+from kuberl_trainer.local.training import train
+
+ROOT = Path(__file__).parent.parent
+EXAMPLES = ROOT / "examples"
+TOYS = ROOT / "tests" / "toys"
+
+
+def manifest(**spec):
+    defaults = {"environment": {"id": "CartPole-v1"}, "algorithm": {"ppo": {}}, "stop": {"envSteps": 1000}}
+    return {"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": "test"}, "spec": defaults | spec}
+
+
+def job(**spec):
+    return parse_job(manifest(**spec))
+
+
+def job_file(directory, **spec):
+    """Beside copies of the toy environments."""
+    for module in TOYS.glob("*.py"):
+        (directory / module.name).write_bytes(module.read_bytes())
+    path = directory / "job.yaml"
+    path.write_text(write_document(manifest(**spec)))
+    return path
+
+
+def train_serially(directory, **spec):
+    return train(job(**spec), directory, str(TOYS), serial=True)
+
+
+def build_algorithm(spec, spaces, collectives=None, device=HOST):
+    setup = Setup(spaces, spec.model, make_plan(spec), device, collectives or Collectives(), Clock(), spec.seed)
+    return ALGORITHMS[spec.algorithm.name](spec.algorithm.settings, setup)
+
+
+def result_of(directory):
+    return json.loads((directory / "result.json").read_text())
+
+
+def curve_of(directory):
+    segments = sorted((directory / "metrics").glob("*.jsonl"), key=lambda path: list(map(int, path.stem.split("-"))))
+    return [json.loads(line) for segment in segments for line in segment.read_text().splitlines()]
