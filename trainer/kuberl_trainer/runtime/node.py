@@ -2,6 +2,8 @@
 
 import logging
 import os
+import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -71,6 +73,7 @@ def _stop(node: Node) -> None:
 
 
 def connect(node: Node) -> None:
+    on_sigterm = signal.getsignal(signal.SIGTERM)
     ray.init(
         address=node.address,
         _node_ip_address=node.node_ip_address,
@@ -78,3 +81,5 @@ def connect(node: Node) -> None:
         logging_level=logging.ERROR,
         namespace="kuberl",
     )
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, on_sigterm)  # ray.init puts in a handler that exits, with no checkpoint
