@@ -28,13 +28,34 @@ class Factory(Section):  # type: ignore[no-redef]  # pydantic's mypy plugin has 
     """Keyword arguments for it."""
 
 
+class Atari(Section):
+    preprocess: bool = True
+    """With false, the game is as ale-py makes it, and the other fields here are not used."""
+    frame_skip: int = Field(4, ge=1, le=64)
+    """Frames in one environment step. The last two are merged by their maximum."""
+    frame_stack: int = Field(4, ge=1, le=64)
+    """Steps' grey frames in one observation."""
+    screen_size: int = Field(84, ge=8, le=256)
+    """The side of a frame, in pixels."""
+    noop_max: int = Field(30, ge=0, le=1000)
+    """Each game starts with up to this many frames of doing nothing."""
+
+
 class Environment(Section):  # type: ignore[no-redef]
-    rules = (exactly_one("id", "factory", "vector_factory"),)
+    rules = (
+        exactly_one("id", "factory", "vector_factory"),
+        Rule(
+            "!has(self.atari) || has(self.id)",
+            lambda environment: environment.atari is None or environment.id is not None,
+            "atari applies to a game named by id, such as ALE/Pong-v5; a factory does its own preprocessing",
+        ),
+    )
 
     id: str | None = Field(None, pattern=ENVIRONMENT_ID_PATTERN, max_length=256)
     """A Gymnasium id. `module:Id-v0` imports the module first."""
     factory: FactoryPath | None = None
-    """`module:callable`, called as (**kwargs) to make one gymnasium.Env."""
+    """`module:callable`, called as (**kwargs) to make one gymnasium.Env, or a PettingZoo parallel environment
+    whose agents share one policy."""
     vector_factory: FactoryPath | None = None
     """`module:callable`, called as (num_envs, device, **kwargs) to make a vector environment, of arrays or of tensors
     on that device."""
@@ -42,6 +63,8 @@ class Environment(Section):  # type: ignore[no-redef]
     """Keyword arguments for the environment."""
     wrappers: list[Factory] = Field([], max_length=32)
     """Each is called as (env, **kwargs), in order, on each environment or on a vectorFactory's vector environment."""
+    atari: Atari | None = None
+    """The preprocessing of an ale-py game's screen, which comes before `wrappers`. Default: the standard one."""
     action_mask_key: str = Field("action_mask", max_length=128)
     """The key, in a Dict observation or else in `info`, of a mask that is true for each allowed discrete action.
     It is used if present. An empty key switches masks off."""

@@ -26,6 +26,7 @@ class Fragment(Generic[Data]):
     truncated: Data  # [T, B]
     final_obs: dict[str, Data]  # [N, ...]: a row for each episode that ended, by trajectory and then by time
     state0: Data  # [B, S]: the recurrent state before the first step
+    ends: tuple[int, ...]  # each trajectory's rows in final_obs, known on the host so that slicing waits for no device
     extras: dict[str, Data] = field(default_factory=dict)  # [T, B, ...]
     policy_version: int = 0
 
@@ -47,9 +48,9 @@ class Fragment(Generic[Data]):
         changed: dict[str, Any] = {
             name: {key: change(item) for key, item in value.items()} if isinstance(value, dict) else change(value)
             for name, value in vars(self).items()
-            if name != "policy_version"
+            if name not in ("ends", "policy_version")
         }
-        return Fragment(**changed, policy_version=self.policy_version)
+        return Fragment(**changed, ends=self.ends, policy_version=self.policy_version)
 
 
 Batch = Fragment[Tensor]
@@ -64,18 +65,20 @@ def columns(batch: Batch, start: int, stop: int) -> Batch:
     """Some of the trajectories."""
     if start == 0 and stop >= batch.width:
         return batch
-    done = ended(batch)
-    finals = slice(int(done[:, :start].sum()), int(done[:, :stop].sum()))
+    finals = slice(sum(batch.ends[:start]), sum(batch.ends[:stop]))
     part = replace(batch, final_obs={}, state0=batch.reward).map(lambda tensor: tensor[:, start:stop])
     final_obs = {key: value[finals] for key, value in batch.final_obs.items()}
-    return replace(part, final_obs=final_obs, state0=batch.state0[start:stop])
+    return replace(part, final_obs=final_obs, state0=batch.state0[start:stop], ends=batch.ends[start:stop])
 
 
 def join(batches: Sequence[Batch]) -> Batch:
     """Side by side. The result is as old as its oldest part."""
     if len(batches) == 1:
         return batches[0]
-    joined: dict[str, Any] = {"policy_version": min(batch.policy_version for batch in batches)}
+    joined: dict[str, Any] = {
+        "ends": tuple(count for batch in batches for count in batch.ends),
+        "policy_version": min(batch.policy_version for batch in batches),
+    }
     for name in vars(batches[0]).keys() - joined.keys():
         parts, axis = [getattr(batch, name) for batch in batches], 0 if name in _ONE_ROW_EACH else 1
         if isinstance(parts[0], dict):

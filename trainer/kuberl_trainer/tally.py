@@ -12,6 +12,7 @@ class Tally:
     recent_returns: list[float] = field(default_factory=list)
     totals: Counter[str] = field(default_factory=Counter)
     """Counts and seconds."""
+    peaks: dict[str, float] = field(default_factory=dict)
     _sums: Counter[str] = field(default_factory=Counter)
     _counts: Counter[str] = field(default_factory=Counter)
 
@@ -21,6 +22,9 @@ class Tally:
     def observe(self, name: str, total: float, count: int = 1) -> None:
         self._sums[name] += total  # type: ignore[assignment]
         self._counts[name] += count
+
+    def note_peak(self, name: str, value: float) -> None:
+        self.peaks[name] = max(value, self.peaks.get(name, value))
 
     def finish_episodes(self, returns: list[float], lengths: list[float]) -> None:
         self.episodes += len(returns)
@@ -35,6 +39,8 @@ class Tally:
         self.episodes += other.episodes
         self.recent_returns = (self.recent_returns + other.recent_returns)[-RETURN_WINDOW:]
         self.totals.update(other.totals)
+        for name, value in other.peaks.items():
+            self.note_peak(name, value)
         self._sums.update(other._sums)
         self._counts.update(other._counts)
 

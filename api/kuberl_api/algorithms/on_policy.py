@@ -5,6 +5,8 @@ from typing import Literal
 from pydantic import Field
 
 from kuberl_api.algorithms.base import AlgorithmSettings
+from kuberl_api.errors import refuse
+from kuberl_api.sizes import MAX_BATCH, closest, fit, multiples_around
 
 
 class OnPolicySettings(AlgorithmSettings):
@@ -29,3 +31,17 @@ class OnPolicySettings(AlgorithmSettings):
     """Multiplies rewards for learning. Reported returns stay raw."""
     clip_rewards: bool = False
     """Learn from the sign of each reward, as is usual for Atari. Reported returns stay raw."""
+
+
+def on_ranks(ranks: int) -> str:
+    return f" on each of {ranks} ranks" if ranks > 1 else ""
+
+
+def whole_fragments(size: int | None, default: int, length: int, ranks: int, path: str, notes: list[str]) -> int:
+    """The batch size that gives each rank equally many trajectories."""
+    if length * ranks > MAX_BATCH:
+        raise refuse(f"{path}.fragmentLength", f"is too long{on_ranks(ranks)}. Use {MAX_BATCH // ranks} or less.")
+    sizes = multiples_around(size or default, length * ranks)
+    if size is None:
+        return closest(default, sizes)
+    return fit(f"{path}.batchSize", size, sizes, f"hold whole fragments of {length}{on_ranks(ranks)}", notes)

@@ -5,9 +5,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from kuberl_api.algorithms.on_policy import OnPolicySettings
+from kuberl_api.algorithms.on_policy import OnPolicySettings, on_ranks, whole_fragments
 from kuberl_api.base import Rule
-from kuberl_api.errors import refuse
 from kuberl_api.sizes import MAX_BATCH, Layout, Sizes, closest, counted, divisors, fit, multiples_around
 
 DEFAULT_BATCH = 2048
@@ -65,25 +64,16 @@ class PPOSettings(OnPolicySettings):
         sizes = [layout.ranks * share for share in shares]
         if self.minibatch_size is None:
             return closest(batch // DEFAULT_MINIBATCHES, [size for size in sizes if size >= min(batch, 32)])
-        return fit(f"{path}.minibatchSize", self.minibatch_size, sizes, requirement + _on(layout.ranks), notes)
+        return fit(f"{path}.minibatchSize", self.minibatch_size, sizes, requirement + on_ranks(layout.ranks), notes)
 
     def _batch(self, ranks: int, path: str, notes: list[str]) -> int:
         size = self.batch_size or DEFAULT_BATCH
-        if self.fragment_length:
-            unit, requirement = self.fragment_length * ranks, f"hold whole fragments of {self.fragment_length}"
-        elif size < SHORTEST_DERIVED_FRAGMENT * ranks:
-            unit, requirement = SHORTEST_DERIVED_FRAGMENT * ranks, f"hold a fragment of {SHORTEST_DERIVED_FRAGMENT}"
-        else:
-            unit, requirement = ranks, "split evenly"
-        if unit > MAX_BATCH:
-            raise refuse(f"{path}.fragmentLength", f"is too long{_on(ranks)}. Use {MAX_BATCH // ranks} or less.")
+        if self.fragment_length or size < SHORTEST_DERIVED_FRAGMENT * ranks:
+            length = self.fragment_length or SHORTEST_DERIVED_FRAGMENT
+            return whole_fragments(self.batch_size, DEFAULT_BATCH, length, ranks, path, notes)
         if self.batch_size is None:
-            return closest(size, multiples_around(size, unit))
-        return fit(f"{path}.batchSize", size, multiples_around(size, unit), requirement + _on(ranks), notes)
-
-
-def _on(ranks: int) -> str:
-    return f" on each of {ranks} ranks" if ranks > 1 else ""
+            return closest(size, multiples_around(size, ranks))
+        return fit(f"{path}.batchSize", size, multiples_around(size, ranks), f"split evenly{on_ranks(ranks)}", notes)
 
 
 def _derivable(length: int) -> bool:

@@ -117,6 +117,8 @@ spec:
                 - message: 'set exactly one of: id, factory, vectorFactory'
                   rule: '(has(self.id) ? 1 : 0) + (has(self.factory) ? 1 : 0) + (has(self.vectorFactory) ? 1 : 0)
                     == 1'
+                - message: atari applies to a game named by id, such as ALE/Pong-v5; a factory does its own preprocessing
+                  rule: '!has(self.atari) || has(self.id)'
                 description: 'What to train on, such as {id: CartPole-v1}. Immutable.'
                 properties:
                   id:
@@ -128,7 +130,8 @@ spec:
                     maxLength: 256
                     pattern: ^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$
                     type: string
-                    description: '`module:callable`, called as (**kwargs) to make one gymnasium.Env. Immutable.'
+                    description: '`module:callable`, called as (**kwargs) to make one gymnasium.Env, or a PettingZoo
+                      parallel environment whose agents share one policy. Immutable.'
                   vectorFactory:
                     maxLength: 256
                     pattern: ^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$
@@ -158,6 +161,41 @@ spec:
                           description: Keyword arguments for it.
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
+                  atari:
+                    type: object
+                    description: 'The preprocessing of an ale-py game''s screen, which comes before `wrappers`.
+                      Default: the standard one. Immutable.'
+                    properties:
+                      preprocess:
+                        description: 'With false, the game is as ale-py makes it, and the other fields here are
+                          not used. Immutable. Default: true.'
+                        type: boolean
+                      frameSkip:
+                        description: 'Frames in one environment step. The last two are merged by their maximum.
+                          Immutable. Default: 4.'
+                        maximum: 64
+                        minimum: 1
+                        type: integer
+                        format: int64
+                      frameStack:
+                        description: 'Steps'' grey frames in one observation. Immutable. Default: 4.'
+                        maximum: 64
+                        minimum: 1
+                        type: integer
+                        format: int64
+                      screenSize:
+                        description: 'The side of a frame, in pixels. Immutable. Default: 84.'
+                        maximum: 256
+                        minimum: 8
+                        type: integer
+                        format: int64
+                      noopMax:
+                        description: 'Each game starts with up to this many frames of doing nothing. Immutable.
+                          Default: 30.'
+                        maximum: 1000
+                        minimum: 0
+                        type: integer
+                        format: int64
                   actionMaskKey:
                     description: 'The key, in a Dict observation or else in `info`, of a mask that is true for each
                       allowed discrete action. It is used if present. An empty key switches masks off. Immutable.
@@ -176,8 +214,8 @@ spec:
               algorithm:
                 type: object
                 x-kubernetes-validations:
-                - message: 'set exactly one of: ppo'
-                  rule: '(has(self.ppo) ? 1 : 0) == 1'
+                - message: 'set exactly one of: ppo, appo, impala'
+                  rule: '(has(self.ppo) ? 1 : 0) + (has(self.appo) ? 1 : 0) + (has(self.impala) ? 1 : 0) == 1'
                 description: 'The algorithm and its settings, such as {ppo: {}}. Immutable.'
                 properties:
                   ppo:
@@ -312,6 +350,263 @@ spec:
                           Immutable.
                         minimum: 0
                         exclusiveMinimum: true
+                  appo:
+                    type: object
+                    description: IMPALA with PPO's clipped loss, a target network and several passes over each batch.
+                      Immutable.
+                    properties:
+                      learningRate:
+                        description: 'Adam''s step size, before any schedule. Immutable. Default: 0.001.'
+                        maximum: 1
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      learningRateSchedule:
+                        description: '`linear` and `cosine` fall to zero at stop.envSteps (or stop.updates). Immutable.
+                          Default: "constant".'
+                        enum:
+                        - constant
+                        - linear
+                        - cosine
+                        type: string
+                        maxLength: 8
+                      gamma:
+                        description: 'The discount for each step. Immutable. Default: 0.99.'
+                        maximum: 1
+                        minimum: 0
+                        type: number
+                      entropyCoefficient:
+                        description: 'The weight of the entropy bonus. Immutable. Default: 0.01.'
+                        maximum: 100
+                        minimum: 0
+                        type: number
+                      entropyCoefficientSchedule:
+                        description: 'How entropyCoefficient falls over the run. Immutable. Default: "constant".'
+                        enum:
+                        - constant
+                        - linear
+                        - cosine
+                        type: string
+                        maxLength: 8
+                      valueCoefficient:
+                        description: 'The weight of the value loss, a mean squared error. Immutable. Default: 0.5.'
+                        maximum: 1000
+                        minimum: 0
+                        type: number
+                      maxGradientNorm:
+                        description: 'Gradients are scaled down to this norm, after they are averaged over the ranks.
+                          Immutable. Default: 0.5.'
+                        maximum: 1000000000.0
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      normalizeAdvantages:
+                        description: 'Give each batch''s advantages mean 0 and variance 1, over all ranks. Immutable.
+                          Default: true.'
+                        type: boolean
+                      normalizeValues:
+                        description: 'Learn values in units of their running mean and variance, so that the scale
+                          of rewards does not matter. Immutable. Default: true.'
+                        type: boolean
+                      rewardScale:
+                        description: 'Multiplies rewards for learning. Reported returns stay raw. Immutable. Default:
+                          1.0.'
+                        maximum: 1000000000.0
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      clipRewards:
+                        description: 'Learn from the sign of each reward, as is usual for Atari. Reported returns
+                          stay raw. Immutable. Default: false.'
+                        type: boolean
+                      batchSize:
+                        maximum: 67108864
+                        minimum: 1
+                        type: integer
+                        description: 'Environment steps in a batch, over all ranks. It never follows the number
+                          of workers. Default: the size nearest to 512 that holds whole fragments. Immutable.'
+                        format: int64
+                      fragmentLength:
+                        description: 'Consecutive steps of one environment in a batch. Immutable. Default: 32.'
+                        maximum: 67108864
+                        minimum: 1
+                        type: integer
+                        format: int64
+                      vtraceLambda:
+                        description: 'The trade between bias (0) and variance (1) in V-trace. On-policy it is GAE''s
+                          lambda. Immutable. Default: 0.95.'
+                        maximum: 1
+                        minimum: 0
+                        type: number
+                      rhoClip:
+                        description: 'The cap on the importance weight of each step''s own error: V-trace''s rho-bar.
+                          Immutable. Default: 1.0.'
+                        maximum: 1000
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      traceClip:
+                        description: 'The cap on the importance weights that carry errors back in time: V-trace''s
+                          c-bar. Immutable. Default: 1.0.'
+                        maximum: 1000
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      maxPolicyLag:
+                        description: 'A fragment is discarded once this many batches have been trained on since
+                          its weights were taken. Workers are held back so that few are. Immutable. Default: 16.'
+                        maximum: 100000
+                        minimum: 0
+                        type: integer
+                        format: int64
+                      minibatchSize:
+                        maximum: 67108864
+                        minimum: 1
+                        type: integer
+                        description: 'Environment steps in one update, over all ranks, in whole fragments. Default:
+                          the batch. Immutable.'
+                        format: int64
+                      epochs:
+                        description: 'Passes over each batch. Immutable. Default: 2.'
+                        maximum: 1000
+                        minimum: 1
+                        type: integer
+                        format: int64
+                      clipRange:
+                        description: 'How far the probability ratio to the target network may leave 1 before its
+                          gradient is cut. Immutable. Default: 0.2.'
+                        maximum: 10
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      klCoefficient:
+                        description: 'The weight of the KL divergence from the target network. With targetKl, the
+                          weight to start from. Immutable. Default: 0.1.'
+                        maximum: 1000
+                        minimum: 0
+                        type: number
+                      targetKl:
+                        maximum: 100
+                        type: number
+                        description: The KL divergence from the target network to aim for, by changing klCoefficient
+                          at each of its updates. Immutable.
+                        minimum: 0
+                        exclusiveMinimum: true
+                      targetUpdateEveryBatches:
+                        description: 'Batches between copies of the policy to the target network. Immutable. Default:
+                          2.'
+                        maximum: 100000
+                        minimum: 1
+                        type: integer
+                        format: int64
+                  impala:
+                    type: object
+                    description: Sampling that overlaps learning, corrected by V-trace. Immutable.
+                    properties:
+                      learningRate:
+                        description: 'Adam''s step size, before any schedule. Immutable. Default: 0.001.'
+                        maximum: 1
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      learningRateSchedule:
+                        description: '`linear` and `cosine` fall to zero at stop.envSteps (or stop.updates). Immutable.
+                          Default: "constant".'
+                        enum:
+                        - constant
+                        - linear
+                        - cosine
+                        type: string
+                        maxLength: 8
+                      gamma:
+                        description: 'The discount for each step. Immutable. Default: 0.99.'
+                        maximum: 1
+                        minimum: 0
+                        type: number
+                      entropyCoefficient:
+                        description: 'The weight of the entropy bonus. Immutable. Default: 0.01.'
+                        maximum: 100
+                        minimum: 0
+                        type: number
+                      entropyCoefficientSchedule:
+                        description: 'How entropyCoefficient falls over the run. Immutable. Default: "constant".'
+                        enum:
+                        - constant
+                        - linear
+                        - cosine
+                        type: string
+                        maxLength: 8
+                      valueCoefficient:
+                        description: 'The weight of the value loss, a mean squared error. Immutable. Default: 0.5.'
+                        maximum: 1000
+                        minimum: 0
+                        type: number
+                      maxGradientNorm:
+                        description: 'Gradients are scaled down to this norm, after they are averaged over the ranks.
+                          Immutable. Default: 0.5.'
+                        maximum: 1000000000.0
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      normalizeAdvantages:
+                        description: 'Give each batch''s advantages mean 0 and variance 1, over all ranks. Immutable.
+                          Default: true.'
+                        type: boolean
+                      normalizeValues:
+                        description: 'Learn values in units of their running mean and variance, so that the scale
+                          of rewards does not matter. Immutable. Default: true.'
+                        type: boolean
+                      rewardScale:
+                        description: 'Multiplies rewards for learning. Reported returns stay raw. Immutable. Default:
+                          1.0.'
+                        maximum: 1000000000.0
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      clipRewards:
+                        description: 'Learn from the sign of each reward, as is usual for Atari. Reported returns
+                          stay raw. Immutable. Default: false.'
+                        type: boolean
+                      batchSize:
+                        maximum: 67108864
+                        minimum: 1
+                        type: integer
+                        description: 'Environment steps in a batch, over all ranks. It never follows the number
+                          of workers. Default: the size nearest to 512 that holds whole fragments. Immutable.'
+                        format: int64
+                      fragmentLength:
+                        description: 'Consecutive steps of one environment in a batch. Immutable. Default: 32.'
+                        maximum: 67108864
+                        minimum: 1
+                        type: integer
+                        format: int64
+                      vtraceLambda:
+                        description: 'The trade between bias (0) and variance (1) in V-trace. On-policy it is GAE''s
+                          lambda. Immutable. Default: 0.95.'
+                        maximum: 1
+                        minimum: 0
+                        type: number
+                      rhoClip:
+                        description: 'The cap on the importance weight of each step''s own error: V-trace''s rho-bar.
+                          Immutable. Default: 1.0.'
+                        maximum: 1000
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      traceClip:
+                        description: 'The cap on the importance weights that carry errors back in time: V-trace''s
+                          c-bar. Immutable. Default: 1.0.'
+                        maximum: 1000
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      maxPolicyLag:
+                        description: 'A fragment is discarded once this many batches have been trained on since
+                          its weights were taken. Workers are held back so that few are. Immutable. Default: 16.'
+                        maximum: 100000
+                        minimum: 0
+                        type: integer
+                        format: int64
               model:
                 type: object
                 description: The networks. Immutable.
@@ -880,6 +1175,32 @@ spec:
                       maxLength: 253
                       type: string
                       description: The GPU's model.
+              learner:
+                required:
+                - backend
+                type: object
+                description: How the ranks are connected.
+                properties:
+                  backend:
+                    description: What carries gradients between the ranks. A single rank needs none.
+                    enum:
+                    - none
+                    - gloo
+                    - nccl
+                    type: string
+                    maxLength: 4
+                  allReduceBytesPerSecond:
+                    minimum: 0
+                    type: integer
+                    description: Bytes of gradient summed in a second, as the slowest rank measured it before training.
+                    format: int64
+                  notes:
+                    description: Why GPUs do without NCCL, and the preflight's warnings.
+                    maxItems: 3
+                    type: array
+                    items:
+                      maxLength: 256
+                      type: string
               failure:
                 required:
                 - message

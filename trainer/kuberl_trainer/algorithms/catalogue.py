@@ -4,11 +4,12 @@ from typing import Any
 
 from kuberl_api.spec import JobSpec
 from kuberl_trainer.algorithms.base import Algorithm
+from kuberl_trainer.algorithms.impala import APPO, IMPALA
 from kuberl_trainer.algorithms.ppo import PPO
 from kuberl_trainer.models.policy import Policy
 from kuberl_trainer.spaces import Spaces
 
-ALGORITHMS: dict[str, type[Algorithm[Any]]] = {"ppo": PPO}
+ALGORITHMS: dict[str, type[Algorithm[Any]]] = {"ppo": PPO, "appo": APPO, "impala": IMPALA}
 
 
 def make_policy(spec: JobSpec, spaces: Spaces) -> Policy:

@@ -46,6 +46,8 @@ class ActorCritic(Algorithm[Settings]):
         self.entropy_weight = scheduled(settings.entropy_coefficient, settings.entropy_coefficient_schedule, fraction)
         batch = self.queue.take(self.rank_batch // self.fragment_length)
         self.steps_used += batch.steps
+        self.tally.observe("policy_lag", self.version - batch.policy_version)
+        self.tally.note_peak("policy_lag_max", self.version - batch.policy_version)
         self.policy.normalizer.update({key: value[:-1] for key, value in batch.obs.items()}, self.collectives)
         return batch
 

@@ -95,7 +95,6 @@ class PPO(ActorCritic[PPOSettings]):
         )
         target = value + advantage
         metrics.add(explained_variance=explained_variance(value, target), learning_rate=self.optimiser.learning_rate)
-        self.tally.observe("policy_lag", 0)
         if settings.normalize_values:
             self.critic.adapt_units(target, self.collectives)
         if settings.normalize_advantages:

@@ -30,3 +30,29 @@ def gae(
     assert reward.shape == value.shape == next_value.shape == terminated.shape == truncated.shape
     errors = reward + gamma * next_value * ~terminated - value
     return discounted_sums(errors, gamma * lam * ~(terminated | truncated))
+
+
+@torch.no_grad()
+def vtrace(
+    log_ratio: Tensor,  # of the policy to be evaluated over the one that sampled
+    reward: Tensor,
+    value: Tensor,
+    next_value: Tensor,
+    terminated: Tensor,
+    truncated: Tensor,
+    *,
+    gamma: float,
+    lam: float,
+    rho_clip: float,
+    trace_clip: float,
+) -> tuple[Tensor, Tensor]:
+    """Value targets and advantages (Espeholt et al., arXiv:1802.01561, section 4, with remark 2's lambda).
+
+    The advantages do not yet carry their own step's importance weight.
+    """
+    assert log_ratio.shape == reward.shape == value.shape == next_value.shape == terminated.shape == truncated.shape
+    ratio, carry = log_ratio.exp(), gamma * lam * ~(terminated | truncated)
+    errors = reward + gamma * next_value * ~terminated - value
+    corrections = discounted_sums(ratio.clamp(max=rho_clip) * errors, carry * ratio.clamp(max=trace_clip))
+    errors[:-1] += carry[:-1] * corrections[1:]
+    return value + corrections, errors

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic.alias_generators import to_camel
 
-from kuberl_trainer.messages import Advance
+from kuberl_trainer.messages import Advance, GpuUse
 from kuberl_trainer.storage.checkpoints import Facts
 from kuberl_trainer.tally import RETURN_WINDOW, Tally
 
@@ -27,6 +27,7 @@ class Ledger:
         self.speed: float | None = None
         self.means: dict[str, float] = {}
         self.totals = Counter[str]()
+        self.gpus: dict[int, GpuUse] = {}
         self.active_at = monotonic()
         """When something last moved."""
         self._interval = Tally()
@@ -43,6 +44,7 @@ class Ledger:
             self.active_at = monotonic()
         self.env_steps, self.updates, self.between_batches = first.env_steps, first.updates, first.between_batches
         self.seconds = monotonic() - self._origin
+        self.gpus = {rank: advance.gpu for rank, advance in enumerate(advances) if advance.gpu}
         for advance in advances:
             self._interval.absorb(advance.tally)
 
@@ -58,7 +60,11 @@ class Ledger:
     def close_interval(self) -> dict[str, Any]:
         """Gives the interval's line of the curve."""
         interval = self._interval.take()
-        means = interval.means()
+        means, spent = interval.means() | interval.peaks, interval.totals
+        if spent["waiting_seconds"] or spent["update_seconds"]:
+            means["learner_waiting_ratio"] = spent["waiting_seconds"] / (
+                spent["waiting_seconds"] + spent["update_seconds"]
+            )
         self.recent_returns.extend(interval.recent_returns)
         if interval.episodes:
             many = interval.episodes > RETURN_WINDOW

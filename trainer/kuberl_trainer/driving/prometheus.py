@@ -11,6 +11,9 @@ from kuberl_trainer.driving.bulletin import Bulletin
 MEANS = {
     "episode_length": "Mean steps in an episode that ended in the last report interval.",
     "policy_lag": "Mean number of batches trained on between a fragment's weights and its use.",
+    "policy_lag_max": "The greatest lag in the last report interval.",
+    "learner_waiting_ratio": "The share of ranks' time spent on getting fragments, not on updates. Near 1, add workers.",
+    "target_network_kl": "APPO's KL divergence from its target network.",
     "policy_loss": "The policy's loss.",
     "value_loss": "The value function's loss.",
     "entropy": "The policy's entropy, in nats.",
@@ -27,7 +30,13 @@ TOTALS = {
     "environment_seconds": "Time that samplers spent in environments, summed over them.",
     "inference_seconds": "Time that samplers spent choosing and recording actions, summed over them.",
     "update_seconds": "Time that ranks spent on updates, summed over them.",
-    "waiting_seconds": "Time that ranks spent waiting for workers, summed over them.",
+    "waiting_seconds": "Time that ranks spent waiting for fragments, or sampling their own, summed over them.",
+}
+GPU_USE = {
+    "utilization": ("gpu_utilization_ratio", "The share of recent time in which a kernel ran on the rank's card."),
+    "reserved_bytes": ("gpu_memory_reserved_bytes", "GPU memory that the rank's torch holds."),
+    "used_bytes": ("gpu_memory_used_bytes", "Memory in use on the rank's card, by any process."),
+    "total_bytes": ("gpu_memory_total_bytes", "The memory of the rank's card."),
 }
 
 
@@ -48,6 +57,11 @@ class JobCollector(Collector):
             ("attempt", "The attempt, counted from 1.", report.attempt),
             ("rollout_workers", "Rollout workers that are sampling.", report.workers),
             ("learner_ranks", "Learner ranks that have started.", len(report.devices)),
+            (
+                "all_reduce_bytes_per_second",
+                "The all-reduce's speed, measured before training.",
+                report.learner and report.learner.all_reduce_bytes_per_second,
+            ),
             ("episode_return", "The mean training return, as in status.meanReturn.", report.mean_return),
             ("evaluation_return", "The latest evaluation's mean.", report.evaluation and report.evaluation.mean_return),
             (
@@ -68,3 +82,9 @@ class JobCollector(Collector):
             if name.startswith("info/"):
                 info.add_metric([name.removeprefix("info/")], value)
         yield info
+        for field, (name, text) in GPU_USE.items():
+            by_rank = GaugeMetricFamily(f"kuberl_{name}", text, labels=["rank"])
+            for rank, use in bulletin.gpus.items():
+                if (amount := getattr(use, field)) is not None:
+                    by_rank.add_metric([str(rank)], amount)
+            yield by_rank

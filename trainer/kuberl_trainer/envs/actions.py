@@ -29,6 +29,11 @@ class ActionDecoder:
     def __call__(self, action: Any) -> Any:
         return nest(self.paths, self.leaves(action))
 
+    def each(self, action: Any) -> Any:
+        """[B, A] to a sequence of B single actions."""
+        leaves = self.leaves(action)
+        return leaves[0] if self.paths == [()] else [nest(self.paths, values) for values in zip(*leaves, strict=True)]
+
     def _constant(self, values: Any) -> Any:
         array = np.asarray(values, np.float64 if self._device is None else np.float32)
         return array if self._device is None else torch.from_numpy(array).to(self._device)

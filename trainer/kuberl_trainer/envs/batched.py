@@ -37,8 +37,8 @@ class BatchedEnv(ABC):
     """The first observation after building or resetting."""
     idles = False
     """Whether an episode's last observation comes as `obs`, followed by one or more idle steps."""
-    idles_long = False
-    """Whether a column can stay idle for more than one step."""
+    packed_width: int | None = None
+    """Where a column can stay idle for long: how many trajectories to pack all columns' steps into."""
     keeps_score = False
     """Whether episodes are counted into `tally` here, because the rewards and ends that it returns are altered."""
 
@@ -80,6 +80,14 @@ def read_leaf(leaf: Leaf, spaces: Spaces, obs: Any, info: Mapping[str, Any], lea
 def put_observation(into: Observation, column: int, spaces: Spaces, obs: Any, info: Mapping[str, Any]) -> None:
     for leaf in spaces.observation:
         into[leaf.key][column] = read_leaf(leaf, spaces, obs, info)
+
+
+def with_any_mask(info: Mapping[str, Any], spaces: Spaces) -> Mapping[str, Any]:
+    """For a last observation: environments often give no mask once there is nothing left to choose."""
+    if not spaces.mask_in_info:
+        return info
+    mask = spaces.observation[-1]
+    return {str(mask.path[0]): np.ones(mask.shape, bool), **info}
 
 
 def note_numbers(tally: Tally, keys: list[str], info: Mapping[str, Any]) -> None:

@@ -8,7 +8,9 @@ import gymnasium
 import torch
 from gymnasium.envs.registration import load_env_creator
 
-from kuberl_api.spec import Environment
+from kuberl_api.spec import Atari, Environment
+from kuberl_trainer.envs.agents import ParallelGames, has_agents
+from kuberl_trainer.envs.atari import is_atari, make_atari
 from kuberl_trainer.envs.batched import BatchedEnv
 from kuberl_trainer.envs.registry import find_spec
 from kuberl_trainer.envs.serial import SerialEnvs
@@ -27,14 +29,27 @@ def build_envs(settings: Environment, count: int, seed: int, device: torch.devic
             return VectorEnvs(_wrapped(env, settings), count, settings, seed, device)
         if count >= _FEWEST_TO_VECTORISE and (native := _native_vector(settings, count)) is not None:
             return VectorEnvs(native, count, settings, seed, device)
-        return SerialEnvs([_wrapped(_single(settings), settings) for _ in range(count)], settings, seed)
+        first = _wrapped(_single(settings), settings)
+        copies = max(count // len(first.possible_agents), 1) if has_agents(first) else count
+        envs = [first, *(_wrapped(_single(settings), settings) for _ in range(copies - 1))]
+        return ParallelGames(envs, count, settings, seed) if has_agents(first) else SerialEnvs(envs, settings, seed)
 
 
 def _single(settings: Environment) -> Any:
+    kwargs = deepcopy(settings.kwargs)
     if settings.factory is not None:
-        return load_callable(settings.factory)(**deepcopy(settings.kwargs))
+        env = load_callable(settings.factory)(**kwargs)
+        if not hasattr(env, "step") or hasattr(env, "single_action_space"):
+            advice = "Name it as vectorFactory." if hasattr(env, "step") else "It must return a gymnasium.Env."
+            raise TypeError(f"environment.factory {settings.factory} returned a {type(env).__name__}. {advice}")
+        return env
     assert settings.id is not None
-    return gymnasium.make(find_spec(settings.id).id, **{"disable_env_checker": True, **deepcopy(settings.kwargs)})
+    spec, kwargs = find_spec(settings.id), {"disable_env_checker": True, **kwargs}
+    if settings.atari is not None and not is_atari(spec):
+        raise ValueError(f"environment.atari is set, but {settings.id} is not an ale-py game. Remove it.")
+    if is_atari(spec):
+        return make_atari(spec, settings.atari or Atari(), kwargs)
+    return gymnasium.make(spec.id, **kwargs)
 
 
 def _wrapped(env: Any, settings: Environment) -> Any:
@@ -45,11 +60,11 @@ def _wrapped(env: Any, settings: Environment) -> Any:
 
 def _native_vector(settings: Environment, count: int) -> Any:
     """The id's own vector environment, if it has one that is the same task."""
-    if settings.id is None or settings.wrappers:
+    if settings.id is None or settings.wrappers or settings.atari:
         return None
     spec = find_spec(settings.id)
-    # ale-py's vector entry point preprocesses its frames, which its single environment does not.
-    if spec.vector_entry_point is None or spec.additional_wrappers or "ale_py" in str(spec.entry_point):
+    # ale-py's vector entry point has a preprocessing of its own.
+    if spec.vector_entry_point is None or spec.additional_wrappers or is_atari(spec):
         return None
     entry = spec.vector_entry_point
     creator = entry if callable(entry) else load_env_creator(entry)

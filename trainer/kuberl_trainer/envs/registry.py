@@ -1,5 +1,7 @@
 """Looking up a Gymnasium id. This needs no torch, so that a job can be checked quickly."""
 
+from importlib import import_module
+
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
@@ -15,6 +17,11 @@ def find_spec(environment_id: str) -> EnvSpec:
     module, _, name = environment_id.rpartition(":")
     if module:
         load_module(module)
+    if name.startswith("ALE/") or "NoFrameskip-" in name:
+        try:
+            import_module("ale_py")  # which registers the games
+        except ModuleNotFoundError:
+            raise UnknownEnvironment(f"{name} needs ale-py. Install KubeRL's [atari] extra.") from None
     try:
         namespace, base, version = parse_env_id(name)
     except gymnasium.error.Error:

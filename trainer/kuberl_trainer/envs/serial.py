@@ -15,9 +15,9 @@ from kuberl_trainer.envs.batched import (
     empty_observation,
     note_numbers,
     put_observation,
+    with_any_mask,
 )
 from kuberl_trainer.envs.describing import describe
-from kuberl_trainer.spaces import nest
 
 
 class SerialEnvs(BatchedEnv):
@@ -47,7 +47,7 @@ class SerialEnvs(BatchedEnv):
 
     def step(self, action: Column) -> Step:
         ended, spaces = [], self.spaces
-        for index, (env, own) in enumerate(zip(self._envs, each_action(self._decode, action), strict=True)):
+        for index, (env, own) in enumerate(zip(self._envs, self._decode.each(action), strict=True)):
             obs, reward, terminated, truncated, info = _checked(env.step(own), "step", 5)
             try:
                 self._reward[index], self._terminated[index], self._truncated[index] = reward, terminated, truncated
@@ -63,7 +63,7 @@ class SerialEnvs(BatchedEnv):
                 self.tally.finish_episodes([score], [float(info["episode"]["l"])])
                 self.first_scores.setdefault(index, score)
             if terminated or truncated:
-                put_observation(self._final, index, spaces, obs, _with_any_mask(info, spaces))
+                put_observation(self._final, index, spaces, obs, with_any_mask(info, spaces))
                 ended.append(index)
                 obs, info = env.reset()
             put_observation(self.obs, index, spaces, obs, info)
@@ -73,22 +73,6 @@ class SerialEnvs(BatchedEnv):
     def close(self) -> None:
         for env in self._envs:
             env.close()
-
-
-def each_action(decode: ActionDecoder, action: Column) -> Any:
-    """A batch of action vectors as one action for each environment."""
-    leaves = decode.leaves(action)
-    if decode.paths == [()]:
-        return leaves[0]
-    return [nest(decode.paths, values) for values in zip(*leaves, strict=True)]
-
-
-def _with_any_mask(info: Any, spaces: Any) -> Any:
-    """Environments often give no mask once there is nothing left to choose."""
-    if not spaces.mask_in_info:
-        return info
-    mask = spaces.observation[-1]
-    return {mask.path[0]: np.ones(mask.shape, bool), **info}
 
 
 def _checked(result: Any, method: str, length: int) -> Any:

@@ -25,9 +25,9 @@ class OwnFeed(Feed):
         if algorithm.room() <= 0:
             sleep(0 if algorithm.ready() else patience)
             return
-        sampler.version = algorithm.version
+        sampler.version, started = algorithm.version, perf_counter()
         try:
-            fragment = sampler.sample(algorithm.fragment_length, perf_counter() + _LONGEST_TURN)
+            fragment = sampler.sample(algorithm.fragment_length, started + _LONGEST_TURN)
         except RunError as error:
             # A simulator on a device may not survive being built twice.
             if error.reason != ENVIRONMENT_ERROR or not error.retryable or sampler.env.spaces.tensors:
@@ -35,6 +35,7 @@ class OwnFeed(Feed):
             self.faults.append(WorkerFault(None, error))
             self._sampler = Sampler(self._rebuild(), algorithm.policy, algorithm.setup.device)
             return
+        self.tally.count("waiting_seconds", perf_counter() - started)
         self.tally.absorb(sampler.env.tally.take())
         if fragment is not None:
             self.tally.count("sampled_steps", fragment.steps)

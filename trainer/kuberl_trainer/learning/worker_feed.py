@@ -43,16 +43,17 @@ class WorkerFeed(Feed):
         self._lines = {key: self._lines.get(key) or _Line(member) for key, member in workers.items()}
 
     def exchange(self, patience: float) -> None:
+        started = monotonic()
         self._receive()
         self._order()
         if not self.algorithm.ready():
-            started = monotonic()
             if oldest := [line.orders[0][0] for line in self._lines.values() if line.orders]:
                 wait(oldest, patience, FIRST_COMPLETED)
             else:
                 sleep(patience)
-            self.tally.count("waiting_seconds", monotonic() - started)
             self._receive()
+            self._order()
+        self.tally.count("waiting_seconds", monotonic() - started)
 
     def _order(self) -> None:
         # A straggler's orders hold no credit, so that the other workers make up for it.

@@ -67,13 +67,14 @@ class Actor(Policy):
     def final_features(self, batch: Batch, states: Tensor | None) -> Tensor:
         """Those of `final_obs`, each seen with the memory of its own episode."""
         obs = self.normalizer.forward(batch.final_obs)
-        if not len(next(iter(obs.values()))):
+        if not (count := sum(batch.ends)):
             return batch.reward.new_zeros((0, self.width))
         features = self.encoder.forward(obs)
         if self.core is None or states is None:
             return features
-        before = states[: batch.length].transpose(0, 1)[ended(batch).T]
-        return self.core.forward(features[None], before, batch.first.new_zeros((1, len(before))))[0][0]
+        column, row = ended(batch).T.nonzero_static(size=count).unbind(1)
+        before = states[row, column]
+        return self.core.forward(features[None], before, batch.first.new_zeros((1, count)))[0][0]
 
 
 class Critic(nn.Module):

@@ -60,6 +60,7 @@ def without_gaps(rows: Rows) -> Batch:
         rows.truncated,
         final_obs,
         rows.state[0],
+        tuple(rows.done.sum(0).tolist()),
         rows.extras,
     )
 
@@ -70,9 +71,8 @@ def column_by_column(rows: Rows, length: int) -> Batch:
     return _gathered(rows, row, torch.arange(row.shape[1], device=row.device).expand_as(row))
 
 
-def packed(rows: Rows, length: int) -> Batch:
+def packed(rows: Rows, length: int, width: int) -> Batch:
     """All columns' real steps end to end, cut into trajectories, so that a short-lived agent's are not lost."""
-    width = rows.idle.shape[1]
     column, row = (~rows.idle).T.nonzero()[: length * width].view(width, length, 2).permute(2, 1, 0)
     return _gathered(rows, row, column)
 
@@ -98,5 +98,6 @@ def _gathered(rows: Rows, row: Tensor, column: Tensor) -> Batch:
         truncated=truncated,
         final_obs={key: take(value, place.T[done.T] + width) for key, value in rows.obs.items()},
         state0=take(rows.state, place[0]),
+        ends=tuple(done.sum(0).tolist()),
         extras={key: take(value) for key, value in rows.extras.items()},
     )

@@ -41,7 +41,9 @@ class Sampler:
         if not self.env.keeps_score:
             self._episodes.count(rows.reward, rows.done, rows.idle, self.env.tally)
         if self.env.idles:
-            batch = packed(rows, length) if self.env.idles_long else column_by_column(rows, length)
+            batch = (
+                packed(rows, length, self.env.packed_width) if self.env.packed_width else column_by_column(rows, length)
+            )
         else:
             batch = without_gaps(rows)
         if self._recorder.home != self._device:
@@ -51,9 +53,10 @@ class Sampler:
 
     def _missing(self, length: int) -> int:
         """The fewest further rows that could complete the fragment."""
-        if not (self.env.idles and self._unfinished):
-            return length - sum(len(block.idle) for block in self._unfinished)
-        real = (~torch.cat([block.idle for block in self._unfinished])).sum(0)
-        if self.env.idles_long:
-            return ceil(length - int(real.sum()) / self.env.count)
+        env, blocks = self.env, self._unfinished
+        if not env.idles:
+            return length - sum(len(block.idle) for block in blocks)
+        real = (~torch.cat([block.idle for block in blocks])).sum(0) if blocks else torch.zeros(1)
+        if env.packed_width:
+            return ceil((length * env.packed_width - int(real.sum())) / env.count)
         return length - int(real.min())

@@ -1,0 +1,1 @@
+"""Vector factories for simulators whose conventions differ from those of Gymnasium."""

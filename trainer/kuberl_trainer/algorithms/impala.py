@@ -1,0 +1,186 @@
+"""IMPALA (Espeholt et al., arXiv:1802.01561), and APPO as its extension (Luo et al., arXiv:1912.00167).
+
+Workers sample with weights that are a few batches old, and V-trace corrects for that. APPO passes over each batch
+several times: a target network then stands in for the learner in V-trace, and anchors a clipped loss and a KL term.
+"""
+
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import mse_loss
+
+from kuberl_api.algorithms.impala import APPOSettings, IMPALASettings
+from kuberl_trainer.algorithms.base import Metrics, Setup
+from kuberl_trainer.algorithms.losses import clipped_surrogate, explained_variance
+from kuberl_trainer.algorithms.on_policy import ActorCritic
+from kuberl_trainer.algorithms.returns import vtrace
+from kuberl_trainer.fragment import Batch, columns
+from kuberl_trainer.models.actor_critic import Actor, flat
+from kuberl_trainer.models.distributions import Distribution
+from kuberl_trainer.models.normalizers import standardised
+
+Settings = TypeVar("Settings", bound=IMPALASettings)
+_BATCHES_HELD = 2  # with this many waiting, more sampling would only add lag
+_LARGEST_WEIGHT = 2.0  # APPO's cap on the target network's probability over the sampler's
+
+
+class IMPALA(ActorCritic[Settings]):
+    epochs = 1
+
+    def __init__(self, settings: Settings, setup: Setup) -> None:
+        super().__init__(settings, setup)
+        self._minibatches = setup.plan.batch_size // setup.plan.minibatch_size
+        self._pending: list[Batch] = []
+
+    def ingest(self, fragment: Batch) -> None:
+        if self._stale(fragment):
+            self.tally.count("discarded_steps", fragment.steps)
+        else:
+            self.queue.put(fragment)
+
+    def _stale(self, fragment: Batch) -> bool:
+        return self.version - fragment.policy_version > self.settings.max_policy_lag
+
+    def room(self) -> int:
+        held = self.queue.steps
+        if held >= _BATCHES_HELD * self.rank_batch:
+            return 0
+        return max(self.settings.steps_in_flight(self.rank_batch) - held, 0)
+
+    def ready(self) -> int:
+        return len(self._pending) or (self.epochs * self._minibatches if self.queue.steps >= self.rank_batch else 0)
+
+    @property
+    def between_batches(self) -> bool:
+        return not self._pending
+
+    def train(self, updates: int) -> Metrics:
+        metrics = Metrics()
+        if not self._pending:
+            batch = self.next_batch()
+            width = batch.width // self._minibatches
+            self._pending = [
+                columns(batch, start, start + width) for start in range(0, batch.width, width)
+            ] * self.epochs
+            self.reseed()
+        for _ in range(min(updates, len(self._pending))):
+            self._update(self._pending.pop(), metrics)
+        if not self._pending:
+            self.version += 1
+            self.tally.count("discarded_steps", self.queue.discard(self._stale))
+            self.finish_batch()
+        return metrics
+
+    def _update(self, batch: Batch, metrics: Metrics) -> None:
+        settings, shape = self.settings, batch.reward.shape
+        obs, action = self.policy.normalizer.forward(batch.obs), batch.action.flatten(0, 1)
+        with self.autocast:
+            features, states = self.policy.unroll(obs, batch.state0, batch.first)
+            distribution = _distribution(self.policy, features, obs)
+            prediction = self.critic.forward(features)
+            value = self.critic.units.restore(prediction.detach())
+            next_value = self.next_values(batch, value, states)
+            anchor = self.anchor(batch, obs)
+        log_prob = distribution.log_prob(action)
+        anchor_log_prob = log_prob.detach() if anchor is None else anchor.log_prob(action)
+        log_ratio = anchor_log_prob.view(shape) - batch.extras["log_prob"]
+        target, advantage = vtrace(
+            log_ratio,
+            self.rewards(batch),
+            value[:-1],
+            next_value,
+            batch.terminated,
+            batch.truncated,
+            gamma=settings.gamma,
+            lam=settings.vtrace_lambda,
+            rho_clip=settings.rho_clip,
+            trace_clip=settings.trace_clip,
+        )
+        if settings.normalize_advantages:
+            advantage = standardised(advantage, self.collectives)
+
+        divergence = None if anchor is None else anchor.kl(distribution).mean()
+        policy_loss = self.policy_loss(
+            log_prob - anchor_log_prob, log_ratio.flatten(), advantage.flatten(), divergence, metrics
+        )
+        value_loss = mse_loss(prediction[:-1], self.critic.units.forward(target))
+        entropy = distribution.entropy().mean()
+        loss = policy_loss + settings.value_coefficient * value_loss - self.entropy_weight * entropy
+
+        gradient_norm = self.optimiser.step(loss)
+        self.clock.updates += 1
+        if settings.normalize_values:
+            self.critic.adapt_units(target, self.collectives)
+        metrics.add(
+            policy_loss=policy_loss,
+            value_loss=value_loss,
+            entropy=entropy,
+            approx_kl=(log_ratio.expm1() - log_ratio).mean(),
+            explained_variance=explained_variance(value[:-1], target),
+            gradient_norm=gradient_norm,
+            learning_rate=self.optimiser.learning_rate,
+        )
+
+    def anchor(self, batch: Batch, obs: dict[str, Tensor]) -> Distribution | None:
+        """The policy that V-trace evaluates, if it is not the one being trained."""
+        return None
+
+    def policy_loss(
+        self, log_step: Tensor, log_ratio: Tensor, advantage: Tensor, divergence: Tensor | None, metrics: Metrics
+    ) -> Tensor:
+        """`log_step` is of the policy over the anchor, and `log_ratio` of the anchor over the sampler."""
+        return -(log_step.exp() * log_ratio.exp().clamp(max=self.settings.rho_clip) * advantage).mean()
+
+    def finish_batch(self) -> None:
+        """Runs on every rank after the last update of a batch."""
+
+
+class _Anchoring(nn.Module):
+    kl_weight: Tensor
+
+    def __init__(self, target: Actor, kl_weight: float) -> None:
+        super().__init__()
+        self.target = target.requires_grad_(False)
+        self.register_buffer("kl_weight", torch.tensor(kl_weight))
+
+
+class APPO(IMPALA[APPOSettings]):
+    def __init__(self, settings: APPOSettings, setup: Setup) -> None:
+        super().__init__(settings, setup)
+        self.epochs = settings.epochs
+        target = self.make_policy(settings, setup.model, setup.spaces)
+        self.anchoring = _Anchoring(target, settings.kl_coefficient).to(setup.device)
+        self.anchoring.target.load_flat_weights(self.policy.flat_weights())
+        self._divergence = self.anchoring.kl_weight.new_zeros(())
+
+    @torch.no_grad()
+    def anchor(self, batch: Batch, obs: dict[str, Tensor]) -> Distribution:
+        target = self.anchoring.target
+        return _distribution(target, target.unroll(obs, batch.state0, batch.first)[0], obs)
+
+    def policy_loss(
+        self, log_step: Tensor, log_ratio: Tensor, advantage: Tensor, divergence: Tensor | None, metrics: Metrics
+    ) -> Tensor:
+        assert divergence is not None
+        surrogate = clipped_surrogate(
+            log_step, log_ratio.exp().clamp(max=_LARGEST_WEIGHT) * advantage, self.settings.clip_range
+        )
+        metrics.add(clipfrac=surrogate.clipfrac, target_network_kl=divergence)
+        self._divergence = divergence.detach()
+        return surrogate.loss + self.anchoring.kl_weight * divergence
+
+    def finish_batch(self) -> None:
+        # Counted by updates, which a checkpoint holds, so that a resumed run keeps the rhythm.
+        if self.clock.updates // (self.epochs * self._minibatches) % self.settings.target_update_every_batches:
+            return
+        self.anchoring.target.load_flat_weights(self.policy.flat_weights())
+        if (wanted := self.settings.target_kl) is not None:
+            kl = self.collectives.mean(self._divergence.view(1).clone())[0]
+            factor = torch.where(kl > 1.5 * wanted, 2.0, torch.where(kl < wanted / 1.5, 0.5, 1.0))
+            self.anchoring.kl_weight.mul_(factor).clamp_(1e-4, 1e3)
+
+
+def _distribution(actor: Actor, features: Tensor, obs: dict[str, Tensor]) -> Distribution:
+    """For the T steps taken, from features and observations of T + 1 rows."""
+    return actor.distribution(features[:-1].flatten(0, 1), flat({key: rows[:-1] for key, rows in obs.items()}))

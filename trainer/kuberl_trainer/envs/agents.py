@@ -1,0 +1,108 @@
+"""PettingZoo parallel environments, with one policy for all agents. Each agent of each game is a column."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from kuberl_api.spec import Environment
+from kuberl_trainer.envs.actions import ActionDecoder
+from kuberl_trainer.envs.batched import (
+    BadOutput,
+    BatchedEnv,
+    Column,
+    Step,
+    empty_observation,
+    note_numbers,
+    put_observation,
+    with_any_mask,
+)
+from kuberl_trainer.envs.describing import UNSUPPORTED_SPACE, describe
+from kuberl_trainer.failures import run_error
+
+
+def has_agents(env: Any) -> bool:
+    return hasattr(env, "possible_agents")
+
+
+class ParallelGames(BatchedEnv):
+    idles = True
+
+    def __init__(self, games: list[Any], width: int, settings: Environment, seed: int) -> None:
+        super().__init__()
+        self._games, self._agents, self._metric_keys = games, list(games[0].possible_agents), settings.info_metrics
+        self.count, self.packed_width = len(games) * len(self._agents), width
+        observation_space, action_space = _shared_spaces(games[0])
+        starts = [game.reset(seed=seed + index) for index, game in enumerate(games)]
+        first_info: Any = next(iter(starts[0][1].values()), {})
+        self.spaces = describe(observation_space, action_space, settings.action_mask_key, first_info)
+        self._decode = ActionDecoder(self.spaces)
+        self.obs = empty_observation(self.spaces, self.count)
+        for leaf in self.spaces.observation:
+            if leaf.starts:  # an agent that has not appeared yet is still shown to the policy
+                self.obs[leaf.key][:] = np.reshape(leaf.starts, leaf.shape)
+        self._playing = np.zeros(self.count, bool)
+        for index, start in enumerate(starts):
+            self._begin(index, *start)
+
+    def reset(self, seed: int) -> None:
+        for index, game in enumerate(self._games):
+            self._begin(index, *game.reset(seed=seed + index))
+
+    def _columns(self, game: int) -> dict[Any, int]:
+        return {agent: game * len(self._agents) + seat for seat, agent in enumerate(self._agents)}
+
+    def _begin(self, game: int, obs: Mapping[Any, Any], infos: Mapping[Any, Any]) -> None:
+        if not self._games[game].agents:
+            raise BadOutput("reset() left the game with no agents.")
+        for agent, column in self._columns(game).items():
+            self._playing[column] = agent in self._games[game].agents
+            if self._playing[column]:
+                put_observation(self.obs, column, self.spaces, obs[agent], infos.get(agent, {}))
+
+    def step(self, action: Column) -> Step:
+        idle, actions = ~self._playing, self._decode.each(action)
+        reward, (terminated, truncated) = np.zeros(self.count, np.float32), np.zeros((2, self.count), bool)
+        for index, game in enumerate(self._games):
+            columns = self._columns(index)
+            moves = {agent: actions[column] for agent, column in columns.items() if self._playing[column]}
+            if not moves:
+                self._begin(index, *game.reset())
+                continue
+            obs, rewards, terminations, truncations, infos = game.step(moves)
+            for agent, column in columns.items():
+                info = infos.get(agent, {})
+                if agent in moves:
+                    reward[column], terminated[column], truncated[column] = (
+                        rewards[agent],
+                        terminations[agent],
+                        truncations[agent],
+                    )
+                    terminated[column] |= agent not in game.agents and not truncated[column]
+                    note_numbers(self.tally, self._metric_keys, info)
+                ended = terminated[column] or truncated[column]
+                self._playing[column] = not ended and agent in game.agents
+                if self._playing[column] or (ended and agent in obs):
+                    put_observation(
+                        self.obs, column, self.spaces, obs[agent], with_any_mask(info, self.spaces) if ended else info
+                    )
+        return Step(self.obs, reward, terminated, truncated, idle=idle)
+
+    def close(self) -> None:
+        for game in self._games:
+            game.close()
+
+
+def _shared_spaces(game: Any) -> tuple[Any, Any]:
+    if hasattr(game, "agent_iter"):
+        raise run_error(UNSUPPORTED_SPACE, "This is a turn-based (AEC) environment. Name its parallel_env instead.")
+    first, *others = game.possible_agents
+    spaces = game.observation_space(first), game.action_space(first)
+    for agent in others:
+        if (own := (game.observation_space(agent), game.action_space(agent))) != spaces:
+            raise run_error(
+                UNSUPPORTED_SPACE,
+                f"Agents {first} and {agent} have different spaces, so they would need several policies, and KubeRL "
+                f"trains one that all agents share. Pad the spaces in a wrapper. They are {spaces} and {own}.",
+            )
+    return spaces
