@@ -10,6 +10,7 @@ from kuberl_api.plan import Plan
 from kuberl_api.roles import Role
 
 Phase = Literal["Pending", "Running", "Suspended", "Succeeded", "Failed"]
+Backend = Literal["none", "gloo", "nccl"]
 Name = Annotated[str, Field(max_length=253)]
 Text = Annotated[str, Field(max_length=1024)]
 Count = Annotated[int, Field(ge=0, le=2**63 - 1)]
@@ -17,6 +18,8 @@ Count = Annotated[int, Field(ge=0, le=2**63 - 1)]
 MAX_TEXT = 1024
 MAX_FRAMES = 8
 MAX_FRAME = 256
+MAX_NOTES = 3
+MAX_NOTE = 256
 MAX_OUTCOME_BYTES = 3072
 
 
@@ -80,6 +83,15 @@ class RankDevice(Document):
     """The GPU's model."""
 
 
+class LearnerStatus(Document):
+    backend: Backend
+    """What carries gradients between the ranks. A single rank needs none."""
+    all_reduce_bytes_per_second: Count | None = None
+    """Bytes of gradient summed in a second, as the slowest rank measured it before training."""
+    notes: list[Annotated[str, Field(max_length=MAX_NOTE)]] = Field([], max_length=MAX_NOTES)
+    """Why GPUs do without NCCL, and the preflight's warnings."""
+
+
 class Progress(Document):
     """The part of a report that the job's status repeats."""
 
@@ -99,6 +111,8 @@ class Progress(Document):
     """The newest checkpoint that is safely stored."""
     devices: list[RankDevice] = Field([], max_length=16384)
     """Where each rank runs."""
+    learner: LearnerStatus | None = None
+    """How the ranks are connected."""
     failure: Failure | None = None
     """The first cause of the failure."""
 
@@ -124,7 +138,9 @@ class Report(Progress):
 
     def as_outcome(self) -> Self:
         """This report, cut to fit a termination message. Details go before the cause does."""
-        outcome = self.model_copy(update={"devices": [], "plan": None, "last_worker_failure": None})
+        outcome = self.model_copy(update={"plan": None, "last_worker_failure": None})
+        if len(json.dumps(outcome.to_dict())) >= MAX_OUTCOME_BYTES:
+            outcome = outcome.model_copy(update={"devices": []})
         while len(json.dumps(outcome.to_dict())) >= MAX_OUTCOME_BYTES:
             failure, halved = outcome.failure, outcome.message[: len(outcome.message) // 2]
             if failure is None or len(outcome.message) > 200:

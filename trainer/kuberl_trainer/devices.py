@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from kuberl_api.sizes import counted
 from kuberl_trainer.failures import run_error
 
 HOST = torch.device("cpu")
@@ -19,11 +20,15 @@ def claim_device(gpu: int | None, wanted: int) -> torch.device:
     """The `gpu`th of the `wanted` cards that this process should see, whatever the host calls them."""
     if gpu is None:
         return HOST
-    if (visible := torch.cuda.device_count()) < wanted:
-        raise run_error(GPU_UNAVAILABLE, f"The job asks for {wanted} GPU(s) here, but {_shortage(visible)}")
+    require_cards(wanted)
     device = torch.device("cuda", gpu)
     torch.cuda.set_device(device)
     return device
+
+
+def require_cards(wanted: int) -> None:
+    if (visible := torch.cuda.device_count()) < wanted:
+        raise run_error(GPU_UNAVAILABLE, f"The job asks for {counted(wanted, 'GPU')} here, but {_shortage(visible)}")
 
 
 def _shortage(visible: int) -> str:

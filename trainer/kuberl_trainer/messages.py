@@ -38,6 +38,15 @@ class WorkerFault:
     error: RunError
 
 
+@dataclass(frozen=True)
+class GpuUse:
+    utilization: float | None
+    reserved_bytes: int
+    """By this rank's torch. The other numbers are the whole card's."""
+    used_bytes: int
+    total_bytes: int
+
+
 @dataclass
 class Advance:
     env_steps: int
@@ -45,3 +54,4 @@ class Advance:
     between_batches: bool
     tally: Tally
     faults: list[WorkerFault] = field(default_factory=list)
+    gpu: GpuUse | None = None

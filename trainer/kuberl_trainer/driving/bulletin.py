@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from kuberl_api.job import RLTrainingJob
 from kuberl_api.report import Report
+from kuberl_trainer.messages import GpuUse
 
 
 @dataclass(frozen=True)
@@ -20,3 +21,5 @@ class Bulletin:
     """The latest of each loss and other averaged number."""
     totals: Mapping[str, float] = field(default_factory=dict)
     """Counts and seconds over this attempt."""
+    gpus: Mapping[int, GpuUse] = field(default_factory=dict)
+    """By rank."""

@@ -301,7 +301,8 @@ class Driver:
             self._announce("Running", "Training", "")
 
     def _announce(self, phase: Phase, reason: str, message: str) -> None:
-        self._publish(Bulletin(self._report(phase, reason, message), self._ledger.means, self._ledger.totals))
+        ledger = self._ledger
+        self._publish(Bulletin(self._report(phase, reason, message), ledger.means, ledger.totals, ledger.gpus))
 
     def _report(self, phase: Phase, reason: str, message: str, **more: Any) -> Report:
         ledger = self._ledger
@@ -320,6 +321,7 @@ class Driver:
             best_evaluation=self._evaluations.best,
             checkpoint=self._archivist.stored,
             devices=self._devices,
+            learner=self._ranks.status if self._ranks else None,
             plan=self._plan,
             workers=len(self._roster.working()),
             worker_restarts=self._restarts.count,

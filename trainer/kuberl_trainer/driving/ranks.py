@@ -1,17 +1,20 @@
 """The learner ranks, called together, and the first cause when that fails."""
 
+import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from typing import Any
 
-from kuberl_api.report import RankDevice
+from kuberl_api.report import MAX_NOTE, MAX_NOTES, LearnerStatus, RankDevice
 from kuberl_api.spec import JobSpec
+from kuberl_trainer.driving.backend import choose_backend
 from kuberl_trainer.driving.crew import Crew, with_trace
 from kuberl_trainer.failures import COLLECTIVE_FAILED, PROCESS_DIED, STALLED, RunError
 from kuberl_trainer.members import Seat
 
 _TICK_SECONDS = 0.1
 _SECONDS_FOR_A_CAUSE = 10
+log = logging.getLogger(__name__)
 
 
 class Ranks:
@@ -20,12 +23,21 @@ class Ranks:
         self._crew, self._tick = crew, tick
         self.members = [crew.hire(seat) for seat in seats]
         self.broken = False
+        self.status: LearnerStatus | None = None
 
     def start(self, spec: JobSpec, env_steps: int, updates: int) -> list[RankDevice]:
-        devices: list[RankDevice] = self.all("start", spec, env_steps, updates)
-        if len(devices) > 1:
-            on_own_cards = len({device.uuid for device in devices} - {None}) == len(devices)
-            self.all("meet", self.first("host_meeting"), len(devices), "nccl" if on_own_cards else "gloo")
+        started: list[tuple[RankDevice, list[str]]] = self.all("start", spec, env_steps, updates)
+        devices = [device for device, _ in started]
+        backend, note = choose_backend(devices)
+        notes = list(dict.fromkeys(filter(None, [note, *(text for _, warnings in started for text in warnings)])))
+        for text in notes:
+            log.warning("%s", text)
+        speeds = self.all("meet", self.first("host_meeting"), len(devices), backend) if len(devices) > 1 else []
+        self.status = LearnerStatus(
+            backend=backend,
+            all_reduce_bytes_per_second=round(min(speeds)) if speeds else None,
+            notes=[text[:MAX_NOTE] for text in notes[:MAX_NOTES]],
+        )
         return devices
 
     def first(self, method: str, *args: Any) -> Any:

@@ -45,7 +45,9 @@ def choose_cards(spec: JobSpec, devices: str | None) -> None:
         _check_against(names, cards, source)
     if source == "--devices" and VISIBLE in os.environ:
         _check_allowed(names, cards)
-    os.environ[VISIBLE] = ",".join(names[:wanted])
+    # As indices, since torch stops counting where a list passes from one way of naming to the other.
+    indices = [_index(name, cards) for name in names[:wanted]]
+    os.environ[VISIBLE] = ",".join(names[:wanted] if None in indices else map(str, indices))
 
 
 def parse_cards(text: str, source: str) -> list[str]:

@@ -13,13 +13,16 @@ from kuberl_trainer.collectives import Collectives, Group, open_meeting_point, r
 from kuberl_trainer.devices import HOST, identify, seed_generators, use_precision
 from kuberl_trainer.envs.batched import BatchedEnv
 from kuberl_trainer.envs.building import build_envs
-from kuberl_trainer.failures import ENVIRONMENT_ERROR, blamed_on
+from kuberl_trainer.failures import COLLECTIVE_FAILED, ENVIRONMENT_ERROR, RunError, blamed_on, run_error
 from kuberl_trainer.learning.learner import Learner
 from kuberl_trainer.learning.own_feed import OwnFeed
 from kuberl_trainer.learning.state import load_state, read_state
 from kuberl_trainer.learning.worker_feed import WorkerFeed
 from kuberl_trainer.members import Seat
 from kuberl_trainer.messages import Advance, Goal, State
+from kuberl_trainer.preflight.all_reduce import explained, measure_all_reduce
+from kuberl_trainer.preflight.checks import check_precision
+from kuberl_trainer.roles.gpu_meter import GpuMeter
 from kuberl_trainer.roles.seated import Seated
 from kuberl_trainer.sampling.scoring import play
 from kuberl_trainer.seeds import Use, derived, first_env_seed
@@ -34,27 +37,34 @@ class Rank(Seated):
         self._collectives = Collectives()
         self._own: OwnFeed | None = None
         self._envs_seeded = 0
+        self._meter = None if self.device == HOST else GpuMeter(self.device)
 
-    def start(self, spec: JobSpec, env_steps: int, updates: int) -> RankDevice:
+    def start(self, spec: JobSpec, env_steps: int, updates: int) -> tuple[RankDevice, list[str]]:
+        """Gives where this rank runs, and the warnings of its preflight."""
         self._spec, self._clock = spec, Clock(env_steps, updates)
         use_precision(spec.learner.precision)
         uuid, model = identify(self.device)
         seat = self.seat
-        return RankDevice(
+        place = RankDevice(
             rank=seat.number, pod=seat.pod, node=seat.node, device=str(self.device), uuid=uuid, model=model
         )
+        return place, self.warnings + check_precision(self.device, spec.learner.precision)
 
     def host_meeting(self) -> tuple[str, int]:
         self._meeting = open_meeting_point(self.seat.address, self._spec.learner.collective_deadline_seconds)
         return self.seat.address, self._meeting.port
 
-    def meet(self, meeting: tuple[str, int], ranks: int, backend: str) -> None:
-        seconds, nccl_device = (
-            self._spec.learner.collective_deadline_seconds,
-            self.device if backend == "nccl" else None,
-        )
-        store = reach_meeting_point(*meeting, seconds)
-        self._collectives = Group(store, self.seat.number, ranks, self.seat.address, seconds, nccl_device)
+    def meet(self, meeting: tuple[str, int], ranks: int, backend: str) -> float:
+        """Gives the all-reduce's bytes a second."""
+        seconds = self._spec.learner.collective_deadline_seconds
+        nccl_device = self.device if backend == "nccl" else None
+        try:
+            with blamed_on(COLLECTIVE_FAILED, retryable=True):
+                store = reach_meeting_point(*meeting, seconds)
+                self._collectives = Group(store, self.seat.number, ranks, self.seat.address, seconds, nccl_device)
+                return measure_all_reduce(self._collectives, self.device)
+        except RunError as error:
+            raise explained(error, backend) if error.reason == COLLECTIVE_FAILED else error from None
 
     def spaces(self) -> Spaces:
         return self._own_env().spaces
@@ -87,12 +97,20 @@ class Rank(Seated):
         self._workers.deadline_seconds = spec.rollout.fragment_deadline_seconds
         if goal.workers is not None:
             self._workers.use(goal.workers)
-        if not goal.samples_itself:
-            return self._learner.advance(self._workers, goal.seconds, goal.env_steps)
-        if self.env is not None and self.env.count != spec.rollout.envs_per_worker:
+        feed = self._own_feed() if goal.samples_itself else self._workers
+        advance = self._learner.advance(feed, goal.seconds, goal.env_steps)
+        advance.gpu = self._meter.read() if self._meter else None
+        return advance
+
+    def _own_feed(self) -> OwnFeed:
+        algorithm = self._learner.algorithm
+        if self.env is not None and self.env.count != self._spec.rollout.envs_per_worker:
+            if self.env.spaces.tensors:
+                message = "rollout.envsPerWorker changed, and a process builds its simulator only once."
+                raise run_error("SimulatorResized", f"{message} The next attempt has the new size.", retryable=True)
             self._own = OwnFeed(algorithm, self._new_env(), self._new_env)
         self._own = self._own or OwnFeed(algorithm, self._own_env(), self._new_env)
-        return self._learner.advance(self._own, goal.seconds, goal.env_steps)
+        return self._own
 
     def snapshot(self) -> State:
         return read_state(self._learner.algorithm)

@@ -6,9 +6,10 @@ from contextlib import suppress
 import numpy as np
 import torch
 
-from kuberl_trainer.devices import claim_device, seed_generators
+from kuberl_trainer.devices import seed_generators
 from kuberl_trainer.envs.batched import BatchedEnv
 from kuberl_trainer.members import Seat
+from kuberl_trainer.preflight.checks import checked_device
 from kuberl_trainer.user_code import make_importable
 
 
@@ -18,7 +19,7 @@ class Seated:
         self.env: BatchedEnv | None = None
         make_importable(seat.code_path)
         torch.set_num_threads(seat.threads)
-        self.device = claim_device(seat.gpu, seat.gpus)
+        self.device, self.warnings = checked_device(seat.gpu, seat.gpus)
 
     def seed_everything(self, seed: int) -> None:
         """Users' environments often draw from the global generators."""

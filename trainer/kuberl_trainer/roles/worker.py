@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from kuberl_api.spec import JobSpec
 from kuberl_trainer.algorithms.catalogue import make_policy
-from kuberl_trainer.devices import to_array, to_tensor
+from kuberl_trainer.devices import to_array, to_tensor, use_precision
 from kuberl_trainer.envs.building import build_envs
 from kuberl_trainer.fragment import Fragment
 from kuberl_trainer.roles.seated import Seated
@@ -24,6 +24,7 @@ class Worker(Seated):
         count = spec.rollout.envs_per_worker
         seed = first_env_seed(Use.TRAINING, (spec.seed, *life), self.seat.number * count)
         self.seed_everything(seed)
+        use_precision(spec.learner.precision)
         self.env = build_envs(spec.environment, count, seed, self.device)
         self._sampler = Sampler(self.env, make_policy(spec, self.env.spaces).to(self.device), self.device)
         return self.env.spaces

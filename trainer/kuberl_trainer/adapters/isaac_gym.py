@@ -1,0 +1,37 @@
+"""The convention of IsaacGymEnvs' VecTask, whose tasks reset an environment in the step after the one that ends it.
+
+Isaac Gym's own binaries need Python 3.8 or older, so this is for simulators and ports that keep its convention.
+"""
+
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box
+from gymnasium.vector import AutoresetMode, VectorEnv
+
+
+class IsaacGymVector(VectorEnv[Any, Any, Any]):
+    """For `environment.wrappers`, around a `vectorFactory` that gives the task."""
+
+    def __init__(self, task: Any) -> None:
+        self._task = task
+        self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}
+        self.num_envs = task.num_envs
+        self.single_observation_space = _box(task.observation_space)
+        self.single_action_space = _box(task.action_space)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        """A task's own reset() only reads its buffers. It takes no seed, and draws from torch's generator."""
+        self._task.reset_buf.fill_(1)
+        return self._task.step(self._task.zero_actions())[0]["obs"], {}
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        obs, reward, ended, extras = self._task.step(actions)
+        ended = ended != 0
+        truncated = ended & (extras["time_outs"] != 0)
+        return obs["obs"], reward, ended & ~truncated, truncated, extras
+
+
+def _box(space: Any) -> Box:
+    """A task's spaces are those of the old Gym."""
+    return Box(np.asarray(space.low, np.float32), np.asarray(space.high, np.float32))

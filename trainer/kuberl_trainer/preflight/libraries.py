@@ -1,0 +1,50 @@
+"""CUDA, cuDNN and NCCL libraries that do not belong together."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from importlib import metadata
+from pathlib import Path
+
+_LIBRARY = re.compile(r"lib(cudart|cublas|cudnn|nccl)[\w.-]*?\.so\.(\d+)[\d.]*")
+_NAMES = {"cudart": "the CUDA runtime", "cublas": "cuBLAS", "cudnn": "cuDNN", "nccl": "NCCL"}
+_NUMBERED_AS_CUDA = ("cudart", "cublas")
+_CURE = "Take the stray copy out of LD_LIBRARY_PATH and LD_PRELOAD, or uninstall the package that brings it."
+
+
+def loaded_files() -> set[Path]:
+    try:
+        mappings = Path("/proc/self/maps").read_text(errors="replace").splitlines()
+    except OSError:
+        return set()
+    return {Path(fields[5]) for line in mappings if len(fields := line.split(maxsplit=5)) == 6}
+
+
+def installed_packages() -> set[str]:
+    return {package.metadata.get("Name", "") for package in metadata.distributions()}
+
+
+def loaded_problem(files: Iterable[Path], cuda_major: int) -> str | None:
+    copies: defaultdict[str, dict[tuple[Path, int], Path]] = defaultdict(dict)
+    for file in sorted(files):
+        if parts := _LIBRARY.fullmatch(file.name):
+            family, major = parts[1], int(parts[2])
+            if family in _NUMBERED_AS_CUDA and major != cuda_major:
+                return f"{file} of CUDA {major} is loaded, but torch is built for CUDA {cuda_major}. {_CURE}"
+            copies[family].setdefault((file.parent, major), file)
+    for family, found in copies.items():
+        # Wheels often carry a private copy of the runtime, which is harmless within one major version.
+        if len(found) > 1 and family != "cudart":
+            return f"Different copies of {_NAMES[family]} are loaded: {' and '.join(map(str, found.values()))}. {_CURE}"
+    return None
+
+
+def installed_warning(packages: Iterable[str], cuda_major: int) -> str | None:
+    matches = (re.fullmatch(r"nvidia[-_].+[-_]cu(\d+)", name.lower()) for name in packages)
+    if not (strays := sorted(match[0] for match in matches if match and int(match[1]) != cuda_major)):
+        return None
+    more = f" and {len(strays) - 3} more" if len(strays) > 3 else ""
+    return (
+        f"Packages for another CUDA than torch's {cuda_major} are installed: {', '.join(strays[:3])}{more}. "
+        "Uninstall them, then reinstall torch, whose files they may have overwritten."
+    )
