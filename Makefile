@@ -27,3 +27,4 @@ test: lint tools
 	$(BIN)/pytest
 
 include cluster.mk
+include gpu.mk

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
 
-_LIBRARY = re.compile(r"lib(cudart|cublas|cudnn|nccl)[\w.-]*?\.so\.(\d+)[\d.]*")
+# A wheel may add a hash to a name. NCCL's plugins, such as libnccl-net, rightly come from elsewhere.
+_LIBRARY = re.compile(r"lib(cudart|cublas|cudnn|nccl)(?:Lt|(?<=cudnn)_\w+)?(?:[.-][0-9a-f]{8})?\.so\.(\d+)[\d.]*")
 _NAMES = {"cudart": "the CUDA runtime", "cublas": "cuBLAS", "cudnn": "cuDNN", "nccl": "NCCL"}
 _NUMBERED_AS_CUDA = ("cudart", "cublas")
 _CURE = "Take the stray copy out of LD_LIBRARY_PATH and LD_PRELOAD, or uninstall the package that brings it."
@@ -21,7 +22,7 @@ def loaded_files() -> set[Path]:
 
 
 def installed_packages() -> set[str]:
-    return {package.metadata.get("Name", "") for package in metadata.distributions()}
+    return {package.name or "" for package in metadata.distributions()}
 
 
 def loaded_problem(files: Iterable[Path], cuda_major: int) -> str | None:

@@ -1,0 +1,28 @@
+import os
+from unittest import mock
+
+import pytest
+import torch
+
+from tests.devices.bench import REAL, cards
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: runs on simulated cards, and on real ones under `make test-gpu`")
+
+
+@pytest.fixture(autouse=True)
+def _own_process_settings():
+    """Choosing cards changes the environment, and taking a seat changes the number of threads."""
+    threads = torch.get_num_threads()
+    with mock.patch.dict(os.environ):
+        if not REAL:
+            os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+        yield
+    torch.set_num_threads(threads)
+
+
+@pytest.fixture
+def machine():
+    with cards(2) as machine:
+        yield machine

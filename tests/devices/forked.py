@@ -1,0 +1,77 @@
+"""A crew of plain processes, so that several ranks can be tested with no Ray."""
+
+import multiprocessing
+import os
+import signal
+from concurrent.futures import Future, ProcessPoolExecutor
+from contextlib import ExitStack, suppress
+
+from kuberl_trainer.driving.crew import CLASS_OF_ROLE, Trace
+from kuberl_trainer.failures import blamed_on
+from kuberl_trainer.user_code import load_callable
+from tests.devices.bench import REAL
+from tests.devices.simulated.cuda import simulated_cuda
+
+DEADLINE_SECONDS = 120
+# Each process is forked from one that has imported torch, but has never started CUDA.
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload([__name__, "kuberl_trainer.roles.rank"])
+
+
+class _Resident:
+    """The one thing that lives in a forked process."""
+
+    guest = machine = None
+    lifetime = ExitStack()
+
+
+def _call(seat, cards, software, method, *args):
+    with blamed_on("TrainingError", retryable=True):
+        if _Resident.guest is None:
+            if seat.gpu is not None and not REAL:
+                _Resident.machine = _Resident.lifetime.enter_context(simulated_cuda(cards, **software))
+            _Resident.guest = load_callable(CLASS_OF_ROLE[seat.role])(seat)
+        if callable(method):
+            return method(_Resident.guest, _Resident.machine, *args)
+        return getattr(_Resident.guest, method)(*args)
+
+
+class ForkedMember:
+    def __init__(self, seat, cards, software):
+        self.seat, self._world = seat, (cards, software)
+        self._process = ProcessPoolExecutor(1, _CONTEXT)
+        self._pid = self._process.submit(os.getpid)
+
+    def call(self, method, *args):
+        """`method` may also be a function, which is called as (guest, machine, *args) in the member's process."""
+        return self._process.submit(_call, self.seat, *self._world, method, *args)
+
+    def share(self, value):
+        return value
+
+    def end(self):
+        with suppress(ProcessLookupError):
+            os.kill(self._pid.result(DEADLINE_SECONDS), signal.SIGKILL)
+        self._process.shutdown(cancel_futures=True)
+
+
+class ForkedCrew:
+    def __init__(self, cards=4, **software):
+        self._cards, self._software, self._members = cards, software, []
+
+    def hire(self, seat):
+        self._members.append(ForkedMember(seat, self._cards, self._software))
+        return self._members[-1]
+
+    def dismiss(self, member):
+        self._members.remove(member)
+        member.end()
+
+    def examine(self, seat):
+        outcome = Future()
+        outcome.set_result(Trace(None, []))
+        return outcome
+
+    def close(self):
+        for member in list(self._members):
+            self.dismiss(member)

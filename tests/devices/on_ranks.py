@@ -1,0 +1,85 @@
+"""What tests have a forked rank do. Each function takes the rank and its simulated machine first."""
+
+from dataclasses import replace
+from time import sleep
+
+import torch
+
+from kuberl_api.plan import make_plan
+from kuberl_trainer.devices import to_tensor
+from kuberl_trainer.fragment import columns
+from kuberl_trainer.learning.feed import Feed
+from kuberl_trainer.learning.state import load_state, read_state
+from kuberl_trainer.models.normalizers import Moments
+from tests.devices.bench import forbidding_waits
+
+
+class _Shares(Feed):
+    """Each batch's share for this rank."""
+
+    def __init__(self, algorithm, batches):
+        super().__init__(algorithm)
+        self.batches = list(batches)
+
+    def exchange(self, patience):
+        algorithm = self.algorithm
+        if not self.batches or algorithm.ready():
+            sleep(0.005)
+            return
+        batch = self.batches.pop(0).map(lambda array: to_tensor(array, algorithm.setup.device))
+        width = batch.width // algorithm.collectives.size
+        share = columns(batch, algorithm.collectives.rank * width, (algorithm.collectives.rank + 1) * width)
+        algorithm.ingest(replace(share, policy_version=algorithm.version))
+
+
+def build(rank, machine, spec, spaces):
+    rank.start(spec, 0, 0)
+    rank.build(make_plan(spec), spaces, None)
+    rank._clock.updates_budget = spec.stop.updates
+    algorithm, train = rank._learner.algorithm, rank._learner.algorithm.train
+
+    def train_without_waiting(updates):
+        with forbidding_waits(machine):
+            return train(updates)
+
+    if rank.device.type == "cuda":
+        algorithm.train = train_without_waiting
+    return rank.snapshot()
+
+
+def learn(rank, machine, batches, seconds):
+    """Gives the count of updates, and the state after them."""
+    learner = rank._learner
+    return learner.advance(_Shares(learner.algorithm, batches), seconds, None).updates, rank.snapshot()
+
+
+def ready(rank, machine):
+    return rank._learner.algorithm.ready()
+
+
+def normalise(rank, machine, values):
+    """Gives the normaliser's state, then that of a new one that was resumed from it."""
+    moments, resumed = Moments().to(rank.device), Moments().to(rank.device)
+    moments.update(torch.tensor(values[rank.seat.number], device=rank.device), rank._collectives)
+    load_state(resumed, read_state(moments))
+    return read_state(moments), read_state(resumed)
+
+
+def count_all_reduces(rank, machine):
+    """In one step of the optimiser, with the number of values in each."""
+    algorithm, collectives, sizes = rank._learner.algorithm, rank._collectives, []
+    add_up = collectives.sum
+    collectives.sum = lambda tensor: sizes.append(tensor.numel()) or add_up(tensor)
+    trained = [parameter for parameter in algorithm.modules().parameters() if parameter.requires_grad]
+    algorithm.optimiser.step(sum(parameter.sum() for parameter in trained))
+    del collectives.sum
+    return sizes, sum(parameter.numel() for parameter in trained)
+
+
+def add_up_alone(rank, machine):
+    if rank.seat.number == 0:
+        rank._collectives.sum(torch.ones(1, device=rank.device)).item()
+
+
+def add_one(tensor):
+    return tensor.add_(1)

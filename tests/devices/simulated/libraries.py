@@ -1,0 +1,73 @@
+"""Stand-ins for the driver, NVML and NCCL."""
+
+import ctypes
+import socket
+from types import SimpleNamespace
+
+import torch
+import torch.distributed as dist
+from torch.utils._python_dispatch import _disable_current_modes
+
+UTILIZATION_PERCENT = 37
+
+
+def library_loader(machine):
+    real = ctypes.CDLL
+
+    def report_version(pointer):
+        pointer._obj.value = machine.driver
+        return 0
+
+    class Loader(real):
+        def __new__(cls, name, *args, **kwargs):
+            if name != "libcuda.so.1":
+                return real(name, *args, **kwargs)
+            if machine.driver is None:
+                raise OSError(f"{name}: cannot open shared object file")
+            return SimpleNamespace(cuDriverGetVersion=report_version)
+
+    return Loader
+
+
+def nvml(machine):
+    return SimpleNamespace(
+        NVMLError=LookupError,
+        nvmlInit=lambda: None,
+        nvmlDeviceGetHandleByUUID={f"GPU-{card.uuid}": card for card in machine.cards}.__getitem__,
+        nvmlDeviceGetUtilizationRates=lambda card: SimpleNamespace(gpu=UTILIZATION_PERCENT),
+    )
+
+
+class Nccl:
+    """gloo, with NCCL's refusals."""
+
+    def __init__(self, machine):
+        self._machine = machine
+
+    def init_process_group(self, backend, *, store, rank, world_size, timeout, device_id):
+        assert backend == "nccl"
+        self._device = self._machine.resolve(device_id)
+        store.set(f"card/{rank}", str(self._machine.visible[self._device.index].uuid))
+        if len({store.get(f"card/{other}") for other in range(world_size)}) < world_size:
+            raise RuntimeError("NCCL error: Duplicate GPU detected")
+        options = dist.ProcessGroupGloo._Options()
+        address = store.underlying_store.host
+        options._devices, options._timeout = [dist.ProcessGroupGloo.create_device(self._own_address(address))], timeout
+        self._group = dist.ProcessGroupGloo(store, rank, world_size, options)
+
+    @staticmethod
+    def _own_address(peer):
+        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+            probe.connect((peer, 1))  # only asks for the route
+            return probe.getsockname()[0]
+
+    def all_reduce(self, tensor):
+        if tensor.device != self._device or not tensor.is_contiguous():
+            raise RuntimeError(f"NCCL takes contiguous tensors on {self._device}, and this is on {tensor.device}")
+        fault = self._machine.faults.get("all_reduce")
+        if isinstance(fault, Exception):
+            raise fault
+        with torch._C.DisableTorchFunction(), _disable_current_modes():
+            self._group.allreduce([tensor]).wait()
+            if fault is not None:
+                fault(tensor)

@@ -1,0 +1,172 @@
+"""Every algorithm on the second of two cards, where whatever is made on the default device shows."""
+
+import numpy as np
+import pytest
+import torch
+
+from kuberl_trainer.algorithms.catalogue import ALGORITHMS
+from kuberl_trainer.devices import HOST
+from kuberl_trainer.envs.describing import UNSUPPORTED_SPACE
+from kuberl_trainer.learning.learner import Learner
+from kuberl_trainer.learning.worker_feed import WorkerFeed
+from kuberl_trainer.local.seating import LocalSeating
+from kuberl_trainer.roles.rank import Rank
+from kuberl_trainer.sampling.sampler import Sampler
+from tests.devices.bench import TEST_CARD, drive, forbidding_waits, need_cards, small, stored, succeeded
+from tests.jobs import job
+
+pytestmark = pytest.mark.gpu
+CARD = torch.device("cuda", TEST_CARD)
+NOISE = "tests.devices.environments:Noise"
+# Six environments do not divide a batch, so that fragments are split and joined.
+SHAPES = {
+    "fed by a CPU worker": ({}, {"rollout": {"replicas": 1, "envsPerWorker": 6}}),
+    "recurrent, with an image in a Dict": (
+        {"nested": True},
+        {"model": {"hidden": [8], "recurrent": {"size": 8}}, "rollout": {"replicas": 0, "envsPerWorker": 6}},
+    ),
+}
+
+
+def gpu_job(name="ppo", kwargs=None, updates=4, **spec):
+    defaults = {
+        "environment": {"factory": NOISE, "kwargs": kwargs or {}},
+        "algorithm": small(name, minibatchSize=64, learningRateSchedule="linear"),
+        "learner": {"gpusPerPod": 1},
+        "stop": {"updates": updates},
+    }
+    return job(**defaults | spec)
+
+
+@pytest.fixture
+def watched(machine, monkeypatch):
+    """Forbids waits in updates, and gives each algorithm's state as it was built or resumed."""
+    train, build, starts = Learner._train, Rank.build, []
+
+    def train_without_waiting(learner, updates):
+        with forbidding_waits(machine):
+            return train(learner, updates)
+
+    def build_and_look(rank, *args):
+        build(rank, *args)
+        assert {tensor.device for tensor in rank._learner.algorithm.state_dict().values()} == {rank.device}
+        starts.append(rank.snapshot())
+
+    monkeypatch.setattr(Learner, "_train", train_without_waiting)
+    monkeypatch.setattr(Rank, "build", build_and_look)
+    return starts
+
+
+def newest_state(directory):
+    return stored(directory).checkpoints.newest()[1].state
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_an_algorithm_samples_updates_checkpoints_resumes_and_evaluates(name, shape, machine, watched, tmp_path):
+    kwargs, spec = SHAPES[shape]
+    first = drive(gpu_job(name, kwargs, **spec), tmp_path)
+    if first.reason == UNSUPPORTED_SPACE:
+        kwargs = kwargs | {"continuous": True}
+        first = drive(gpu_job(name, kwargs, **spec), tmp_path)
+    assert (succeeded(first).updates, first.devices[0].device) == (4, str(CARD))
+    kept = newest_state(tmp_path)
+    assert any((kept[key] != start).any() for key, start in watched[0].items() if key.startswith("policy."))
+
+    second = succeeded(drive(gpu_job(name, kwargs, updates=8, evaluation={"episodes": 2}, **spec), tmp_path))
+    np.testing.assert_equal(watched[-1], kept)
+    assert (second.updates, second.evaluation.episodes) == (8, 2)
+    assert second.env_steps > first.env_steps
+    assert machine is None or machine.touched == {CARD}
+
+
+@pytest.mark.parametrize("schedule", ["adaptive", "constant"])
+def test_of_ppos_uses_of_the_kl_only_the_early_stop_waits(schedule, watched, tmp_path):
+    report = drive(gpu_job(algorithm=small("ppo", targetKl=0.01, learningRateSchedule=schedule)), tmp_path)
+    assert report.phase == ("Succeeded" if schedule == "adaptive" else "Failed")
+    assert schedule == "adaptive" or "waited" in report.message or "synchronizing" in report.message
+
+
+def move_model(algorithm, device):
+    algorithm.policy.mlp.to(device)
+
+
+def move_normaliser(algorithm, device):
+    algorithm.policy.normalizer.to(device)
+
+
+def move_optimiser(algorithm, device):
+    algorithm.optimiser.to(device)
+
+
+def move_buffer(algorithm, device):
+    put = algorithm.queue.put
+    algorithm.queue.put = lambda batch: put(batch.map(lambda tensor: tensor.to(device)))
+
+
+@pytest.mark.parametrize("elsewhere", ["cpu", "cuda:0"])
+@pytest.mark.parametrize("move", [move_model, move_normaliser, move_optimiser, move_buffer])
+def test_a_part_that_is_moved_to_another_device_fails_the_run(move, elsewhere, machine, monkeypatch, tmp_path):
+    need_cards(2 if elsewhere == "cuda:0" else 1)
+    build = Rank.build
+
+    def sabotaged(rank, *args):
+        build(rank, *args)
+        move(rank._learner.algorithm, torch.device(elsewhere))
+
+    monkeypatch.setattr(Rank, "build", sabotaged)
+    report = drive(gpu_job(), tmp_path)
+    assert (report.phase, report.updates, report.failure.exception) == ("Failed", 0, "RuntimeError")
+    assert "device" in report.message
+    assert machine is None or f"{elsewhere} and {CARD}" in report.message
+
+
+def test_workers_can_infer_on_a_gpu_for_a_learner_without_one(machine, monkeypatch, tmp_path):
+    sample, places = Sampler.sample, set()
+
+    def sample_and_look(sampler, *args):
+        places.update(parameter.device for parameter in sampler.policy.parameters())
+        return sample(sampler, *args)
+
+    monkeypatch.setattr(Sampler, "sample", sample_and_look)
+    roles = {"rollout": {"gpusPerPod": 1}, "learner": {}, "model": {"recurrent": {"type": "gru", "size": 8}}}
+    report = succeeded(drive(gpu_job(kwargs={"continuous": True}, **roles), tmp_path))
+    assert (places, report.devices[0].device) == ({CARD}, str(HOST))
+
+
+def test_fragments_reach_the_card_without_a_wait(machine, monkeypatch, tmp_path):
+    accept, accepted = WorkerFeed._accept, []
+
+    def accept_without_waiting(feed, *args):
+        with forbidding_waits(machine):
+            accepted.append(accept(feed, *args))
+
+    monkeypatch.setattr(WorkerFeed, "_accept", accept_without_waiting)
+    succeeded(drive(gpu_job(kwargs={"nested": True}), tmp_path))
+    assert accepted
+
+
+@pytest.mark.parametrize("precision", ["fp32", "tf32", "bf16"])
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_precision_changes_the_arithmetic_but_not_the_checkpoint(name, precision, machine, monkeypatch, tmp_path):
+    if precision == "bf16" and machine is None and torch.cuda.get_device_capability(CARD) < (8, 0):
+        pytest.skip("this test needs a GPU with bf16")
+    train, products = Learner._train, set()
+
+    def train_and_look(learner, updates):
+        with torch.autograd.graph.saved_tensors_hooks(lambda saved: products.add(saved.dtype) or saved, lambda x: x):
+            return train(learner, updates)
+
+    monkeypatch.setattr(Learner, "_train", train_and_look)
+    kwargs, spec = SHAPES["recurrent, with an image in a Dict"] if precision == "bf16" else ({}, {})
+    succeeded(drive(gpu_job(name, kwargs, 1, learner={"gpusPerPod": 1, "precision": precision}, **spec), tmp_path))
+    assert (torch.bfloat16 in products) == (precision == "bf16")
+    assert torch.backends.cuda.matmul.allow_tf32 == torch.backends.cudnn.allow_tf32 == (precision != "fp32")
+    assert {array.dtype.name for array in newest_state(tmp_path).values()} <= {"float32", "float64", "int64"}
+
+
+def test_one_seed_gives_one_run(machine, tmp_path):
+    for run in "ab":
+        succeeded(drive(gpu_job(rollout={"replicas": 0}), tmp_path / run, seating=LocalSeating))
+    for key, array in newest_state(tmp_path / "a").items():
+        np.testing.assert_allclose(newest_state(tmp_path / "b")[key], array, atol=1e-6, err_msg=key)

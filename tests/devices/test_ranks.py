@@ -1,0 +1,222 @@
+"""Several ranks, each in a process of its own."""
+
+from contextlib import ExitStack, closing
+from time import monotonic
+
+import numpy as np
+import pytest
+import torch
+from prometheus_client import generate_latest
+from prometheus_client.parser import text_string_to_metric_families
+
+from kuberl_api.plan import make_plan
+from kuberl_api.report import RankDevice
+from kuberl_trainer.algorithms.catalogue import ALGORITHMS, make_policy
+from kuberl_trainer.devices import HOST, to_array
+from kuberl_trainer.driving.backend import choose_backend
+from kuberl_trainer.driving.prometheus import JobCollector
+from kuberl_trainer.driving.ranks import Ranks
+from kuberl_trainer.envs.building import build_envs
+from kuberl_trainer.failures import RunError
+from kuberl_trainer.local.scoring import open_policy, score
+from kuberl_trainer.local.seating import LocalSeating
+from kuberl_trainer.sampling.sampler import Sampler
+from tests.devices import on_ranks
+from tests.devices.bench import REAL, drive, need_cards, small, stored, succeeded
+from tests.devices.forked import DEADLINE_SECONDS, ForkedCrew
+from tests.devices.simulated.cuda import RESERVED_BYTES, USED_BYTES
+from tests.devices.simulated.libraries import UTILIZATION_PERCENT
+from tests.devices.simulated.machine import card
+from tests.jobs import job, result_of
+
+
+def job_on(learner, name="ppo", updates=10, **spec):
+    steered = {"targetKl": 0.002} | ({"learningRateSchedule": "adaptive"} if name == "ppo" else {})
+    defaults = {"algorithm": small(name, **steered), "rollout": {"replicas": 0, "envsPerWorker": 4}}
+    return job(learner=learner, stop={"updates": updates}, **defaults | spec)
+
+
+def started(crew, learner):
+    spec, born = job_on(learner).spec, monotonic()
+
+    def within_deadline():
+        assert monotonic() - born < 10 * DEADLINE_SECONDS
+
+    ranks = Ranks(crew, LocalSeating(None, 1).seats("learner", spec), within_deadline)
+    ranks.start(spec, 0, 0)
+    return ranks
+
+
+@pytest.fixture(scope="module")
+def ranks_of():
+    groups = {}
+
+    def group(learner):
+        need_cards(learner.get("gpusPerPod", 0))
+        if str(learner) not in groups:
+            groups[str(learner)] = started(crews.enter_context(closing(ForkedCrew())), learner)
+        return groups[str(learner)]
+
+    with ExitStack() as crews:
+        yield group
+
+
+def sampled(spec, count):
+    torch.manual_seed(0)
+    env = build_envs(spec.environment, 8, 0, HOST)
+    sampler = Sampler(env, make_policy(spec, env.spaces), HOST)
+    return env.spaces, [sampler.sample(16).map(to_array) for _ in range(count)]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("learner", [{"gpusPerPod": 2}, {"gpusPerPod": 4}, {"ranksPerPod": 2}], ids=str)
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_any_number_of_ranks_learns_the_same_from_the_same_data(name, learner, ranks_of, record_property):
+    spaces, batches = sampled(job_on({}, name).spec, 10)
+
+    def learned(learner):
+        ranks = ranks_of(learner)
+        start = ranks.all(on_ranks.build, job_on(learner, name).spec, spaces)[0]
+        updates, states = zip(*ranks.all(on_ranks.learn, batches, DEADLINE_SECONDS), strict=True)
+        assert set(updates) == {10}
+        return start, states
+
+    (start, [alone]), (_, together) = learned({"gpusPerPod": 1}), learned(learner)
+    assert ranks_of(learner).status.backend == ("nccl" if "gpusPerPod" in learner else "gloo")
+    for state in together[1:]:
+        np.testing.assert_equal(state, together[0])
+    for part in ("policy.mlp", "policy.normalizer", "critic.units"):
+        assert max(abs(alone[key] - start[key]).max() for key in alone if key.startswith(part)) > 1e-3
+    gaps = {key: abs(array - alone[key]).max(initial=0) for key, array in together[0].items()}
+    record_property("largest difference", max(gaps.values()))
+    assert {key: gap for key, gap in gaps.items() if not gap <= 1e-5} == {}
+
+
+@pytest.mark.gpu
+def test_normalisers_hold_the_moments_of_all_ranks(ranks_of):
+    for states in ranks_of({"gpusPerPod": 2}).all(on_ranks.normalise, [[0.0, 2.0], [4.0, 6.0]]):
+        assert [(state["mean"], state["variance"], state["count"]) for state in states] == [(3, 5, 4)] * 2
+
+
+@pytest.mark.gpu
+def test_a_step_makes_one_flat_all_reduce(ranks_of):
+    ranks, spec = ranks_of({"gpusPerPod": 2}), job_on({"gpusPerPod": 2}).spec
+    ranks.all(on_ranks.build, spec, sampled(spec, 0)[0])
+    for sizes, weights in ranks.all(on_ranks.count_all_reduces):
+        assert sizes == [weights]
+
+
+def test_a_rank_that_is_ready_waits_for_one_that_is_not(ranks_of):
+    learner = {"ranksPerPod": 2}
+    ranks, spec = ranks_of(learner), job_on(learner, updates=3, algorithm=small("ppo", epochs=3)).spec
+    spaces, batches = sampled(spec, 1)
+    ranks.all(on_ranks.build, spec, spaces)
+
+    def learn(shares, seconds):
+        calls = [member.call(on_ranks.learn, own, seconds) for member, own in zip(ranks.members, shares, strict=True)]
+        return ranks.collect(calls)
+
+    assert [updates for updates, _ in learn([batches, []], 0.5)] == [0, 0]
+    assert ranks.all(on_ranks.ready) == [3, 0]
+    first, second = learn([[], batches], DEADLINE_SECONDS)
+    assert first[0] == 3
+    np.testing.assert_equal(first, second)
+
+
+@pytest.mark.parametrize("slots", ["gpusPerPod", "ranksPerPod"])
+def test_a_collective_that_a_rank_never_joins_ends_at_the_deadline(slots):
+    with closing(ForkedCrew()) as crew:
+        ranks = started(crew, {slots: 2, "collectiveDeadlineSeconds": 3})
+        began = monotonic()
+        with pytest.raises(RunError, match=r"(?i)timed out") as raised:
+            ranks.all(on_ranks.add_up_alone)
+    assert (raised.value.reason, raised.value.retryable) == ("CollectiveFailed", True)
+    assert 2.5 < monotonic() - began < 20
+
+
+def newest(directory):
+    return stored(directory).checkpoints.newest()[1]
+
+
+@pytest.mark.gpu
+def test_a_checkpoint_passes_from_two_gpu_ranks_to_one_cpu_rank_and_back(tmp_path, ranks_of):
+    need_cards(2)
+    for leg, learner in enumerate([{"gpusPerPod": 2}, {}, {"gpusPerPod": 2}], 1):
+        training = job_on(learner, updates=4 * leg)
+        if leg > 1:
+            ranks, before = ranks_of(learner), newest(tmp_path)
+            ranks.all("start", training.spec, 0, 0)
+            ranks.all("build", make_plan(training.spec), before.facts.spaces, before.state)
+            np.testing.assert_equal(ranks.all("snapshot"), [before.state] * len(ranks.members))
+        report = succeeded(drive(training, tmp_path, ForkedCrew(), LocalSeating))
+        assert [each.device for each in report.devices] == (["cuda:0", "cuda:1"] if learner else ["cpu"])
+        # Adam's count and the normaliser's would be smaller had either begun afresh.
+        state = newest(tmp_path).state
+        assert state["optimiser.steps"] == report.updates == 4 * leg
+        assert state["policy.normalizer.moments.0.count"] == report.env_steps == 256 * leg
+    assert score(open_policy(tmp_path), 2, 0).mean_return >= 8  # in this process, which has claimed no GPU
+
+
+@pytest.mark.gpu
+def test_status_and_metrics_show_the_backend_its_speed_and_each_card(tmp_path):
+    need_cards(2)
+    pages = []
+
+    def scrape(bulletin):
+        if bulletin.gpus:
+            pages.append(generate_latest(JobCollector(lambda: bulletin)).decode())
+
+    succeeded(drive(job_on({"gpusPerPod": 2}, updates=2), tmp_path, ForkedCrew(), LocalSeating, scrape))
+    result = result_of(tmp_path)
+    assert (result["learner"]["backend"], len({each["uuid"] for each in result["devices"]})) == ("nccl", 2)
+    families = {family.name: family.samples for family in text_string_to_metric_families(pages[-1])}
+    assert families["kuberl_all_reduce_bytes_per_second"][0].value == result["learner"]["allReduceBytesPerSecond"] > 0
+    for name, simulated in {
+        "utilization_ratio": UTILIZATION_PERCENT / 100,
+        "memory_reserved_bytes": RESERVED_BYTES,
+        "memory_used_bytes": USED_BYTES,
+        "memory_total_bytes": card(0).total_memory,
+    }.items():
+        by_rank = {sample.labels["rank"]: sample.value for sample in families[f"kuberl_gpu_{name}"]}
+        assert by_rank.keys() == {"0", "1"}
+        assert REAL or set(by_rank.values()) == {simulated}
+
+
+def test_ranks_that_share_a_card_train_over_gloo_and_say_so(tmp_path):
+    crew = ForkedCrew([card(3), card(3)])
+    learner = succeeded(drive(job_on({"gpusPerPod": 2}, updates=2), tmp_path, crew, LocalSeating)).learner
+    assert learner.backend == "gloo"
+    assert "Ranks 0 and 1 share a card" in learner.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("cards", "backend", "note"),
+    [
+        pytest.param([("a", "A100 MIG 1g.5gb")], "none", None, id="one rank"),
+        pytest.param([(None, None)] * 2, "gloo", None, id="CPUs"),
+        pytest.param([("a", "A100"), ("b", "A100")], "nccl", None, id="a card each"),
+        pytest.param([("a", "A100"), ("b", "A100"), ("b", "A100")], "gloo", "Ranks 1 and 2", id="time-sliced"),
+        pytest.param([("a", "A100"), ("b", "A100 MIG 1g.5gb")], "gloo", "Rank 1 has a MIG", id="a slice"),
+    ],
+)
+def test_the_backend_follows_the_cards(cards, backend, note):
+    devices = [RankDevice(rank=rank, device="", uuid=uuid, model=model) for rank, (uuid, model) in enumerate(cards)]
+    chosen, said = choose_backend(devices)
+    assert chosen == backend
+    assert said is None if note is None else said.startswith(note)
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        pytest.param(RuntimeError("NCCL error: unhandled system error"), "unhandled system error", id="an error"),
+        pytest.param(on_ranks.add_one, "wrong sum", id="a wrong sum"),
+    ],
+)
+def test_a_broken_all_reduce_fails_before_training(fault, words, tmp_path):
+    began = monotonic()
+    report = drive(job_on({"gpusPerPod": 2}), tmp_path, ForkedCrew(faults={"all_reduce": fault}), LocalSeating)
+    assert (report.phase, report.updates) == ("Failed", 0)
+    assert words in report.message
+    assert "NCCL_DEBUG=INFO" in report.message
+    assert monotonic() - began < 30

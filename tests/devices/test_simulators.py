@@ -1,0 +1,117 @@
+"""The GPU examples, and simulators that work in tensors."""
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+
+from kuberl_api.loading import load_job
+from kuberl_api.plan import make_plan
+from kuberl_trainer.algorithms.catalogue import make_policy
+from kuberl_trainer.envs.building import build_envs
+from kuberl_trainer.failures import RunError
+from kuberl_trainer.local.scoring import open_policy, score
+from kuberl_trainer.local.training import adapted
+from kuberl_trainer.members import Seat
+from kuberl_trainer.messages import Goal
+from kuberl_trainer.roles.rank import Rank
+from kuberl_trainer.sampling.sampler import Sampler
+from kuberl_trainer.user_code import load_callable, make_importable
+from tests.devices.bench import TEST_CARD, drive, forbidding_waits, need_cards, small, succeeded
+from tests.devices.environments import Counted
+from tests.devices.simulated.cuda import simulated_cuda
+from tests.jobs import EXAMPLES, job
+
+CARD = torch.device("cuda", TEST_CARD)
+make_importable(str(EXAMPLES))
+
+
+def simulator_job(factory="Counted", envs=8, **spec):
+    environment = {"vectorFactory": f"tests.devices.environments:{factory}"}
+    roles = {"rollout": {"replicas": 0, "envsPerWorker": envs}, "learner": {"gpusPerPod": 1}}
+    return job(environment=environment, algorithm=small("ppo"), stop={"updates": 4}, **roles, **spec)
+
+
+@pytest.fixture(autouse=True)
+def _none_built():
+    Counted.built.clear()
+
+
+@pytest.mark.gpu
+def test_the_simulator_example_reaches_its_target_on_a_card(machine, tmp_path):
+    report = succeeded(drive(load_job(EXAMPLES / "ppo-gpu-simulator.yaml", ()), tmp_path))
+    assert (report.reason, report.devices[0].device) == ("TargetReached", str(CARD))
+    assert machine is None or machine.touched == {CARD}
+
+
+def test_the_simulator_example_reaches_its_target_on_the_cpu(tmp_path):
+    report = drive(adapted(load_job(EXAMPLES / "ppo-gpu-simulator.yaml", ()), cpu=True, serial=False), tmp_path)
+    assert succeeded(report).reason == "TargetReached"
+    assert score(open_policy(tmp_path, code_path=str(EXAMPLES)), 32, 0).mean_return >= 475
+
+
+@pytest.mark.gpu
+def test_the_one_gpu_example_runs_on_a_card(machine, tmp_path):
+    report = succeeded(drive(load_job(EXAMPLES / "ppo-one-gpu.yaml", ()), tmp_path))
+    assert (report.env_steps >= 10_000, report.devices[0].device) == (True, str(CARD))
+
+
+def test_the_example_moves_as_gymnasiums_cart_pole_does():
+    ours = load_callable("tensor_cartpole:TensorCartPole")(1, torch.device("cpu"))
+    theirs, choices, ends = gymnasium.make("CartPole-v1").unwrapped, np.random.default_rng(0), 0
+    obs, _ = ours.reset(seed=0)
+    for action in choices.integers(2, size=200):
+        theirs.reset()
+        theirs.state = obs[0].double().numpy()
+        expected, _, fell, _, _ = theirs.step(action)
+        obs, _, terminated, _, info = ours.step(torch.tensor([action]))
+        np.testing.assert_allclose(info["final_obs"][0], expected, atol=1e-5)
+        assert terminated.item() == fell
+        assert not fell or obs.abs().max() <= 0.05
+        ends += fell
+    assert ends
+
+
+@pytest.mark.gpu
+def test_a_step_of_the_example_never_waits(machine):
+    env = build_envs(simulator_job().spec.environment, 8, 0, CARD)
+    with forbidding_waits(machine):
+        assert env.step(torch.zeros(8, 1, device=CARD)).obs["obs"].device == CARD
+
+
+def test_sampling_copies_no_observation_or_action_to_the_host():
+    spec = simulator_job().spec
+    with simulated_cuda(2) as machine:
+        env = build_envs(spec.environment, 8, 0, CARD)
+        sampler, counts = Sampler(env, make_policy(spec, env.spaces).to(CARD), CARD), []
+        for length in (16, 64):
+            machine.waits.clear()
+            assert sampler.sample(length).action.device == CARD
+            counts.append(len(machine.waits))
+            # Only each environment's count of episodes, and their returns and lengths.
+            read = [wait.shape for wait in machine.waits if wait.cause in ("tolist", "copy to the host")]
+            assert all(shape == (8,) or (len(shape), shape[0]) == (2, 2) for shape in read)
+    assert counts[0] == counts[1]
+
+
+@pytest.mark.gpu
+def test_a_rank_builds_its_simulator_once_and_evaluates_on_it(machine, tmp_path):
+    report = succeeded(drive(simulator_job(evaluation={"everyEnvSteps": 128, "episodes": 10}), tmp_path))
+    assert (report.evaluation.episodes, Counted.built) == (10, [CARD])
+
+
+def test_a_new_size_asks_for_a_new_attempt_instead_of_a_second_simulator():
+    spec, rank = simulator_job().spec, Rank(Seat("learner", 0))
+    rank.start(spec, 0, 0)
+    rank.build(make_plan(spec), rank.spaces(), None)
+    with pytest.raises(RunError, match="envsPerWorker") as raised:
+        rank.advance(Goal(simulator_job(envs=4).spec, 1, None, 16, None, True))
+    assert (raised.value.retryable, len(Counted.built)) == (True, 1)
+
+
+@pytest.mark.gpu
+def test_a_simulator_on_another_card_is_named(machine, tmp_path):
+    need_cards(2)
+    report = drive(simulator_job("on_first_card"), tmp_path)
+    assert (report.reason, report.retryable) == ("EnvironmentError", False)
+    assert "obs is on cuda:0" in report.message
