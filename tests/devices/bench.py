@@ -38,17 +38,12 @@ def cards(count):
 
 
 @contextmanager
-def forbidding_waits(machine):
-    if machine is None:
-        torch.cuda.set_sync_debug_mode("error")
-        try:
-            yield
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-    else:
-        before = len(machine.waits)
+def forbidding_waits():
+    torch.cuda.set_sync_debug_mode("error")
+    try:
         yield
-        assert machine.waits[before:] == [], f"The host waited for the card: {machine.waits[before:]}"
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
 
 
 def small(name, **more):

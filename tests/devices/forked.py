@@ -21,7 +21,7 @@ _CONTEXT.set_forkserver_preload([__name__, "kuberl_trainer.roles.rank"])
 class _Resident:
     """The one thing that lives in a forked process."""
 
-    guest = machine = None
+    guest = None
     lifetime = ExitStack()
 
 
@@ -29,10 +29,10 @@ def _call(seat, cards, software, method, *args):
     with blamed_on("TrainingError", retryable=True):
         if _Resident.guest is None:
             if seat.gpu is not None and not REAL:
-                _Resident.machine = _Resident.lifetime.enter_context(simulated_cuda(cards, **software))
+                _Resident.lifetime.enter_context(simulated_cuda(cards, **software))
             _Resident.guest = load_callable(CLASS_OF_ROLE[seat.role])(seat)
         if callable(method):
-            return method(_Resident.guest, _Resident.machine, *args)
+            return method(_Resident.guest, *args)
         return getattr(_Resident.guest, method)(*args)
 
 
@@ -43,7 +43,7 @@ class ForkedMember:
         self._pid = self._process.submit(os.getpid)
 
     def call(self, method, *args):
-        """`method` may also be a function, which is called as (guest, machine, *args) in the member's process."""
+        """`method` may also be a function, which is called as (guest, *args) in the member's process."""
         return self._process.submit(_call, self.seat, *self._world, method, *args)
 
     def share(self, value):

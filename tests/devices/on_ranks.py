@@ -1,4 +1,4 @@
-"""What tests have a forked rank do. Each function takes the rank and its simulated machine first."""
+"""What tests have a forked rank do. Each function takes the rank first."""
 
 from dataclasses import replace
 from time import sleep
@@ -32,14 +32,14 @@ class _Shares(Feed):
         algorithm.ingest(replace(share, policy_version=algorithm.version))
 
 
-def build(rank, machine, spec, spaces):
+def build(rank, spec, spaces):
     rank.start(spec, 0, 0)
     rank.build(make_plan(spec), spaces, None)
     rank._clock.updates_budget = spec.stop.updates
     algorithm, train = rank._learner.algorithm, rank._learner.algorithm.train
 
     def train_without_waiting(updates):
-        with forbidding_waits(machine):
+        with forbidding_waits():
             return train(updates)
 
     if rank.device.type == "cuda":
@@ -47,17 +47,17 @@ def build(rank, machine, spec, spaces):
     return rank.snapshot()
 
 
-def learn(rank, machine, batches, seconds):
+def learn(rank, batches, seconds):
     """Gives the count of updates, and the state after them."""
     learner = rank._learner
     return learner.advance(_Shares(learner.algorithm, batches), seconds, None).updates, rank.snapshot()
 
 
-def ready(rank, machine):
+def ready(rank):
     return rank._learner.algorithm.ready()
 
 
-def normalise(rank, machine, values):
+def normalise(rank, values):
     """Gives the normaliser's state, then that of a new one that was resumed from it."""
     moments, resumed = Moments().to(rank.device), Moments().to(rank.device)
     moments.update(torch.tensor(values[rank.seat.number], device=rank.device), rank._collectives)
@@ -65,7 +65,7 @@ def normalise(rank, machine, values):
     return read_state(moments), read_state(resumed)
 
 
-def count_all_reduces(rank, machine):
+def count_all_reduces(rank):
     """In one step of the optimiser, with the number of values in each."""
     algorithm, collectives, sizes = rank._learner.algorithm, rank._collectives, []
     add_up = collectives.sum
@@ -76,7 +76,7 @@ def count_all_reduces(rank, machine):
     return sizes, sum(parameter.numel() for parameter in trained)
 
 
-def add_up_alone(rank, machine):
+def add_up_alone(rank):
     if rank.seat.number == 0:
         rank._collectives.sum(torch.ones(1, device=rank.device)).item()
 

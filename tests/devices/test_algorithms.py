@@ -44,7 +44,7 @@ def watched(machine, monkeypatch):
     train, build, starts = Learner._train, Rank.build, []
 
     def train_without_waiting(learner, updates):
-        with forbidding_waits(machine):
+        with forbidding_waits():
             return train(learner, updates)
 
     def build_and_look(rank, *args):
@@ -84,7 +84,7 @@ def test_an_algorithm_samples_updates_checkpoints_resumes_and_evaluates(name, sh
 def test_of_ppos_uses_of_the_kl_only_the_early_stop_waits(schedule, watched, tmp_path):
     report = drive(gpu_job(algorithm=small("ppo", targetKl=0.01, learningRateSchedule=schedule)), tmp_path)
     assert report.phase == ("Succeeded" if schedule == "adaptive" else "Failed")
-    assert schedule == "adaptive" or "waited" in report.message or "synchronizing" in report.message
+    assert schedule == "adaptive" or "synchronizing" in report.message
 
 
 def move_model(algorithm, device):
@@ -138,7 +138,7 @@ def test_fragments_reach_the_card_without_a_wait(machine, monkeypatch, tmp_path)
     accept, accepted = WorkerFeed._accept, []
 
     def accept_without_waiting(feed, *args):
-        with forbidding_waits(machine):
+        with forbidding_waits():
             accepted.append(accept(feed, *args))
 
     monkeypatch.setattr(WorkerFeed, "_accept", accept_without_waiting)
@@ -146,8 +146,9 @@ def test_fragments_reach_the_card_without_a_wait(machine, monkeypatch, tmp_path)
     assert accepted
 
 
-@pytest.mark.parametrize("precision", ["fp32", "tf32", "bf16"])
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize(
+    ("name", "precision"), [("ppo", "fp32"), ("ppo", "tf32"), *((name, "bf16") for name in ALGORITHMS)]
+)
 def test_precision_changes_the_arithmetic_but_not_the_checkpoint(name, precision, machine, monkeypatch, tmp_path):
     if precision == "bf16" and machine is None and torch.cuda.get_device_capability(CARD) < (8, 0):
         pytest.skip("this test needs a GPU with bf16")

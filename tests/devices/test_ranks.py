@@ -1,6 +1,7 @@
 """Several ranks, each in a process of its own."""
 
 from contextlib import ExitStack, closing
+from functools import cache
 from time import monotonic
 
 import numpy as np
@@ -63,25 +64,31 @@ def ranks_of():
 
 def sampled(spec, count):
     torch.manual_seed(0)
+    torch.set_num_threads(1)
     env = build_envs(spec.environment, 8, 0, HOST)
     sampler = Sampler(env, make_policy(spec, env.spaces), HOST)
     return env.spaces, [sampler.sample(16).map(to_array) for _ in range(count)]
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize("learner", [{"gpusPerPod": 2}, {"gpusPerPod": 4}, {"ranksPerPod": 2}], ids=str)
-@pytest.mark.parametrize("name", ALGORITHMS)
-def test_any_number_of_ranks_learns_the_same_from_the_same_data(name, learner, ranks_of, record_property):
-    spaces, batches = sampled(job_on({}, name).spec, 10)
-
-    def learned(learner):
-        ranks = ranks_of(learner)
+@pytest.fixture(scope="module")
+def learned(ranks_of):
+    @cache
+    def learned(name, **learner):
+        """The first state, and each rank's after ten updates."""
+        ranks, (spaces, batches) = ranks_of(learner), sampled(job_on({}, name).spec, 10)
         start = ranks.all(on_ranks.build, job_on(learner, name).spec, spaces)[0]
         updates, states = zip(*ranks.all(on_ranks.learn, batches, DEADLINE_SECONDS), strict=True)
         assert set(updates) == {10}
         return start, states
 
-    (start, [alone]), (_, together) = learned({"gpusPerPod": 1}), learned(learner)
+    return learned
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("learner", [{"gpusPerPod": 2}, {"gpusPerPod": 4}, {"ranksPerPod": 2}], ids=str)
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_any_number_of_ranks_learns_the_same_from_the_same_data(name, learner, learned, ranks_of, record_property):
+    (start, [alone]), (_, together) = learned(name, gpusPerPod=1), learned(name, **learner)
     assert ranks_of(learner).status.backend == ("nccl" if "gpusPerPod" in learner else "gloo")
     for state in together[1:]:
         np.testing.assert_equal(state, together[0])

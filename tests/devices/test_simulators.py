@@ -56,6 +56,11 @@ def test_the_one_gpu_example_runs_on_a_card(machine, tmp_path):
     assert (report.env_steps >= 10_000, report.devices[0].device) == (True, str(CARD))
 
 
+def test_the_one_gpu_example_runs_on_the_cpu(tmp_path):
+    report = drive(adapted(load_job(EXAMPLES / "ppo-one-gpu.yaml", ()), cpu=True, serial=False), tmp_path)
+    assert (succeeded(report).env_steps >= 10_000, report.devices[0].device) == (True, "cpu")
+
+
 def test_the_example_moves_as_gymnasiums_cart_pole_does():
     ours = load_callable("tensor_cartpole:TensorCartPole")(1, torch.device("cpu"))
     theirs, choices, ends = gymnasium.make("CartPole-v1").unwrapped, np.random.default_rng(0), 0
@@ -75,7 +80,7 @@ def test_the_example_moves_as_gymnasiums_cart_pole_does():
 @pytest.mark.gpu
 def test_a_step_of_the_example_never_waits(machine):
     env = build_envs(simulator_job().spec.environment, 8, 0, CARD)
-    with forbidding_waits(machine):
+    with forbidding_waits():
         assert env.step(torch.zeros(8, 1, device=CARD)).obs["obs"].device == CARD
 
 

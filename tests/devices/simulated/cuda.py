@@ -87,6 +87,7 @@ def _cuda_functions(machine):
         "current_stream": lambda device=None: machine.stream,
         "stream": on_stream,
         "synchronize": lambda device=None: machine.wait("synchronize", torch.empty(0)),
+        "set_sync_debug_mode": lambda mode: setattr(machine, "refuses_waits", mode == "error"),
         "memory_reserved": lambda device=None: RESERVED_BYTES,
         "mem_get_info": lambda device=None: ((total := properties(device).total_memory) - USED_BYTES, total),
     }

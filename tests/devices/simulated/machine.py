@@ -58,7 +58,7 @@ class Machine:
     """By part of an operator's name: an error to raise on a card, or a function that spoils the result."""
 
     def __post_init__(self):
-        self.waits = []
+        self.waits, self.refuses_waits = [], False
         self.touched = set()  # the local devices that have held a tensor
         self.operators = set()  # the name and the result's type of each that ran on a card
         self.thread, self.default_stream = _Thread(), Stream()
@@ -104,4 +104,6 @@ class Machine:
         return self._generators[device]
 
     def wait(self, cause, tensor):
+        if self.refuses_waits:
+            raise RuntimeError(f"called a synchronizing CUDA operation ({cause})")
         self.waits.append(Wait(cause, tuple(tensor.shape)))
