@@ -19,7 +19,9 @@ ENVIRONMENT_ID_PATTERN = f"^({_MODULE}:)?[A-Za-z0-9_][A-Za-z0-9_./-]*$"
 DNS_LABEL_PATTERN = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
 DNS_NAME_PATTERN = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
 IMAGE_PATTERN = "^[A-Za-z0-9][A-Za-z0-9_./:@-]*$"
+EXTENDED_RESOURCE_PATTERN = "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$"
 PATTERN_WORDS = {
+    EXTENDED_RESOURCE_PATTERN: "a device plugin's resource, such as nvidia.com/mig-1g.10gb or amd.com/gpu",
     FACTORY_PATTERN: "module:callable, such as maze:make_maze",
     ENVIRONMENT_ID_PATTERN: "a Gymnasium id, such as CartPole-v1 or maze:Maze-v0",
     DNS_LABEL_PATTERN: "lower-case letters, digits and inner hyphens, such as cartpole-2",

@@ -4,8 +4,9 @@ from math import ceil
 
 from kuberl_api.base import Document
 from kuberl_api.errors import refuse
+from kuberl_api.gpu_resources import DEFAULT_GPU_RESOURCE
 from kuberl_api.quantity import MIB, parse_quantity
-from kuberl_api.roles import GPU_RESOURCE, PodSettings, Role
+from kuberl_api.roles import ASK_FOR_GPUS, ROLES, GpuPodSettings, PodSettings, Role
 from kuberl_api.spec import JobSpec
 
 _RAY_NODE = 512 * MIB
@@ -25,6 +26,8 @@ class PodPlan(Document):
     slots: int
     """Ranks or workers in each pod; the driver's one slot is for evaluation."""
     gpus: int
+    gpu_claim_template: str | None = None
+    """Where DRA gives the GPUs. Otherwise they are among the requests and limits."""
     threads: int
     """Torch threads for each slot."""
     requests: dict[str, str]
@@ -36,6 +39,7 @@ class PodPlan(Document):
 
 def plan_pods(spec: JobSpec, batch_size: int) -> dict[Role, PodPlan]:
     """No size depends on `rollout.replicas`, so scaling changes no existing pod."""
+    _check_no_gpus_in_resources(spec)
     learner, rollout = spec.learner, spec.rollout
     batch_bytes = min(ceil(batch_size / learner.replicas) * _STEP_BYTES, _LARGEST_BATCH_ALLOWANCE)
     return {
@@ -47,10 +51,24 @@ def plan_pods(spec: JobSpec, batch_size: int) -> dict[Role, PodPlan]:
     }
 
 
+def named_gpu_resources(spec: JobSpec) -> set[str]:
+    """These are GPUs whatever they look like, since the job says so."""
+    return {name for name in (spec.learner.gpu_resource_name, spec.rollout.gpu_resource_name) if name}
+
+
+def _check_no_gpus_in_resources(spec: JobSpec) -> None:
+    for role in ROLES:
+        for kind, amounts in getattr(spec, role).resources:
+            if names := named_gpu_resources(spec) & amounts.keys():
+                raise refuse(f"spec.{role}.resources.{kind}", f"{min(names)} cannot be set here. {ASK_FOR_GPUS}.")
+
+
 def _pod(role: Role, settings: PodSettings, replicas: int, slots: int, gpus: int, batch_bytes: int) -> PodPlan:
     store = max(128 * MIB, 2 * batch_bytes)
     processes = slots * (_TORCH_PROCESS + (_CUDA_CONTEXT if gpus else 0))
-    memory = _RAY_NODE + processes + 2 * batch_bytes + store
+    segments = _NCCL_SEGMENTS * gpus if role == "learner" else 0
+    asked_shared = int(parse_quantity(settings.shared_memory or 0))
+    memory = _RAY_NODE + processes + 2 * batch_bytes + max(store + segments, asked_shared)
     requests = {"cpu": "500m" if role == "driver" else str(slots), "memory": _mebibytes(memory)}
     limits = {"memory": _mebibytes(2 * memory)}
     _override(role, settings, requests, limits)
@@ -62,19 +80,33 @@ def _pod(role: Role, settings: PodSettings, replicas: int, slots: int, gpus: int
                 f"{limits['memory']} cannot start Ray and torch. Use {_mebibytes(memory)}, or at least 512Mi.",
             )
         store = max(_SMALLEST_STORE, limit // 4)
-    if gpus:
-        requests[GPU_RESOURCE] = limits[GPU_RESOURCE] = str(gpus)
+    claim_template = None
+    if gpus and isinstance(settings, GpuPodSettings) and not (claim_template := settings.gpu_claim_template):
+        resource = settings.gpu_resource_name or DEFAULT_GPU_RESOURCE
+        requests[resource] = limits[resource] = str(gpus)
     return PodPlan(
         role=role,
         replicas=replicas,
         slots=slots,
         gpus=gpus,
+        gpu_claim_template=claim_template,
         threads=max(1, int(parse_quantity(limits.get("cpu", requests["cpu"]))) // slots),
         requests=requests,
         limits=limits,
         object_store_bytes=store,
-        shared_memory_bytes=store + 64 * MIB + (_NCCL_SEGMENTS * gpus if role == "learner" else 0),
+        shared_memory_bytes=_shared_memory(role, settings, store + 64 * MIB + segments, limits["memory"]),
     )
+
+
+def _shared_memory(role: Role, settings: PodSettings, needed: int, memory_limit: str) -> int:
+    if (asked := settings.shared_memory) is None:
+        return needed
+    path, size = f"spec.{role}.sharedMemory", int(parse_quantity(asked))
+    if size < needed:
+        raise refuse(path, f"{asked} cannot hold Ray's object store and NCCL. Use at least {_mebibytes(needed)}.")
+    if size > parse_quantity(memory_limit):
+        raise refuse(path, f"{asked} is above the memory limit of {memory_limit}. Raise resources.limits.memory.")
+    return size
 
 
 def _override(role: Role, settings: PodSettings, requests: dict[str, str], limits: dict[str, str]) -> None:

@@ -1,15 +1,16 @@
 """The `driver`, `learner` and `rollout` sections: how many pods there are, and what they are given."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from kuberl_api.base import Edit, ImageName, Rule, Section
+from kuberl_api.base import EXTENDED_RESOURCE_PATTERN, Edit, ImageName, ObjectName, Rule, Section
+from kuberl_api.gpu_resources import is_gpu_resource
 from kuberl_api.quantity import QUANTITY_PATTERN, parse_quantity
 
 Role = Literal["driver", "learner", "rollout"]
 ROLES: tuple[Role, ...] = ("driver", "learner", "rollout")
-GPU_RESOURCE = "nvidia.com/gpu"
+ASK_FOR_GPUS = "Ask for GPUs with gpusPerPod, and name their kind with gpuResourceName or gpuClaimTemplate"
 
 
 def _checked_quantity(value: Any) -> Any:
@@ -37,8 +38,8 @@ class Resources(Section):
     @field_validator("requests", "limits")
     @classmethod
     def _no_gpus(cls, amounts: dict[str, Quantity]) -> dict[str, Quantity]:
-        if GPU_RESOURCE in amounts:
-            raise ValueError(f"{GPU_RESOURCE} cannot be set here. Ask for GPUs with gpusPerPod")
+        if name := next(filter(is_gpu_resource, amounts), None):
+            raise ValueError(f"{name} cannot be set here. {ASK_FOR_GPUS}")
         return amounts
 
 
@@ -47,12 +48,38 @@ class PodSettings(Section):
     """This role's image. Default: spec.image, or else the chart's CPU or CUDA trainer image."""
     resources: Resources = Resources()
     """Overrides the CPU and memory that `kuberl plan` shows."""
+    shared_memory: Quantity | None = None
+    """The size of /dev/shm, which counts as memory. Default, and at least: what Ray's object store and NCCL need."""
     pod_template: dict[str, Any] | None = None
     """A pod template, merged strategically onto each pod of this role. Its container is named `trainer`."""
 
 
-class Learner(PodSettings):
+class GpuPodSettings(PodSettings):
+    rules: ClassVar[tuple[Rule, ...]] = (
+        Rule(
+            "!has(self.gpuResourceName) || !has(self.gpuClaimTemplate)",
+            lambda role: role.gpu_resource_name is None or role.gpu_claim_template is None,
+            "GPUs come from a device plugin or from DRA, so remove gpuResourceName or gpuClaimTemplate",
+        ),
+        Rule(
+            "!has(self.gpuResourceName) && !has(self.gpuClaimTemplate) || has(self.gpusPerPod) && self.gpusPerPod > 0",
+            lambda role: role.gpus_per_pod > 0 or not (role.gpu_resource_name or role.gpu_claim_template),
+            "gpuResourceName and gpuClaimTemplate only name a kind of GPU, so set gpusPerPod too, or remove them",
+        ),
+    )
+
+    gpus_per_pod: int = Field(0, ge=0, le=64)
+    gpu_resource_name: str | None = Field(None, pattern=EXTENDED_RESOURCE_PATTERN, max_length=253)
+    """The resource that gpusPerPod counts, such as nvidia.com/mig-1g.10gb, nvidia.com/gpu.shared or amd.com/gpu.
+    Default: nvidia.com/gpu."""
+    gpu_claim_template: ObjectName | None = None
+    """Takes GPUs through DRA instead: a ResourceClaimTemplate for one GPU, in the job's namespace. Each pod gets
+    gpusPerPod claims from it."""
+
+
+class Learner(GpuPodSettings):
     rules = (
+        *GpuPodSettings.rules,
         Rule(
             "!has(self.ranksPerPod) || !has(self.gpusPerPod) || self.gpusPerPod == 0",
             lambda learner: learner.ranks_per_pod is None or learner.gpus_per_pod == 0,
@@ -77,7 +104,7 @@ class Learner(PodSettings):
         return self.gpus_per_pod or self.ranks_per_pod or 1
 
 
-class Rollout(PodSettings):
+class Rollout(GpuPodSettings):
     replicas: Annotated[int, Edit.LIVE] = Field(1, ge=0, le=10_000)
     """Rollout pods; `kubectl scale` sets this. With 0, each learner rank samples for itself."""
     workers_per_pod: int = Field(1, ge=1, le=256)
@@ -87,6 +114,6 @@ class Rollout(PodSettings):
     gpus_per_pod: int = Field(0, ge=0, le=64)
     """GPUs in each rollout pod, shared by its workers for inference."""
     max_restarts: Annotated[int, Edit.LIVE] = Field(3, ge=0, le=1000)
-    """How often one worker may be replaced within ten minutes before the attempt fails."""
+    """How often one worker, or one crashed pod, may be replaced within ten minutes before the attempt fails."""
     fragment_deadline_seconds: Annotated[int, Edit.LIVE] = Field(600, ge=1, le=10**9)
     """A worker that takes this long to start, or over one fragment, is taken to hang, and is replaced."""

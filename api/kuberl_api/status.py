@@ -9,6 +9,9 @@ from kuberl_api.base import Document, ImageName
 from kuberl_api.plan import Plan
 from kuberl_api.report import Count, Name, Phase, Progress, Text
 
+MAX_CRASHING_PODS = 128
+MAX_CRASH_TIMES = 1001  # one more than the highest rollout.maxRestarts
+
 
 class Condition(Document):
     type: Name
@@ -51,6 +54,17 @@ class AppliedSpec(Document):
     """The spec itself, with the first attempt's defaults in its immutable fields."""
 
 
+class RolloutCrashes(Document):
+    index: Count
+    """The rollout pod's index."""
+    generation: Count
+    """The generation that the last pod to crash was made from."""
+    pod_uid: Name
+    """That pod's UID, so that it is counted once."""
+    times: list[datetime] = Field(max_length=MAX_CRASH_TIMES)
+    """When each crash was counted."""
+
+
 class CurrentAttempt(Document):
     cause: Name
     """Why it was begun."""
@@ -66,6 +80,8 @@ class CurrentAttempt(Document):
     """Whether it has begun training."""
     worker_restarts: Count = 0
     """Rollout workers replaced after an error."""
+    rollout_crashes: list[RolloutCrashes] = Field([], max_length=MAX_CRASHING_PODS)
+    """The crashes of rollout pods in the last ten minutes, which rollout.maxRestarts limits."""
     quiet_since: datetime | None = None
     """Since when the driver has not answered, or has given its outcome without exiting."""
 

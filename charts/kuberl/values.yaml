@@ -27,6 +27,13 @@ jobDefaults:
   imagePullSecrets: []
   # The claim made for a job without `storage`. An empty className is the cluster's default StorageClass.
   storage: {className: "", size: 10Gi}
+  # What pods with GPUs need to run on the nodes that have them. Pods without GPUs get neither.
+  gpuNodes:
+    # Such as `nvidia`, where that is not the nodes' default runtime.
+    runtimeClassName: ""
+    tolerations:
+      - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+      - {key: amd.com/gpu, operator: Exists, effect: NoSchedule}
   # Merged onto the pods of all roles, then of one role.
   podTemplates: {all: {}, driver: {}, learner: {}, rollout: {}}
 
@@ -41,6 +48,8 @@ allow:
   capabilities: []
   # Service accounts that pods may run as, and mount the token of.
   serviceAccounts: []
+  # ResourceClaimTemplates for devices other than GPUs, such as network cards.
+  claimTemplates: []
 
 # NetworkPolicy peers that may reach a job's metrics port, beside the operator.
 metricsFrom:

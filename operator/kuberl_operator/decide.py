@@ -1,6 +1,6 @@
 """The operator's whole behaviour, as a pure function of what it can see."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 
 from kuberl_api.errors import InvalidSpec
@@ -12,7 +12,7 @@ from kuberl_operator.decision import Decision, DeleteJob, Obstacle, Write
 from kuberl_operator.manifests import names
 from kuberl_operator.manifests.pods import Blueprint
 from kuberl_operator.observed import Job, Manifest, Pod, pods_of
-from kuberl_operator.policies import attempts, conditions, edits, progress
+from kuberl_operator.policies import attempts, conditions, crashes, edits, progress
 from kuberl_operator.policies.deadlines import past_deadline
 from kuberl_operator.policies.events import events_between
 from kuberl_operator.policies.outcome import outcome
@@ -33,11 +33,13 @@ def decide(
     now: datetime,
     settings: Settings,
     *,
+    lost: Collection[str] = (),
     obstacle: Obstacle | None = None,
     rejection: InvalidSpec | None = None,
 ) -> Decision:
     """`pods` are those that the job owns, and `report` is its driver's answer or, after its exit, its outcome.
 
+    `lost` are the kinds, of Service, NetworkPolicy and Secret, that have gone since the attempt's driver was made.
     `obstacle` and `rejection` are the API server's objections to the last decision's writes and trial pods.
     """
     if job.deleting:  # what it owns is the garbage collector's
@@ -45,7 +47,7 @@ def decide(
     status, trial_pods = _judge_spec(job, settings, rejection, now)
     status = progress.absorb(status, report)
     if status.applied and not status.finished:
-        status = _advance(Blueprint(job, status.applied, status.attempt, settings), status, pods, report, now)
+        status = _advance(Blueprint(job, status.applied, status.attempt, settings), status, pods, lost, report, now)
     report = _of_attempt(report, status)
     if status.current_attempt:
         status = describe(status, pods, report, obstacle if status.attempt == job.status.attempt else None, now)
@@ -54,7 +56,7 @@ def decide(
     status = conditions.with_phase_conditions(status, now)
     return Decision(
         status,
-        writes=tuple(_writes(job, status, pods, settings, now)),
+        writes=tuple(_writes(job, status, pods, lost, settings, now)),
         events=tuple(events_between(job.status, status, report)),
         trial_pods=trial_pods,
         recheck_seconds=_recheck_seconds(job, status, obstacle, now),
@@ -85,7 +87,12 @@ def _judge_spec(
 
 
 def _advance(
-    blueprint: Blueprint, status: JobStatus, pods: Sequence[Pod], report: Report | None, now: datetime
+    blueprint: Blueprint,
+    status: JobStatus,
+    pods: Sequence[Pod],
+    lost: Collection[str],
+    report: Report | None,
+    now: datetime,
 ) -> JobStatus:
     """Ends the current attempt if it is over, and begins one if there should be one."""
     spec, report = blueprint.spec, _of_attempt(report, status)
@@ -93,11 +100,13 @@ def _advance(
     outdated = attempts.outdated(status)
     missing = [] if outdated else absent(blueprint, pods, CORE)
     status = progress.track(status, report, core_exists=not missing, now=now)
+    status = crashes.count_crashes(blueprint, status, pods, report, now)
     ending = None
     if current := status.current_attempt:
-        lost = [names.pod_name(blueprint.job, status.attempt, *place) for place in missing if current.core_created]
-        ending = outcome(current, pods_of(pods, status.attempt, *ROLES), lost, report, now)
+        gone = [names.pod_name(blueprint.job, status.attempt, *place) for place in missing if current.core_created]
+        ending = outcome(current, pods_of(pods, status.attempt, *ROLES), gone, report, now)
         ending = ending or outdated or past_deadline(status, spec, now)
+        ending = ending or attempts.token_lost(lost) or crashes.crash_loop(status, pods, spec.rollout.max_restarts)
     if ending:
         status = attempts.end_attempt(status, ending, spec, now)
     if status.finished:
@@ -111,9 +120,11 @@ def _of_attempt(report: Report | None, status: JobStatus) -> Report | None:
     return report if report and report.attempt == status.attempt else None
 
 
-def _writes(job: Job, status: JobStatus, pods: Sequence[Pod], settings: Settings, now: datetime) -> list[Write]:
+def _writes(
+    job: Job, status: JobStatus, pods: Sequence[Pod], lost: Collection[str], settings: Settings, now: datetime
+) -> list[Write]:
     if status.applied and status.current_attempt:
-        return converge(Blueprint(job, status.applied, status.attempt, settings), status, pods, now)
+        return converge(Blueprint(job, status.applied, status.attempt, settings), status, pods, lost, now)
     return [DeleteJob()] if seconds_to_live(job, status, now) == 0 else free(pods)
 
 

@@ -106,9 +106,17 @@ class Pod:
         self.creation_time = datetime.fromisoformat(metadata["creationTimestamp"])
         self.deleting = "deletionTimestamp" in metadata
         self.status: dict[str, Any] = manifest.get("status", {})
+        self._claims: list[Manifest] = manifest.get("spec", {}).get("resourceClaims", [])
 
     def condition(self, kind: str) -> dict[str, Any]:
         return next((each for each in self.status.get("conditions", []) if each["type"] == kind), {})
+
+    @property
+    def awaited_claim_template(self) -> str | None:
+        """A ResourceClaimTemplate from which this pod's claim has yet to be made."""
+        made = {claim["name"] for claim in self.status.get("resourceClaimStatuses", [])}
+        templates = (claim.get("resourceClaimTemplateName") for claim in self._claims if claim["name"] not in made)
+        return next(filter(None, templates), None)
 
     @property
     def containers(self) -> list[dict[str, Any]]:

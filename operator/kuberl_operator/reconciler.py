@@ -1,7 +1,8 @@
 """One pass over one job: read, decide, write.
 
 Watches only say when to read again. Reads go to the API server, so no decision rests on a cache that lags behind
-the operator's own writes. Between changes, a pass reuses the last read and costs the API server nothing.
+the operator's own writes. Between changes, a pass reuses the last read and costs the API server nothing. A job's
+Service, NetworkPolicy and token are not watched, since Secrets could not be, and are looked for now and then.
 """
 
 import asyncio
@@ -20,9 +21,11 @@ from kuberl_operator.kube import ApiError, Kube
 from kuberl_operator.observed import Job, Key, Manifest, Pod, controller_uid, pods_of
 from kuberl_operator.reports import DriverPoll, Reports
 from kuberl_operator.settings import Settings
+from kuberl_operator.survey import lost_supports
 from kuberl_operator.writer import Writer
 
 RESYNC_SECONDS = 60.0
+SURVEY_SECONDS = 30.0
 _LONGEST_PASS_SECONDS = 120
 
 
@@ -33,6 +36,7 @@ class _Memory:
     job: Job | None = None
     pods: list[Pod] = field(default_factory=list)
     fresh_until: float = 0.0
+    supported_until: float = 0.0
     poll: DriverPoll | None = None
     obstacle: Obstacle | None = None
     last_words: tuple[str | None, Report] | None = None
@@ -90,9 +94,10 @@ class Reconciler:
             memory.obstacle = None
         polled = await self._poll(job, memory)
         report = polled or (memory.last_words[1] if memory.last_words and memory.last_words[0] == job.uid else None)
+        lost = await self._survey(job, memory)
         now = datetime.now(UTC).replace(microsecond=0)
         writer = Writer(self._kube, job, now)
-        deciding = partial(decide, job, memory.pods, report, now, self._settings, obstacle=memory.obstacle)
+        deciding = partial(decide, job, memory.pods, report, now, self._settings, lost=lost, obstacle=memory.obstacle)
         decision = deciding()
         if rejection := await writer.try_pods(decision.trial_pods):
             decision = deciding(rejection=rejection)
@@ -114,6 +119,15 @@ class Reconciler:
         if job:
             labelled = await self._kube.list("Pod", key.namespace, labelSelector=f"{JOB_LABEL}={key.name}")
             memory.pods = [Pod(pod) for pod in labelled if job.owns(pod)]
+
+    async def _survey(self, job: Job, memory: _Memory) -> frozenset[str]:
+        edited = job.generation != job.status.observed_generation  # new pods may follow, which need all three
+        begun = job.status.current_attempt and pods_of(memory.pods, job.status.attempt, "driver")
+        if job.deleting or not begun or (monotonic() < memory.supported_until and not edited):
+            return frozenset()
+        lost = await lost_supports(self._kube, job)
+        memory.supported_until = 0.0 if lost else monotonic() + SURVEY_SECONDS
+        return lost
 
     async def _poll(self, job: Job, memory: _Memory) -> Report | None:
         drivers = pods_of(memory.pods, job.status.attempt, "driver") if job.status.current_attempt else []

@@ -13,9 +13,19 @@ class DefaultStorage(Section):
     size: str = "10Gi"
 
 
+class GpuNodes(Section):
+    """What a pod with GPUs needs to run on the nodes that have them."""
+
+    runtime_class_name: str = ""
+    tolerations: list[dict[str, Any]] = Field(
+        [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in ("nvidia.com/gpu", "amd.com/gpu")]
+    )
+
+
 class JobDefaults(Section):
     image_pull_secrets: list[str] = Field([])
     storage: DefaultStorage = DefaultStorage()
+    gpu_nodes: GpuNodes = GpuNodes()
     pod_templates: dict[Literal["all"] | Role, dict[str, Any]] = Field({})
 
 
@@ -27,6 +37,7 @@ class Allowances(Section):
     privileges: bool = False
     capabilities: list[str] = Field([])
     service_accounts: list[str] = Field([])
+    claim_templates: list[str] = Field([])
 
 
 class Settings(Section):

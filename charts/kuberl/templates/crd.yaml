@@ -689,6 +689,13 @@ spec:
                         format: int64
               rollout:
                 type: object
+                x-kubernetes-validations:
+                - message: GPUs come from a device plugin or from DRA, so remove gpuResourceName or gpuClaimTemplate
+                  rule: '!has(self.gpuResourceName) || !has(self.gpuClaimTemplate)'
+                - message: gpuResourceName and gpuClaimTemplate only name a kind of GPU, so set gpusPerPod too,
+                    or remove them
+                  rule: '!has(self.gpuResourceName) && !has(self.gpuClaimTemplate) || has(self.gpusPerPod) && self.gpusPerPod
+                    > 0'
                 description: The pods that step environments.
                 properties:
                   image:
@@ -720,11 +727,36 @@ spec:
                           maxLength: 32
                           pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
                           x-kubernetes-int-or-string: true
+                  sharedMemory:
+                    description: 'The size of /dev/shm, which counts as memory. Default, and at least: what Ray''s
+                      object store and NCCL need. An edit replaces the rollout pods.'
+                    maxLength: 32
+                    pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                    x-kubernetes-int-or-string: true
                   podTemplate:
                     type: object
                     description: A pod template, merged strategically onto each pod of this role. Its container
                       is named `trainer`. An edit replaces the rollout pods.
                     x-kubernetes-preserve-unknown-fields: true
+                  gpusPerPod:
+                    description: 'GPUs in each rollout pod, shared by its workers for inference. An edit replaces
+                      the rollout pods. Default: 0.'
+                    maximum: 64
+                    minimum: 0
+                    type: integer
+                    format: int64
+                  gpuResourceName:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                    type: string
+                    description: 'The resource that gpusPerPod counts, such as nvidia.com/mig-1g.10gb, nvidia.com/gpu.shared
+                      or amd.com/gpu. Default: nvidia.com/gpu. An edit replaces the rollout pods.'
+                  gpuClaimTemplate:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                    description: 'Takes GPUs through DRA instead: a ResourceClaimTemplate for one GPU, in the job''s
+                      namespace. Each pod gets gpusPerPod claims from it. An edit replaces the rollout pods.'
                   replicas:
                     description: 'Rollout pods; `kubectl scale` sets this. With 0, each learner rank samples for
                       itself. An edit applies to the running job. Default: 1.'
@@ -747,16 +779,9 @@ spec:
                     minimum: 1
                     type: integer
                     format: int64
-                  gpusPerPod:
-                    description: 'GPUs in each rollout pod, shared by its workers for inference. An edit replaces
-                      the rollout pods. Default: 0.'
-                    maximum: 64
-                    minimum: 0
-                    type: integer
-                    format: int64
                   maxRestarts:
-                    description: 'How often one worker may be replaced within ten minutes before the attempt fails.
-                      An edit applies to the running job. Default: 3.'
+                    description: 'How often one worker, or one crashed pod, may be replaced within ten minutes before
+                      the attempt fails. An edit applies to the running job. Default: 3.'
                     maximum: 1000
                     minimum: 0
                     type: integer
@@ -772,6 +797,12 @@ spec:
               learner:
                 type: object
                 x-kubernetes-validations:
+                - message: GPUs come from a device plugin or from DRA, so remove gpuResourceName or gpuClaimTemplate
+                  rule: '!has(self.gpuResourceName) || !has(self.gpuClaimTemplate)'
+                - message: gpuResourceName and gpuClaimTemplate only name a kind of GPU, so set gpusPerPod too,
+                    or remove them
+                  rule: '!has(self.gpuResourceName) && !has(self.gpuClaimTemplate) || has(self.gpusPerPod) && self.gpusPerPod
+                    > 0'
                 - message: a pod with GPUs runs one rank on each, so remove ranksPerPod or gpusPerPod
                   rule: '!has(self.ranksPerPod) || !has(self.gpusPerPod) || self.gpusPerPod == 0'
                 description: The pods that update the networks. An edit restarts the job from a checkpoint.
@@ -805,22 +836,40 @@ spec:
                           maxLength: 32
                           pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
                           x-kubernetes-int-or-string: true
+                  sharedMemory:
+                    description: 'The size of /dev/shm, which counts as memory. Default, and at least: what Ray''s
+                      object store and NCCL need. An edit restarts the job from a checkpoint.'
+                    maxLength: 32
+                    pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                    x-kubernetes-int-or-string: true
                   podTemplate:
                     type: object
                     description: A pod template, merged strategically onto each pod of this role. Its container
                       is named `trainer`. An edit restarts the job from a checkpoint.
                     x-kubernetes-preserve-unknown-fields: true
-                  replicas:
-                    description: 'Learner pods. An edit restarts the job from a checkpoint. Default: 1.'
-                    maximum: 256
-                    minimum: 1
-                    type: integer
-                    format: int64
                   gpusPerPod:
                     description: 'GPUs in each learner pod. Each runs one rank. An edit restarts the job from a
                       checkpoint. Default: 0.'
                     maximum: 64
                     minimum: 0
+                    type: integer
+                    format: int64
+                  gpuResourceName:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$
+                    type: string
+                    description: 'The resource that gpusPerPod counts, such as nvidia.com/mig-1g.10gb, nvidia.com/gpu.shared
+                      or amd.com/gpu. Default: nvidia.com/gpu. An edit restarts the job from a checkpoint.'
+                  gpuClaimTemplate:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                    description: 'Takes GPUs through DRA instead: a ResourceClaimTemplate for one GPU, in the job''s
+                      namespace. Each pod gets gpusPerPod claims from it. An edit restarts the job from a checkpoint.'
+                  replicas:
+                    description: 'Learner pods. An edit restarts the job from a checkpoint. Default: 1.'
+                    maximum: 256
+                    minimum: 1
                     type: integer
                     format: int64
                   ranksPerPod:
@@ -880,6 +929,12 @@ spec:
                           maxLength: 32
                           pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
                           x-kubernetes-int-or-string: true
+                  sharedMemory:
+                    description: 'The size of /dev/shm, which counts as memory. Default, and at least: what Ray''s
+                      object store and NCCL need. An edit restarts the job from a checkpoint.'
+                    maxLength: 32
+                    pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
+                    x-kubernetes-int-or-string: true
                   podTemplate:
                     type: object
                     description: A pod template, merged strategically onto each pod of this role. Its container
@@ -1446,6 +1501,41 @@ spec:
                     minimum: 0
                     type: integer
                     format: int64
+                  rolloutCrashes:
+                    description: The crashes of rollout pods in the last ten minutes, which rollout.maxRestarts
+                      limits.
+                    maxItems: 128
+                    type: array
+                    items:
+                      required:
+                      - index
+                      - generation
+                      - podUid
+                      - times
+                      type: object
+                      properties:
+                        index:
+                          description: The rollout pod's index.
+                          minimum: 0
+                          type: integer
+                          format: int64
+                        generation:
+                          description: The generation that the last pod to crash was made from.
+                          minimum: 0
+                          type: integer
+                          format: int64
+                        podUid:
+                          description: That pod's UID, so that it is counted once.
+                          maxLength: 253
+                          type: string
+                        times:
+                          description: When each crash was counted.
+                          maxItems: 1001
+                          type: array
+                          items:
+                            format: date-time
+                            type: string
+                            maxLength: 64
                   quietSince:
                     format: date-time
                     type: string

@@ -9,6 +9,7 @@ from kuberl_operator.observed import Manifest
 
 # The lists of a PodSpec that have a patchMergeKey. Any other list is replaced as a whole.
 _MERGE_KEYS = {
+    "claims": "name",  # kubectl would replace this one, and a network claim would then push out the GPUs'
     "containers": "name",
     "env": "name",
     "ephemeralContainers": "name",

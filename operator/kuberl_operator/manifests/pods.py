@@ -8,16 +8,15 @@ from kuberl_api import __version__, contract
 from kuberl_api.job import parse_spec
 from kuberl_api.plan import make_plan
 from kuberl_api.pods import PodPlan, plan_pods
-from kuberl_api.roles import GPU_RESOURCE, PodSettings, Role
+from kuberl_api.roles import PodSettings, Role
 from kuberl_api.spec import JobSpec
 from kuberl_api.status import AppliedSpec
-from kuberl_operator.manifests import names
+from kuberl_operator.manifests import gpus, names
 from kuberl_operator.manifests.merge import merge
 from kuberl_operator.manifests.supports import TOKEN_KEY
 from kuberl_operator.observed import ATTEMPT_LABEL, GENERATION_ANNOTATION, INDEX_LABEL, Job, Manifest
 from kuberl_operator.settings import Settings
 
-VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 _USER = 65532
 
 
@@ -53,12 +52,11 @@ def build_pod(blueprint: Blueprint, role: Role, index: int) -> Manifest:
     grace = template["spec"].get("terminationGracePeriodSeconds", contract.GRACE_SECONDS)
     node = {"name": contract.NODE_VARIABLE, "value": _node_settings(blueprint, role, index, grace)}
     template = merge(template, {"spec": {"containers": [{"name": contract.CONTAINER_NAME, "env": [node]}]}}, "")
-    spec, gpus = template["spec"], blueprint.plans[role].gpus
+    spec, has_gpus = template["spec"], blueprint.plans[role].gpus > 0
     for container in containers_of(spec):
-        _show_only_own_gpus(container, has_gpus=bool(gpus) and container["name"] == contract.CONTAINER_NAME)
-    toleration = {"key": GPU_RESOURCE, "operator": "Exists", "effect": "NoSchedule"}
-    if gpus and toleration not in spec.setdefault("tolerations", []):
-        spec["tolerations"].append(toleration)
+        gpus.show_only_own(container, has_gpus=has_gpus and container["name"] == contract.CONTAINER_NAME)
+    if has_gpus:
+        gpus.admit_to_gpu_nodes(spec, blueprint.settings.job_defaults.gpu_nodes)
     metadata = names.owned_metadata(blueprint.job, names.pod_name(blueprint.job, blueprint.attempt, role, index))
     return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata | template["metadata"], "spec": spec}
 
@@ -85,14 +83,15 @@ def required_parts(blueprint: Blueprint, role: Role, index: int) -> Manifest:
     """What no template may change."""
     job, plan, applied = blueprint.job, blueprint.plans[role], blueprint.applied
     default_image = applied.default_cuda_image if plan.gpus else applied.default_image
-    volumes = _volumes(blueprint, role)
+    volumes, claims = _volumes(blueprint, role), gpus.claims(plan)
+    claimed = {"claims": [{"name": claim["name"]} for claim in claims]} if claims else {}
     container = {
         "name": contract.CONTAINER_NAME,
         "image": blueprint.section(role).image or blueprint.spec.image or default_image,
         "args": [role],
         "env": _environment(job),
         "ports": [{"name": "metrics" if role == "driver" else "health", "containerPort": contract.METRICS_PORT}],
-        "resources": {"requests": plan.requests, "limits": plan.limits},
+        "resources": {"requests": plan.requests, "limits": plan.limits, **claimed},
         "terminationMessagePath": contract.TERMINATION_MESSAGE_PATH,
         "volumeMounts": [{"name": volume["name"], "mountPath": path} for path, volume in volumes.items()],
     }
@@ -105,6 +104,7 @@ def required_parts(blueprint: Blueprint, role: Role, index: int) -> Manifest:
             **({"subdomain": names.service_name(job)} if role == "driver" else {}),
             "containers": [container],
             "volumes": list(volumes.values()),
+            **({"resourceClaims": claims} if claims else {}),
         },
     }
 
@@ -220,9 +220,3 @@ def _restricted(template: Manifest) -> Manifest:
         else:
             context.setdefault("allowPrivilegeEscalation", False)
     return template
-
-
-def _show_only_own_gpus(container: Manifest, *, has_gpus: bool) -> None:
-    """Without `void`, a CUDA image sees every card of its node. With GPUs, the variable is the device plugin's."""
-    others = [variable for variable in container.get("env", []) if variable["name"] != VISIBLE_DEVICES]
-    container["env"] = others if has_gpus else [*others, {"name": VISIBLE_DEVICES, "value": "void"}]

@@ -1,5 +1,6 @@
 """What follows the end of an attempt: the end of the job, a pause, or the next attempt."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import Enum, auto
@@ -62,6 +63,13 @@ def begin_attempt(status: JobStatus, after: Ending | None, now: datetime) -> Job
     return status.replace(
         phase="Pending", attempt=status.attempt + 1, current_attempt=attempt, start_time=status.start_time or now
     )
+
+
+def token_lost(lost: Collection[str]) -> Ending | None:
+    """Nobody can read the old token back, and a pod with a new one could not join the pods that hold the old."""
+    if "Secret" not in lost:
+        return None
+    return Ending(Verdict.FREE, "TokenLost", "The job's token Secret was deleted, so every pod needs the new one.")
 
 
 def outdated(status: JobStatus) -> Ending | None:

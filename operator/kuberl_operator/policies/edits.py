@@ -46,7 +46,8 @@ def trial_pods(blueprint: Blueprint) -> tuple[Manifest, ...]:
     """A pod of each role that holds something which only the API server can check."""
     if not changes_pods(blueprint.applied):
         return ()
-    unchecked = [role for role in ROLES if blueprint.section(role).model_fields_set & {"pod_template", "resources"}]
+    fields = {"pod_template", "resources", "gpu_resource_name"}
+    unchecked = [role for role in ROLES if blueprint.section(role).model_fields_set & fields]
     return tuple(build_pod(blueprint, role, 0) for role in unchecked)
 
 

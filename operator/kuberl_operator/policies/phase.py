@@ -12,6 +12,7 @@ from kuberl_operator.policies.outcome import crash_of
 from kuberl_operator.policies.pods import old_driver
 
 _SILENCE = timedelta(seconds=30)
+_CLAIM_WAIT = timedelta(seconds=5)
 _PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "RegistryUnavailable")
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing", None)
 
@@ -21,7 +22,7 @@ def describe(
 ) -> JobStatus:
     current = status.current_attempt
     assert current is not None
-    trouble = obstacle or next(_troubles(pods_of(pods, status.attempt, *ROLES)), None)
+    trouble = obstacle or next(_troubles(pods_of(pods, status.attempt, *ROLES), now), None)
     if report and report.phase == "Running":
         message = " ".join(filter(None, [report.message, trouble.message if trouble else ""]))
         return status.replace(phase="Running", reason=report.reason, message=message)
@@ -41,13 +42,17 @@ def describe(
     return status.replace(phase="Pending", reason=reason, message=message)
 
 
-def _troubles(pods: Sequence[Pod]) -> Iterator[Obstacle]:
+def _troubles(pods: Sequence[Pod], now: datetime) -> Iterator[Obstacle]:
     """What keeps each pod from working, in the words of the scheduler or the kubelet."""
     for pod in pods:
         if pod.deleting:
             continue
         if pod.role == "rollout" and pod.exit and pod.exit.code != 0:
             yield Obstacle("RolloutPodLost", crash_of(pod).message)
+        # The scheduler does not look at such a pod, so it has no words for it.
+        if (template := pod.awaited_claim_template) and now - pod.creation_time >= _CLAIM_WAIT:
+            advice = "Check that it exists in this namespace, and that no quota forbids the claim."
+            yield Obstacle("NoClaim", f"Pod {pod.name} has no claim from ResourceClaimTemplate {template}. {advice}")
         if (scheduled := pod.condition("PodScheduled")).get("status") == "False":
             reason = scheduled.get("reason", "Unschedulable")
             yield Obstacle(reason, f"Pod {pod.name} is not scheduled: {scheduled.get('message', reason)}")

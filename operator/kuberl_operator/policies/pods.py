@@ -1,7 +1,7 @@
 """The writes that bring a job's pods in line with its status."""
 
-from collections.abc import Iterator, Sequence
-from datetime import datetime, timedelta
+from collections.abc import Collection, Iterator, Sequence
+from datetime import datetime
 from itertools import islice
 
 from kuberl_api.roles import ROLES, Role
@@ -19,12 +19,12 @@ from kuberl_operator.decision import (
 from kuberl_operator.manifests import names, supports
 from kuberl_operator.manifests.pods import Blueprint, annotations, build_pod
 from kuberl_operator.observed import Job, Pod, pods_of
+from kuberl_operator.policies.crashes import due_for_replacement
 from kuberl_operator.policies.outcome import crash_of
 
 CORE: tuple[Role, ...] = ("driver", "learner")
 # Of each kind, in one pass. The rest follow in the next, so one large job cannot hold a worker for long.
 MOST_WRITES = 50
-_CRASH_PAUSE = timedelta(seconds=10)
 
 
 def absent(blueprint: Blueprint, pods: Sequence[Pod], roles: Sequence[Role]) -> list[tuple[Role, int]]:
@@ -50,7 +50,9 @@ def free(pods: Sequence[Pod]) -> list[Write]:
     return [DeletePod(pod.name, pod.uid) for pod in remaining[:MOST_WRITES]]
 
 
-def converge(blueprint: Blueprint, status: JobStatus, pods: Sequence[Pod], now: datetime) -> list[Write]:
+def converge(
+    blueprint: Blueprint, status: JobStatus, pods: Sequence[Pod], lost: Collection[str], now: datetime
+) -> list[Write]:
     current = status.current_attempt
     assert current is not None
     writes = free([pod for pod in pods if pod.attempt != blueprint.attempt or pod.role not in ROLES])
@@ -64,6 +66,8 @@ def converge(blueprint: Blueprint, status: JobStatus, pods: Sequence[Pod], now: 
     places = absent(blueprint, pods, ROLES)[:MOST_WRITES]
     if ("driver", 0) in places:
         writes += _supports(blueprint)
+    else:
+        writes += [write for write in _network(blueprint) if write.manifest["kind"] in lost]
     return writes + [Create(build_pod(blueprint, role, index)) for role, index in places]
 
 
@@ -76,7 +80,7 @@ def _unwanted_rollouts(blueprint: Blueprint, pods: Sequence[Pod], now: datetime)
             yield DeletePod(pod.name, pod.uid)
         elif pod.disruption:
             yield DeletePod(pod.name, pod.uid, Event("Normal", "RolloutPodLost", f"{pod.name} was {pod.disruption}."))
-        elif pod.exit and now - (pod.exit.time or pod.creation_time) >= _CRASH_PAUSE:
+        elif due_for_replacement(pod, now):
             yield DeletePod(pod.name, pod.uid, Event("Warning", "RolloutPodLost", crash_of(pod).message))
 
 
@@ -86,6 +90,10 @@ def _supports(blueprint: Blueprint) -> Iterator[Write]:
         yield CopyConfigMap(supports.code_snapshot(job), spec.code.config_map)
     if spec.storage is None:
         yield CreateClaim(supports.claim(job, settings.job_defaults.storage))
-    yield Create(supports.network_policy(job, settings.metrics_from))
-    yield Create(supports.service(job))
+    yield from _network(blueprint)
     yield CreateToken(supports.token_secret(job))
+
+
+def _network(blueprint: Blueprint) -> Iterator[Create]:
+    yield Create(supports.network_policy(blueprint.job, blueprint.settings.metrics_from))
+    yield Create(supports.service(blueprint.job))

@@ -4,15 +4,18 @@ from collections.abc import Iterator
 from typing import Any
 
 from kuberl_api.errors import InvalidSpec, Problem, refuse, shown
-from kuberl_api.roles import GPU_RESOURCE, ROLES, Role
+from kuberl_api.gpu_resources import is_gpu_resource
+from kuberl_api.pods import named_gpu_resources
+from kuberl_api.roles import ASK_FOR_GPUS, ROLES, Role
+from kuberl_api.spec import JobSpec
 from kuberl_operator.manifests import pods
 from kuberl_operator.manifests.merge import overridden
 from kuberl_operator.observed import Manifest
-from kuberl_operator.settings import Allowances
 
 # A path below the pod's spec, its value, and the way out.
 Finding = tuple[str, Any, str]
 
+_DEVICE_VARIABLES = ("NVIDIA_VISIBLE_DEVICES", "AMD_VISIBLE_DEVICES")  # a container runtime hands out cards by these
 _SAFE_PROFILES = ("RuntimeDefault", "Localhost")
 _SAFE_SELINUX_TYPES = (None, "", "container_t", "container_init_t", "container_kvm_t", "container_engine_t")
 
@@ -33,7 +36,7 @@ def check_templates(blueprint: pods.Blueprint) -> None:
 
 
 def _problems(blueprint: pods.Blueprint, role: Role) -> Iterator[Problem]:
-    root, allow = f"spec.{role}.podTemplate", blueprint.settings.allow
+    root = f"spec.{role}.podTemplate"
     template = pods.job_template(blueprint, role, 0)
     strays = [key for key in template if key not in ("metadata", "spec")]
     strays += [f"metadata.{key}" for key in template.get("metadata", {}) if key not in ("labels", "annotations")]
@@ -41,19 +44,30 @@ def _problems(blueprint: pods.Blueprint, role: Role) -> Iterator[Problem]:
         yield Problem(f"{root}.{path}", "cannot be set. A template has metadata.labels, metadata.annotations and spec.")
     if taken := list(overridden(pods.required_parts(blueprint, role, 0), template, root)):
         for path in taken:
-            field = next((name for name in ("image", "resources") if f"].{name}" in path), None)
+            field = _field_for(path, blueprint.spec)
             yield Problem(path, f"is set by KubeRL. {f'Use spec.{role}.{field}.' if field else 'Leave it out.'}")
         return
-    granted = list(_findings(pods.chart_template(blueprint, role, 0)["spec"], allow))
-    for finding in _findings(template["spec"], allow):
+    granted = list(_findings(pods.chart_template(blueprint, role, 0)["spec"], blueprint))
+    for finding in _findings(template["spec"], blueprint):
         if finding not in granted:
             path, value, way_out = finding
             yield Problem(f"{root}.spec.{path}", f"{shown(value)} is not allowed. {way_out}")
     pods.build_pod(blueprint, role, 0)  # for the wrong types that only building meets
 
 
-def _findings(spec: Manifest, allow: Allowances) -> Iterator[Finding]:
-    yield from _gpus(spec)
+def _field_for(path: str, job: JobSpec) -> str | None:
+    """The field of the role that sets what is at this path of its pod."""
+    resource = path.partition("].resources.")[2].partition(".")[2]
+    if _is_gpu(resource, job) or "resourceClaims" in path or "].resources.claims" in path:
+        return "gpusPerPod"
+    fields = {"].image": "image", "].resources": "resources", "[kuberl-shm].emptyDir.sizeLimit": "sharedMemory"}
+    return next((field for part, field in fields.items() if part in path), None)
+
+
+def _findings(spec: Manifest, blueprint: pods.Blueprint) -> Iterator[Finding]:
+    allow = blueprint.settings.allow
+    yield from _gpus(spec, blueprint.spec)
+    yield from _claims(spec, blueprint.spec, allow.claim_templates)
     checks = {
         "hostNamespaces": [] if allow.host_namespaces else _host_namespaces(spec),
         "hostPath": [] if allow.host_path else _host_paths(spec),
@@ -70,15 +84,32 @@ def _containers(spec: Manifest) -> Iterator[tuple[str, Manifest]]:
         yield from ((f"{kind}[{container['name']}]", container) for container in spec.get(kind, []))
 
 
-def _gpus(spec: Manifest) -> Iterator[Finding]:
-    way_out = "Ask for GPUs with gpusPerPod."
+def _is_gpu(resource: str, job: JobSpec) -> bool:
+    return is_gpu_resource(resource) or resource in named_gpu_resources(job)
+
+
+def _gpus(spec: Manifest, job: JobSpec) -> Iterator[Finding]:
+    way_out = f"{ASK_FOR_GPUS}."
     for path, container in _containers(spec):
         for kind in ("requests", "limits"):
-            if amount := container.get("resources", {}).get(kind, {}).get(GPU_RESOURCE):
-                yield f"{path}.resources.{kind}.{GPU_RESOURCE}", amount, way_out
+            for resource, amount in container.get("resources", {}).get(kind, {}).items():
+                if amount and _is_gpu(resource, job):
+                    yield f"{path}.resources.{kind}.{resource}", amount, way_out
         for variable in container.get("env", []):
-            if variable["name"] == pods.VISIBLE_DEVICES:
-                yield f"{path}.env[{pods.VISIBLE_DEVICES}]", variable.get("value", variable), way_out
+            if variable["name"] in _DEVICE_VARIABLES:
+                yield f"{path}.env[{variable['name']}]", variable.get("value", variable), way_out
+
+
+def _claims(spec: Manifest, job: JobSpec, allowed: list[str]) -> Iterator[Finding]:
+    """A claim does not say what it holds, so each may be a GPU unless the chart lists its template."""
+    harmless = set(allowed) - {job.learner.gpu_claim_template, job.rollout.gpu_claim_template}
+    way_out = f"{ASK_FOR_GPUS}. For other devices, see the chart's allow.claimTemplates."
+    suspect = [each for each in spec.get("resourceClaims", []) if each.get("resourceClaimTemplateName") not in harmless]
+    yield from ((f"resourceClaims[{claim['name']}]", claim, way_out) for claim in suspect)
+    for path, container in _containers(spec):
+        for use in container.get("resources", {}).get("claims", []):
+            if any(claim["name"] == use["name"] for claim in suspect):
+                yield f"{path}.resources.claims", use["name"], way_out
 
 
 def _host_namespaces(spec: Manifest) -> Iterator[tuple[str, Any]]:

@@ -26,7 +26,7 @@ def supports(**spec):
 
 
 def test_only_containers_that_asked_for_gpus_can_see_any():
-    extras = {"spec": {"containers": [{"name": "sidecar"}], "initContainers": [{"name": "first"}], "tolerations": []}}
+    extras = {"spec": {"containers": [{"name": "sidecar"}], "initContainers": [{"name": "first"}]}}
     pods = pod_specs(learner={"gpusPerPod": 1, "podTemplate": extras})
     learner, sidecar = pods["learner"]["containers"]
     others = [
@@ -38,7 +38,7 @@ def test_only_containers_that_asked_for_gpus_can_see_any():
     assert "NVIDIA_VISIBLE_DEVICES" not in variables(learner)
     assert [variables(container)["NVIDIA_VISIBLE_DEVICES"] for container in others] == ["void"] * 4
     assert (learner["resources"]["limits"]["nvidia.com/gpu"], learner["image"]) == ("1", "cuda:1")
-    assert pods["learner"]["tolerations"] == [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}]
+    assert {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"} in pods["learner"]["tolerations"]
     assert (pods["rollout"]["containers"][0]["image"], pods["rollout"].get("tolerations")) == ("cpu:1", None)
 
 

@@ -1,3 +1,5 @@
+import pytest
+
 from kuberl_operator.decision import AnnotatePod, Create, DeletePod
 from kuberl_operator.policies.pods import MOST_WRITES
 from tests.unit.operator.world import World, place_of
@@ -57,6 +59,28 @@ def test_a_crashed_rollout_pod_is_replaced_alone_after_a_pause():
     assert (world.deleting(), world.events[-1].reason) == (["1-rollout-0"], "RolloutPodLost")
     world.reap()
     assert created(world.step()) == ["1-rollout-0"]
+
+
+@pytest.mark.parametrize("kind", ["Service", "NetworkPolicy"])
+def test_a_lost_service_or_policy_is_made_again_and_no_pod_is_touched(kind):
+    decision = World.training().step(lost={kind})
+    assert ([write.manifest["kind"] for write in decision.writes], decision.status.attempt) == ([kind], 1)
+
+
+def test_a_lost_token_is_made_again_only_once_the_old_driver_has_gone():
+    world = World.training(backoffLimit=0)
+    decision = world.step(lost={"Secret"})
+    assert {type(write) for write in decision.writes} == {DeletePod}
+    assert (world.status.current_attempt.cause, world.status.failed_attempts) == ("TokenLost", 0)
+    world.reap()
+    assert [write.manifest["kind"] for write in world.step().writes][-4:] == ["Secret", "Pod", "Pod", "Pod"]
+    assert list(world.pods) == ["2-driver-0", "2-learner-0", "2-rollout-0"]
+
+
+def test_a_lost_token_does_not_undo_a_success():
+    world = World.training()
+    world.exit("1-driver-0", 0, report={"phase": "Succeeded"})
+    assert world.step(lost={"Secret"}).status.phase == "Succeeded"
 
 
 def test_a_large_job_is_made_over_several_passes():

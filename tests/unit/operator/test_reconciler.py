@@ -2,13 +2,14 @@
 
 import asyncio
 from copy import deepcopy
+from time import monotonic
 
 import pytest
 
 from kuberl_api.job import KIND
 from kuberl_operator.kube import ApiError
 from kuberl_operator.observed import Key
-from kuberl_operator.reconciler import Reconciler
+from kuberl_operator.reconciler import SURVEY_SECONDS, Reconciler
 from tests.unit.operator.world import World
 
 KEY = Key("team", "job")
@@ -19,6 +20,7 @@ class Server:
 
     def __init__(self, world, errors=None):
         self.world, self.errors, self.requests = world, errors or {}, []
+        self.supports = {"NetworkPolicy", "Secret", "Service"} if world.pods else set()
         self.reconciler = Reconciler(self, self, world.settings)
 
     def run(self):
@@ -35,6 +37,8 @@ class Server:
 
     async def get(self, kind, namespace, name):
         self._record(f"get {kind}")
+        if kind in self.supports:
+            return {"metadata": {"ownerReferences": [{"uid": self.world.job["metadata"]["uid"], "controller": True}]}}
         return deepcopy(self.world.job) if kind == KIND else None
 
     async def list(self, kind, namespace, **query):
@@ -43,6 +47,10 @@ class Server:
 
     async def create(self, manifest, dry_run=False):
         self._record(f"{'try' if dry_run else 'create'} {manifest['kind']}")
+        if manifest["kind"] in self.supports:
+            raise ApiError(409, b"already exists")
+        if manifest["kind"] in ("NetworkPolicy", "Secret", "Service") and not dry_run:
+            self.supports.add(manifest["kind"])
 
     async def delete(self, kind, namespace, name, preconditions):
         self._record(f"delete {kind}")
@@ -83,6 +91,31 @@ def test_a_quiet_job_costs_no_request_until_a_watch_speaks():
     assert server.reconciler.notice(KEY, server.world.pods["1-learner-0"], deleted=False)
     server.run()
     assert server.requests == [f"get {KIND}", "list Pod"]
+
+
+@pytest.mark.parametrize(("kind", "attempt"), [("Service", 1), ("NetworkPolicy", 1), ("Secret", 2)])
+def test_a_deleted_support_comes_back_at_the_next_survey(monkeypatch, kind, attempt):
+    server = Server(World.training(storage={"ephemeral": True}))
+    server.world.job["status"]["currentAttempt"]["startTime"] = "2020-01-01T00:00:00Z"  # a pass reads the real clock
+    server.run()
+    server.supports.remove(kind)
+    monkeypatch.setattr("kuberl_operator.reconciler.monotonic", lambda: monotonic() + SURVEY_SECONDS)
+    server.errors = {"store": (409, b""), f"create {kind}": (409, b"")}  # a pass that fails must not forget the loss
+    server.run()
+    server.errors = {}
+    server.run()
+    if attempt == 2:
+        assert kind not in server.supports
+        server.world.pods.clear()
+        server.run()
+    status = server.world.status
+    assert (kind in server.supports, status.attempt, status.failed_attempts) == (True, attempt, 0)
+
+
+def test_a_full_quota_is_not_taken_for_a_lost_token():
+    server = Server(World.training(), {"try Secret": (403, b"exceeded quota")})
+    server.run()
+    assert ("try Secret" in server.requests, server.world.status.attempt) == (True, 1)
 
 
 def test_the_outcome_of_a_pod_that_has_already_gone_comes_from_its_last_event():

@@ -23,8 +23,9 @@ def adapted(job: RLTrainingJob, *, cpu: bool, serial: bool) -> RLTrainingJob:
     document = job.to_dict()
     learner, rollout = document["spec"]["learner"], document["spec"]["rollout"]
     if cpu:
-        learner.update(ranksPerPod=job.spec.learner.slots, gpusPerPod=0)
-        rollout.update(gpusPerPod=0)
+        learner.update(ranksPerPod=job.spec.learner.slots)
+        for role in (learner, rollout):
+            role.update(gpusPerPod=0, gpuResourceName=None, gpuClaimTemplate=None)
     if serial:
         learner.update(replicas=1, ranksPerPod=None, gpusPerPod=min(learner["gpusPerPod"], 1))
     return parse_job(document)

@@ -1,0 +1,34 @@
+"""What a pod with GPUs needs to reach them, and what keeps every other container from seeing any."""
+
+from copy import deepcopy
+
+from kuberl_api.pods import PodPlan
+from kuberl_operator.observed import Manifest
+from kuberl_operator.settings import GpuNodes
+
+VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
+
+
+def claims(plan: PodPlan) -> list[Manifest]:
+    """One claim for each GPU, so that gpusPerPod gives the count with DRA too."""
+    if plan.gpu_claim_template is None:
+        return []
+    template = {"resourceClaimTemplateName": plan.gpu_claim_template}
+    return [{"name": f"kuberl-gpu-{number}", **template} for number in range(plan.gpus)]
+
+
+def admit_to_gpu_nodes(pod_spec: Manifest, nodes: GpuNodes) -> None:
+    """Adds what the templates leave unsaid. An empty runtimeClassName or list of tolerations says "none"."""
+    if not pod_spec.setdefault("runtimeClassName", nodes.runtime_class_name):
+        del pod_spec["runtimeClassName"]
+    if pod_spec.get("tolerations") != []:
+        # A merge would replace the list, and a job that tolerates spot nodes must still tolerate GPU nodes.
+        own = pod_spec.get("tolerations", [])
+        keys = [toleration.get("key") for toleration in own]
+        pod_spec["tolerations"] = own + [deepcopy(each) for each in nodes.tolerations if each.get("key") not in keys]
+
+
+def show_only_own(container: Manifest, *, has_gpus: bool) -> None:
+    """Without `void`, a CUDA image sees every card of its node. With GPUs, the variable is the device plugin's."""
+    others = [variable for variable in container.get("env", []) if variable["name"] != VISIBLE_DEVICES]
+    container["env"] = others if has_gpus else [*others, {"name": VISIBLE_DEVICES, "value": "void"}]

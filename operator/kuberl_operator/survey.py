@@ -1,0 +1,26 @@
+"""Finds out which of a running job's Service, NetworkPolicy and token have gone."""
+
+from kuberl_operator.kube import ApiError, Kube
+from kuberl_operator.manifests import supports
+from kuberl_operator.observed import Job, Manifest
+
+
+async def lost_supports(kube: Kube, job: Job) -> frozenset[str]:
+    """Their kinds."""
+    lost = {"Secret"} if await _name_is_free(kube, supports.token_secret(job)) else set()
+    for manifest in (supports.network_policy(job, []), supports.service(job)):
+        found = await kube.get(manifest["kind"], job.namespace, manifest["metadata"]["name"])
+        if found is None or not job.owns(found):
+            lost.add(manifest["kind"])
+    return frozenset(lost)
+
+
+async def _name_is_free(kube: Kube, manifest: Manifest) -> bool:
+    """The operator may not read Secrets, but a dry run of creating one tells whether it exists."""
+    try:
+        await kube.create(manifest, dry_run=True)
+    except ApiError as error:
+        if error.code not in (400, 403, 409, 422):  # a quota or a webhook answers before the name is checked
+            raise
+        return False
+    return True
