@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import tempfile
 from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import ExitStack, suppress
 
@@ -25,6 +26,11 @@ class _Resident:
     lifetime = ExitStack()
 
 
+def _keep_files_in(directory):
+    """A killed process would leave its temporary files behind."""
+    tempfile.tempdir = directory
+
+
 def _call(seat, cards, software, method, *args):
     with blamed_on("TrainingError", retryable=True):
         if _Resident.guest is None:
@@ -39,7 +45,8 @@ def _call(seat, cards, software, method, *args):
 class ForkedMember:
     def __init__(self, seat, cards, software):
         self.seat, self._world = seat, (cards, software)
-        self._process = ProcessPoolExecutor(1, _CONTEXT)
+        self._scratch = tempfile.TemporaryDirectory()
+        self._process = ProcessPoolExecutor(1, _CONTEXT, _keep_files_in, [self._scratch.name])
         self._pid = self._process.submit(os.getpid)
 
     def call(self, method, *args):
@@ -53,6 +60,7 @@ class ForkedMember:
         with suppress(ProcessLookupError):
             os.kill(self._pid.result(DEADLINE_SECONDS), signal.SIGKILL)
         self._process.shutdown(cancel_futures=True)
+        self._scratch.cleanup()
 
 
 class ForkedCrew:

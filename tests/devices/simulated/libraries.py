@@ -51,7 +51,7 @@ class Nccl:
         if len({store.get(f"card/{other}") for other in range(world_size)}) < world_size:
             raise RuntimeError("NCCL error: Duplicate GPU detected")
         options = dist.ProcessGroupGloo._Options()
-        address = store.underlying_store.host
+        address = getattr(store.underlying_store, "host", "127.0.0.1")  # ranks on one machine meet in a file
         options._devices, options._timeout = [dist.ProcessGroupGloo.create_device(self._own_address(address))], timeout
         self._group = dist.ProcessGroupGloo(store, rank, world_size, options)
 
