@@ -1,16 +1,19 @@
 """What ranks do together. Every call has a deadline, and all ranks must make the same calls in the same order."""
 
+import os
 import socket
 from collections.abc import Sequence
 from datetime import timedelta
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch._C._distributed_c10d import PrefixStore, Store, TCPStore
+from torch._C._distributed_c10d import FileStore, PrefixStore, Store, TCPStore
 
 from kuberl_trainer.failures import COLLECTIVE_FAILED, blamed_on
+from kuberl_trainer.scratch import SCRATCH_VARIABLE
 
 
 class Collectives:
@@ -35,16 +38,28 @@ class Collectives:
         return [[number] for number in numbers]
 
 
-def open_meeting_point(address: str, seconds: float) -> TCPStore:
-    """The store through which ranks find one another. Left to itself, it would listen on every interface."""
-    listener = socket.create_server((address, 0), family=socket.AF_INET6 if ":" in address else socket.AF_INET)
-    port, deadline = listener.getsockname()[1], timedelta(seconds=seconds)
-    return TCPStore(address, port, None, True, deadline, wait_for_workers=False, master_listen_fd=listener.detach())
+class MeetingPoint:
+    """Where ranks find one another. Its host keeps it, and each rank passes its `place` to `reach_meeting_point`."""
+
+    def __init__(self, address: str, seconds: float, one_machine: bool) -> None:
+        self.place: tuple[str, int] | str
+        if one_machine:  # a TCPStore looks each client's address up in DNS, even a loopback one
+            self._directory = TemporaryDirectory(dir=os.environ.get(SCRATCH_VARIABLE))
+            self.place = f"{self._directory.name}/meeting"
+            return
+        # Left to itself, the store would listen on every interface.
+        listener = socket.create_server((address, 0), family=socket.AF_INET6 if ":" in address else socket.AF_INET)
+        self.place = address, port = address, listener.getsockname()[1]
+        deadline, handle = timedelta(seconds=seconds), listener.detach()
+        self._server = TCPStore(address, port, None, True, deadline, wait_for_workers=False, master_listen_fd=handle)
 
 
-def reach_meeting_point(address: str, port: int, seconds: float) -> TCPStore:
+def reach_meeting_point(place: tuple[str, int] | str, seconds: float) -> Store:
+    deadline = timedelta(seconds=seconds)
     with blamed_on(COLLECTIVE_FAILED, retryable=True):
-        return TCPStore(address, port, timeout=timedelta(seconds=seconds))
+        store = FileStore(place, -1) if isinstance(place, str) else TCPStore(*place, timeout=deadline)
+    store.set_timeout(deadline)
+    return store
 
 
 class Group(Collectives):

@@ -12,7 +12,7 @@ MEANS = {
     "episode_length": "Mean steps in an episode that ended in the last report interval.",
     "policy_lag": "Mean number of batches trained on between a fragment's weights and its use.",
     "policy_lag_max": "The greatest lag in the last report interval.",
-    "learner_waiting_ratio": "The share of ranks' time spent on getting fragments, not on updates. Near 1, add workers.",
+    "learner_waiting_ratio": "The share of ranks' time spent getting fragments. Near 1, more workers help.",
     "target_network_kl": "APPO's KL divergence from its target network.",
     "policy_loss": "The policy's loss.",
     "value_loss": "The value function's loss.",

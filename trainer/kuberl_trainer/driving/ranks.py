@@ -32,7 +32,10 @@ class Ranks:
         notes = list(dict.fromkeys(filter(None, [note, *(text for _, warnings in started for text in warnings)])))
         for text in notes:
             log.warning("%s", text)
-        speeds = self.all("meet", self.first("host_meeting"), len(devices), backend) if len(devices) > 1 else []
+        speeds = []
+        if len(devices) > 1:
+            meeting = self.first("host_meeting", len({member.seat.host for member in self.members}) == 1)
+            speeds = self.all("meet", meeting, len(devices), backend)
         self.status = LearnerStatus(
             backend=backend,
             all_reduce_bytes_per_second=round(min(speeds)) if speeds else None,

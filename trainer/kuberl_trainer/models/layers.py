@@ -11,9 +11,19 @@ from torch.nn import functional
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 
+_FEWEST_FOR_SIGMOID = 8192
+
+
+def _tanh(values: Tensor) -> Tensor:
+    """torch's CPU tanh is up to six times slower than its sigmoid, which outweighs three more passes if large."""
+    if values.numel() >= _FEWEST_FOR_SIGMOID and values.dtype == torch.float32 and values.device.type == "cpu":
+        return values.mul_(2).sigmoid_().mul(2).sub_(1)
+    return values.tanh_()
+
+
 # In place where the gradient needs only the result.
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "tanh": torch.tanh_,
+    "tanh": _tanh,
     "relu": torch.relu_,
     "elu": functional.elu_,
     "gelu": functional.gelu,

@@ -9,7 +9,7 @@ from kuberl_api.report import RankDevice
 from kuberl_api.spec import Evaluation, JobSpec
 from kuberl_trainer.algorithms.base import Algorithm, Clock, Setup
 from kuberl_trainer.algorithms.catalogue import ALGORITHMS
-from kuberl_trainer.collectives import Collectives, Group, open_meeting_point, reach_meeting_point
+from kuberl_trainer.collectives import Collectives, Group, MeetingPoint, reach_meeting_point
 from kuberl_trainer.devices import HOST, identify, seed_generators, use_precision
 from kuberl_trainer.envs.batched import BatchedEnv
 from kuberl_trainer.envs.building import build_envs
@@ -50,17 +50,17 @@ class Rank(Seated):
         )
         return place, self.warnings + check_precision(self.device, spec.learner.precision)
 
-    def host_meeting(self) -> tuple[str, int]:
-        self._meeting = open_meeting_point(self.seat.address, self._spec.learner.collective_deadline_seconds)
-        return self.seat.address, self._meeting.port
+    def host_meeting(self, one_machine: bool) -> tuple[str, int] | str:
+        self._meeting = MeetingPoint(self.seat.address, self._spec.learner.collective_deadline_seconds, one_machine)
+        return self._meeting.place
 
-    def meet(self, meeting: tuple[str, int], ranks: int, backend: str) -> float:
+    def meet(self, meeting: tuple[str, int] | str, ranks: int, backend: str) -> float:
         """Gives the all-reduce's bytes a second."""
         seconds = self._spec.learner.collective_deadline_seconds
         nccl_device = self.device if backend == "nccl" else None
         try:
             with blamed_on(COLLECTIVE_FAILED, retryable=True):
-                store = reach_meeting_point(*meeting, seconds)
+                store = reach_meeting_point(meeting, seconds)
                 self._collectives = Group(store, self.seat.number, ranks, self.seat.address, seconds, nccl_device)
                 return measure_all_reduce(self._collectives, self.device)
         except RunError as error:

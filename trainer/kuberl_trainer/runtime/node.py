@@ -15,7 +15,9 @@ from ray._private import ray_constants
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 
-from kuberl_trainer.runtime.output import SCRATCH_VARIABLE, relaying_output
+from kuberl_trainer.runtime.janitor import janitor
+from kuberl_trainer.runtime.output import relaying_output
+from kuberl_trainer.scratch import SCRATCH_VARIABLE
 
 _LONGEST_TEMPORARY_ROOT = 24  # Ray's sockets lie about 80 characters deeper, and their paths may have 103
 _SYSTEM_CONFIG = {
@@ -60,10 +62,11 @@ def running_node(address: str, store_bytes: int, slots: int, head: str | None = 
         )
         with relaying_output(Path(scratch)):
             node = QuietNode(parameters, head=head is None, shutdown_at_exit=False)
-            try:
-                yield node
-            finally:
-                _stop(node)
+            with janitor(node.all_processes["raylet"][0].process.pid, scratch):
+                try:
+                    yield node
+                finally:
+                    _stop(node)
 
 
 def _stop(node: Node) -> None:

@@ -9,7 +9,8 @@ from pathlib import Path
 from threading import Thread
 from time import monotonic
 
-SCRATCH_VARIABLE = "KUBERL_SCRATCH"
+from kuberl_trainer.scratch import SCRATCH_VARIABLE
+
 BURST_BYTES, BYTES_PER_SECOND = 256 * 1024, 4 * 1024
 _LONGEST_LINE = 4096
 _END = b"\0end\n"

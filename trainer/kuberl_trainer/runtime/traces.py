@@ -10,7 +10,7 @@ from time import sleep
 
 from kuberl_trainer.driving.crew import Trace
 from kuberl_trainer.members import Seat
-from kuberl_trainer.runtime.output import SCRATCH_VARIABLE
+from kuberl_trainer.scratch import SCRATCH_VARIABLE
 
 _SIGNALS = {
     "Segmentation fault": "SIGSEGV",
