@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install run generate test lint
+.PHONY: install run generate test lint returns bench bench-memory
 
 install: $(INSTALLED)
 
@@ -25,6 +25,22 @@ lint: install
 
 test: lint tools
 	$(BIN)/pytest
+
+returns: install
+	$(BIN)/python -m benchmarks.returns $(if $(JOBS),--jobs $(JOBS)) $(ROW)
+
+# The peers have an environment of their own, since RLlib pins an older Gymnasium.
+PEERS := .cache/peers
+$(PEERS)/.installed: benchmarks/requirements.txt
+	test -x $(PEERS)/bin/python || $(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet --requirement $<
+	touch $@
+
+bench: install $(PEERS)/.installed
+	$(BIN)/python -m benchmarks.speed --peers-python $(PEERS)/bin/python $(if $(ROUNDS),--rounds $(ROUNDS))
+
+bench-memory: install
+	$(BIN)/python -m benchmarks.memory
 
 include cluster.mk
 include gpu.mk

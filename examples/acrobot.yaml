@@ -7,5 +7,5 @@ spec:
   environment: {id: Acrobot-v1}
   algorithm:
     ppo: {}
-  evaluation: {everyEnvSteps: 50000, episodes: 20}
-  stop: {envSteps: 500000}
+  evaluation: {everyEnvSteps: 50000, episodes: 30}
+  stop: {evaluationReturn: -78, envSteps: 500000}

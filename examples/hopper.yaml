@@ -9,5 +9,5 @@ spec:
     ppo: {batchSize: 4096, gamma: 0.995, learningRate: 1e-3, learningRateSchedule: linear}
   model: {initialStd: 0.6}
   rollout: {envsPerWorker: 16}
-  evaluation: {everyEnvSteps: 100000, episodes: 10}
-  stop: {envSteps: 1000000}
+  evaluation: {everyEnvSteps: 50000, episodes: 10}
+  stop: {evaluationReturn: 3000, envSteps: 1000000}

@@ -6,7 +6,7 @@ metadata:
 spec:
   environment: {id: LunarLander-v3}
   algorithm:
-    ppo: {batchSize: 4096, epochs: 6, gamma: 0.999, gaeLambda: 0.98, entropyCoefficient: 0.01, learningRate: 2e-3, learningRateSchedule: linear}
+    ppo: {epochs: 5, gamma: 0.995, gaeLambda: 0.98, entropyCoefficient: 0.003, learningRate: 1.5e-3, learningRateSchedule: linear}
   rollout: {envsPerWorker: 16}
-  evaluation: {everyEnvSteps: 100000, episodes: 20}
-  stop: {envSteps: 1000000}
+  evaluation: {everyEnvSteps: 50000, episodes: 30}
+  stop: {evaluationReturn: 275, envSteps: 1000000}

@@ -3,6 +3,9 @@
 import json
 from pathlib import Path
 
+import torch
+
+from benchmarks.common import curve_of as curve_of
 from kuberl_api.job import API_VERSION, KIND, parse_job
 from kuberl_api.kubectl_yaml import write_document
 from kuberl_api.plan import make_plan
@@ -10,7 +13,10 @@ from kuberl_trainer.algorithms.base import Clock, Setup
 from kuberl_trainer.algorithms.catalogue import ALGORITHMS
 from kuberl_trainer.collectives import Collectives
 from kuberl_trainer.devices import HOST
+from kuberl_trainer.envs.building import build_envs
 from kuberl_trainer.local.training import train
+from kuberl_trainer.sampling.sampler import Sampler
+from kuberl_trainer.user_code import make_importable
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "examples"
@@ -44,10 +50,17 @@ def build_algorithm(spec, spaces, collectives=None, device=HOST):
     return ALGORITHMS[spec.algorithm.name](spec.algorithm.settings, setup)
 
 
+def sampling_algorithm(**spec):
+    """A seeded algorithm, and a sampler that acts with its policy."""
+    spec = job(**spec).spec
+    make_importable(str(TOYS))
+    torch.manual_seed(spec.seed)
+    env = build_envs(spec.environment, spec.rollout.envs_per_worker, 1000 * spec.seed, HOST)
+    algorithm = build_algorithm(spec, env.spaces)
+    sampler = Sampler(env, algorithm.policy, HOST)
+    sampler.version = algorithm.version
+    return algorithm, sampler
+
+
 def result_of(directory):
     return json.loads((directory / "result.json").read_text())
-
-
-def curve_of(directory):
-    segments = sorted((directory / "metrics").glob("*.jsonl"), key=lambda path: list(map(int, path.stem.split("-"))))
-    return [json.loads(line) for segment in segments for line in segment.read_text().splitlines()]

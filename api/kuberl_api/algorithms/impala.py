@@ -20,7 +20,7 @@ class IMPALASettings(OnPolicySettings):
     """`linear` and `cosine` fall to zero at stop.envSteps (or stop.updates)."""
     entropy_coefficient: float = Field(0.01, ge=0, le=100)
     """The weight of the entropy bonus."""
-    vtrace_lambda: float = Field(0.95, ge=0, le=1)
+    vtrace_lambda: float = Field(1.0, ge=0, le=1)
     """The trade between bias (0) and variance (1) in V-trace. On-policy it is GAE's lambda."""
     rho_clip: float = Field(1.0, gt=0, le=1000)
     """The cap on the importance weight of each step's own error: V-trace's rho-bar."""

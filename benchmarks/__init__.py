@@ -1,0 +1,1 @@
+"""Long measurements. Each writes its own table in docs/."""

@@ -1,0 +1,68 @@
+"""What the measurements share."""
+
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).parent.parent
+KUBERL = str(Path(sys.executable).with_name("kuberl"))
+
+
+@cache
+def isolation() -> list[str]:
+    """A prefix that leaves a command only loopback, where the machine allows that."""
+    unshare = ["unshare", "--net", *([] if os.geteuid() == 0 else ["--map-root-user"])]
+    prefix = [*unshare, "sh", "-c", 'ip link set lo up && exec "$@"', "isolated"]
+    try:
+        subprocess.run([*prefix, "true"], check=True, capture_output=True, timeout=30)
+    except (OSError, subprocess.SubprocessError):
+        return []
+    return prefix
+
+
+def output_of(command: Sequence[Any], seconds: float, **options: Any) -> str:
+    words = list(map(str, command))
+    done = subprocess.run([*isolation(), *words], capture_output=True, text=True, timeout=seconds, **options)
+    if done.returncode:
+        raise RuntimeError(f"{' '.join(words)} exited {done.returncode}:\n{done.stderr[-2000:]}")
+    return done.stdout
+
+
+def as_overrides(settings: dict[str, Any]) -> list[str]:
+    return [word for path, value in settings.items() for word in ("--set", f"{path}={json.dumps(value)}")]
+
+
+def curve_of(directory: Path) -> list[dict[str, Any]]:
+    segments = sorted((directory / "metrics").glob("*.jsonl"), key=lambda path: list(map(int, path.stem.split("-"))))
+    return [json.loads(line) for segment in segments for line in segment.read_text().splitlines()]
+
+
+def commit() -> str:
+    described = subprocess.run(["git", "rev-parse", "--short", "HEAD"], cwd=ROOT, capture_output=True, text=True)
+    return described.stdout.strip() or "unknown"
+
+
+def machine() -> str:
+    info = Path("/proc/cpuinfo")
+    name = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    return f"{os.cpu_count()} cores of {name[1] if name else platform.processor()}"
+
+
+def table(head: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in (head, ["---"] * len(head), *rows))
+
+
+def publish(page: str, name: str, text: str) -> None:
+    """Replace what stands between `<!-- name -->` and `<!-- end -->` in a page of the docs."""
+    path = ROOT / "docs" / page
+    before, mark, rest = path.read_text().partition(f"<!-- {name} -->")
+    assert mark, f"{path} has no place for {name}"
+    path.write_text(f"{before}{mark}\n{text}\n{rest[rest.index('<!-- end -->') :]}")
+    print(text)

@@ -1,0 +1,92 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+from click.testing import CliRunner
+
+from kuberl.cli import main
+from tests.isolation import KUBERL, kuberl
+from tests.jobs import EXAMPLES, job_file, result_of
+
+
+@pytest.mark.parametrize(
+    ("spec", "arguments", "words"),
+    [
+        ({"seeds": 1}, [], "spec.seeds: unknown field. Did you mean seed?"),
+        ({}, ["--set", "stop.envSteps=many"], "spec.stop.envSteps: must be a whole number"),
+        ({"algorithm": {"ppo": {"batchSize": 100, "fragmentLength": 64}}}, [], "Use 64 or 128."),
+        (
+            {"environment": {"id": "Cartpole-v1"}},
+            [],
+            "spec.environment.id: no environment is registered as Cartpole-v1. Did you mean CartPole-v1?",
+        ),
+    ],
+)
+@pytest.mark.parametrize("command", ["run", "plan"])
+def test_bad_input_exits_2_and_leaves_nothing(tmp_path, monkeypatch, command, spec, arguments, words):
+    monkeypatch.chdir(tmp_path)
+    serial = ["--serial"] if command == "run" else []
+    result = CliRunner().invoke(main, [command, str(job_file(tmp_path, **spec)), *arguments, *serial])
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert words in result.stderr
+    assert not (tmp_path / "runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["run", "absent.yaml", "--serial"], "absent.yaml: no such file"),
+        (
+            ["run", "job.yaml", "--serial", "--set", "environment.id=maze:Maze-v0"],
+            "no module named 'maze'. Put it beside",
+        ),
+        (["evaluate", "."], "has no checkpoint"),
+        (["evaluate", "absent"], "is not a run directory"),
+    ],
+)
+def test_what_is_missing_is_named(tmp_path, arguments, words):
+    job_file(tmp_path)
+    result = kuberl(*arguments, cwd=tmp_path)
+    assert result.returncode == 2
+    assert words in result.stderr
+    assert "Traceback" not in result.stderr
+    assert not (tmp_path / "runs").exists()
+
+
+def test_plan_prints_the_move_and_imports_neither_torch_nor_ray():
+    command = [sys.executable, "-X", "importtime", "-m", "kuberl", "plan", EXAMPLES / "impala-two-gpus.yaml", "--json"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True)
+    plan, imported = json.loads(result.stdout), {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert (plan["batchSize"], plan["fragmentLength"], plan["ranks"]) == (500, 50, 2)
+    assert "512 becomes 500" in plan["notes"][0]
+    assert "pydantic" in imported
+    assert not imported & {"torch", "ray"}
+
+
+def test_the_quick_start_reaches_its_target(tmp_path):
+    trained = kuberl("run", EXAMPLES / "cartpole.yaml", cwd=tmp_path, timeout=400)
+    assert trained.returncode == 0, trained.stderr
+    assert "\x1b" not in trained.stdout
+    (directory,) = (tmp_path / "runs").iterdir()
+    assert result_of(directory)["reason"] == "TargetReached"
+    scored = json.loads(kuberl("evaluate", directory, "--json").stdout)
+    assert scored["meanReturn"] >= 475
+    assert scored["episodes"] == 20
+
+
+def test_a_terminal_gets_a_live_line(tmp_path):
+    ours, theirs = pty.openpty()
+    path = job_file(tmp_path, stop={"envSteps": 12_000})
+    environment = os.environ | {"TERM": "xterm", "COLUMNS": "160"}
+    with subprocess.Popen(
+        [KUBERL, "run", path, "--serial"], stdout=theirs, stderr=theirs, cwd=tmp_path, env=environment
+    ) as run:
+        os.close(theirs)
+        shown = subprocess.run(["cat"], stdin=ours, capture_output=True, timeout=120).stdout.decode()
+    os.close(ours)
+    assert run.returncode == 0
+    assert "steps/s" in shown.rpartition("\x1b[2K")[0]
+    assert "Succeeded (BudgetExhausted)" in shown

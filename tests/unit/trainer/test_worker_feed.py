@@ -1,0 +1,53 @@
+from concurrent.futures import Future
+
+import pytest
+
+from kuberl_trainer.learning import worker_feed
+from kuberl_trainer.learning.learner import Learner
+from kuberl_trainer.local.serial import SerialMember
+from kuberl_trainer.members import Seat
+from tests.jobs import build_algorithm, job
+
+
+class Watched(SerialMember):
+    def __init__(self, seat, answers):
+        super().__init__(seat)
+        self.answers, self.orders = answers, []
+
+    def call(self, method, *args):
+        if method == "sample":
+            self.orders.append(args)
+        return super().call(method, *args) if self.answers or method != "sample" else Future()
+
+
+def fed(algorithm, *answering):
+    spec = job(algorithm=algorithm, rollout={"replicas": len(answering)}).spec
+    workers = [Watched(Seat("rollout", number), answers) for number, answers in enumerate(answering)]
+    (spaces,) = {worker.call("start", spec, (0, 0)).result() for worker in workers}
+    feed = worker_feed.WorkerFeed(build_algorithm(spec, spaces))
+    feed.envs_per_worker = 8
+    feed.use(dict(enumerate(workers)))
+    return feed, workers
+
+
+def test_ppo_orders_just_its_batch_and_sends_weights_once_for_it():
+    feed, workers = fed({"ppo": {"batchSize": 512, "fragmentLength": 16, "epochs": 1}}, True, True)
+    advance = Learner(feed.algorithm).advance(feed, 60, env_steps=1024)
+    assert advance.tally.totals["discarded_steps"] == 0
+    for worker in workers:
+        orders = [(version, weights is not None) for _, version, weights in worker.orders[:4]]
+        assert orders == [(0, True), (0, False), (1, True), (1, False)]
+
+
+@pytest.mark.parametrize("name", ["ppo", "appo", "impala"])
+def test_a_silent_worker_holds_nobody_up_and_is_reported_at_its_deadline(monkeypatch, name):
+    monkeypatch.setattr(worker_feed, "_STRAGGLER_SECONDS", 0.01)
+    feed, (silent, _) = fed({name: {"batchSize": 256, "fragmentLength": 16}}, False, True)
+    learner = Learner(feed.algorithm)
+    advance = learner.advance(feed, 60, env_steps=1024)
+    assert (advance.env_steps, advance.faults) == (1024, [])
+    assert 1 <= len(silent.orders) <= 2
+
+    feed.deadline_seconds = 0
+    (fault,) = learner.advance(feed, 60, env_steps=None).faults
+    assert (fault.key, fault.error.reason, fault.error.failure.worker) == (0, "Stalled", 0)
