@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
+from tests.cluster.harness import project
 from tests.cluster.harness.cluster import Cluster, Manifest
 
 # Its pods are scheduled but never start, so a test that uses it costs no trainer.
@@ -22,6 +24,15 @@ def condition(job: Manifest, kind: str) -> Manifest:
 
 def trainer(pod: Manifest) -> Manifest:
     return next(container for container in pod["spec"]["containers"] if container["name"] == "trainer")
+
+
+def running(script: str) -> Manifest:
+    """A role whose pods run a shell script in place of the trainer."""
+    container = {"name": "trainer", "command": ["sh", "-c", script]}
+    return {"image": project.PYTHON_IMAGE, "podTemplate": {"spec": {"containers": [container]}}}
+
+
+IDLE = running("trap exit TERM; sleep 9999 & wait")
 
 
 class Job:
@@ -96,6 +107,13 @@ class Job:
             return next((event for event in own if event["reason"] == reason), None)
 
         return self.until(posted, f"an Event {reason}")
+
+    def stored_run(self, directory: Path) -> Path:
+        """A copy, made in `directory`, of the job's run directory."""
+        status = self.status()
+        return (
+            self.cluster.copy_claim(status["claimName"], directory, namespace=self.namespace) / status["runDirectory"]
+        )
 
     def until(self, check: Callable[[], Any], what: str, timeout: float = 60) -> Any:
         return self.cluster.wait_until(check, what, namespace=self.namespace, timeout=timeout)

@@ -67,6 +67,13 @@ def test_every_example_is_admitted(cluster):
         pytest.param(manifest(model={"activation": "sine"}), "supported values", id="enum"),
         pytest.param(manifest(model={"hidden": [8] * 17}), "at most 16", id="long list"),
         pytest.param(manifest(learner={"gpusPerPod": 1, "ranksPerPod": 2}), "one rank on each", id="ranks and GPUs"),
+        pytest.param(manifest(learner={"gpuResourceName": "amd.com/gpu"}), "set gpusPerPod too", id="no GPU count"),
+        pytest.param(manifest(rollout={"gpusPerPod": 1, "gpuResourceName": "cpu"}), "gpuResourceName", id="no device"),
+        pytest.param(
+            manifest(rollout={"gpusPerPod": 1, "gpuResourceName": "amd.com/gpu", "gpuClaimTemplate": "one-gpu"}),
+            "or from DRA",
+            id="two sources of GPUs",
+        ),
         pytest.param(manifest(storage={"claimName": "a", "ephemeral": True}), "spec.storage", id="two stores"),
         pytest.param(manifest(driver={"resources": {"limits": {"cpu": "lots"}}}), "limits.cpu", id="quantity"),
     ],

@@ -6,7 +6,7 @@ import pytest
 
 from tests.cluster.harness import project
 from tests.cluster.harness.cluster import CommandError
-from tests.cluster.jobs import MISSING_IMAGE, Job, condition, trainer
+from tests.cluster.jobs import IDLE, MISSING_IMAGE, Job, condition, running, trainer
 
 pytestmark = pytest.mark.usefixtures("chart")
 FIRST_PODS = ("1-driver-0", "1-learner-0", "1-rollout-0")
@@ -151,6 +151,30 @@ def test_an_evicted_learner_costs_no_retry(job):
     job.cluster.kubectl("create", "--raw", path, "--filename=-", stdin=json.dumps(eviction))
     job.wait_for_pods("2-driver-0", "2-learner-0", "2-rollout-0")
     assert job.wait(attempt=2, failedAttempts=0)["currentAttempt"]["cause"] == "Disrupted"
+
+
+def test_a_deleted_service_policy_and_token_come_back(job):
+    job.create(image=MISSING_IMAGE, backoffLimit=0).wait_for_pods(*FIRST_PODS)
+    everything, before = objects_of(job), job.uids()
+    job.kubectl("delete", "services,networkpolicies", "--all")
+    job.edit(stop={"envSteps": 10**11})  # makes the operator look now, and not in half a minute
+    job.until(lambda: objects_of(job) == everything, "the Service and the NetworkPolicy")
+    assert job.uids() == before
+
+    job.kubectl("delete", "secrets", "--all")
+    job.edit(stop={"envSteps": 10**10})
+    job.wait_for_pods("2-driver-0", "2-learner-0", "2-rollout-0")
+    assert job.wait(attempt=2, failedAttempts=0)["currentAttempt"]["cause"] == "TokenLost"
+    assert objects_of(job) == everything
+
+
+def test_a_rollout_pod_that_keeps_crashing_fails_the_job_with_its_last_words(job):
+    crashing = running("echo no licence; exit 7") | {"maxRestarts": 1}
+    job.create(driver=IDLE, learner=IDLE, rollout=crashing, backoffLimit=0)
+    status = job.wait(phase="Failed", reason="BackoffLimitExceeded", attempt=1)
+    for words in ("RolloutCrashLoop", "exited with code 7", "no licence"):
+        assert words in status["message"]
+    assert job.wait_for_event("RolloutPodLost")["type"] == "Warning"
 
 
 def test_a_bad_edit_leaves_the_job_on_its_last_good_spec(job):

@@ -34,10 +34,6 @@ SIDECAR = {
 }
 
 
-def stored_run(job, status, directory):
-    return job.cluster.copy_claim(status["claimName"], directory, namespace=job.namespace) / status["runDirectory"]
-
-
 def test_the_quick_start_trains_and_its_deletion_leaves_only_the_run(cluster, namespace, tmp_path):
     cluster.kubectl("label", "namespace", namespace, "pod-security.kubernetes.io/enforce=restricted")
     job = Job(cluster, namespace, "cartpole")
@@ -60,7 +56,7 @@ def test_the_quick_start_trains_and_its_deletion_leaves_only_the_run(cluster, na
 
     job.until(lambda: leftovers() == ["PersistentVolumeClaim"], "nothing but the claim to be left")
     cluster.kubectl("label", "namespace", namespace, "pod-security.kubernetes.io/enforce-")  # the copy runs as root
-    run = stored_run(job, status, tmp_path)
+    run = cluster.copy_claim(status["claimName"], tmp_path, namespace=namespace) / status["runDirectory"]
     assert (run / status["checkpoint"]["path"]).is_dir()
     assert json.loads(cluster.run("kuberl", "evaluate", run, "--json").stdout)["meanReturn"] >= 475
 
@@ -174,7 +170,7 @@ def test_an_environment_that_keeps_raising_ends_the_job_with_its_exception(clust
     job.wait(phase="Failed", reason="BackoffLimitExceeded", timeout=START_SECONDS)
     job.wait_for_pods()
     status = job.status()
-    result = json.loads((stored_run(job, status, tmp_path) / "result.json").read_text())
+    result = json.loads((job.stored_run(tmp_path) / "result.json").read_text())
     for failure in (status["failure"], result["failure"]):
         assert (failure["role"], failure["exception"]) == ("rollout", "ZeroDivisionError")
         assert failure["pod"].endswith("-1-rollout-0")
