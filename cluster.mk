@@ -1,4 +1,4 @@
-.PHONY: tools cluster test-kind
+.PHONY: tools cluster test-kind test-long
 
 tools: install
 	$(BIN)/python -m tests.tools
@@ -8,6 +8,9 @@ unexport CMD
 cluster: export KUBERL_CLUSTER_COMMAND := $(value CMD)
 cluster: tools
 	@$(BIN)/python -m tests.cluster.harness
+
+test-long: tools
+	$(BIN)/pytest -m long
 
 test-kind: tools
 	KUBERL_TEST_CLUSTER=kind $(BIN)/pytest tests/cluster
