@@ -431,7 +431,7 @@ spec:
                         format: int64
                       vtraceLambda:
                         description: 'The trade between bias (0) and variance (1) in V-trace. On-policy it is GAE''s
-                          lambda. Immutable. Default: 0.95.'
+                          lambda. Immutable. Default: 1.0.'
                         maximum: 1
                         minimum: 0
                         type: number
@@ -579,7 +579,7 @@ spec:
                         format: int64
                       vtraceLambda:
                         description: 'The trade between bias (0) and variance (1) in V-trace. On-policy it is GAE''s
-                          lambda. Immutable. Default: 0.95.'
+                          lambda. Immutable. Default: 1.0.'
                         maximum: 1
                         minimum: 0
                         type: number
