@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install run generate test lint returns bench bench-memory
+.PHONY: install run generate test lint returns bench bench-memory bench-replay
 
 install: $(INSTALLED)
 
@@ -41,6 +41,9 @@ bench: install $(PEERS)/.installed
 
 bench-memory: install
 	$(BIN)/python -m benchmarks.memory
+
+bench-replay: install
+	$(BIN)/python -m benchmarks.replay
 
 include cluster.mk
 include gpu.mk

@@ -6,6 +6,7 @@ import json
 import secrets
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from hashlib import sha256
 from pathlib import Path
 from statistics import median
@@ -13,18 +14,30 @@ from tempfile import TemporaryDirectory
 from threading import Lock
 from typing import Any
 
+import grimp
+
 from benchmarks.common import KUBERL, ROOT, as_overrides, commit, output_of, publish, table
 from benchmarks.rows import ROWS, Row
 from kuberl_api.loading import load_job
 from kuberl_api.plan import make_plan
+from kuberl_trainer.algorithms.catalogue import ALGORITHMS
 
 RESULTS = ROOT / "benchmarks" / "returns.json"
 EPISODES = 50
-LEARNING_CODE = ["algorithms", "envs", "learning", "models", "replay", "sampling"]
+LEARNING_CODE = ("algorithms", "envs", "learning", "models", "replay", "sampling")
+EVERY_RUN_USES = ("envs.building", "learning.learner", "learning.own_feed", "learning.worker_feed", "sampling.scoring")
 
 
 def job_file(row: Row) -> Path:
     return ROOT / "examples" / f"{row.job}.yaml"
+
+
+@cache
+def learning_code(algorithm: str) -> list[Path]:
+    graph = grimp.build_graph("kuberl_trainer", cache_dir=None)
+    roots = {ALGORITHMS[algorithm].__module__, *(f"kuberl_trainer.{name}" for name in EVERY_RUN_USES)}
+    used = [name.split(".") for name in sorted(roots.union(*map(graph.find_upstream_modules, roots)))]
+    return [ROOT.joinpath("trainer", *parts).with_suffix(".py") for parts in used if parts[1] in LEARNING_CODE]
 
 
 def fingerprint(row: Row) -> str:
@@ -32,17 +45,23 @@ def fingerprint(row: Row) -> str:
     spec = load_job(job_file(row)).spec
     written = spec.to_dict()
     settings = [written.get(key) for key in ("environment", "algorithm", "model", "stop", "evaluation")]
-    trainer = ROOT / "trainer" / "kuberl_trainer"
-    files = [path for name in LEARNING_CODE for path in sorted((trainer / name).rglob("*.py"))]
-    files += [path for path in sorted((ROOT / "examples").glob("*.py")) if f"{path.stem}:" in json.dumps(settings)]
+    own = [path for path in sorted((ROOT / "examples").glob("*.py")) if f"{path.stem}:" in json.dumps(settings)]
+    files = learning_code(spec.algorithm.name) + own
     code = [ast.unparse(ast.parse(path.read_text())) for path in files]
     return sha256(json.dumps([settings, make_plan(spec).to_dict(), row.steps, code]).encode()).hexdigest()[:16]
 
 
+def budget(row: Row) -> int:
+    """A run stops after the batch or the fragments that reach its budget, so this leaves room for them."""
+    spec = load_job(job_file(row)).spec
+    plan = make_plan(spec)
+    if spec.algorithm.settings.replay_capacity:
+        return row.steps - 2 * plan.fragment_length * plan.envs_per_worker * max(plan.workers, plan.ranks)
+    return row.steps // plan.batch_size * plan.batch_size
+
+
 def train_and_score(row: Row, seed: int) -> dict[str, Any]:
-    batch = make_plan(load_job(job_file(row)).spec).batch_size
-    # A run stops after the batch that reaches its budget, so the budget is rounded down to whole batches.
-    settings = {"seed": seed, "stop.envSteps": row.steps // batch * batch, "stop.requireTarget": False}
+    settings = {"seed": seed, "stop.envSteps": budget(row), "stop.requireTarget": False}
     with TemporaryDirectory() as directory:
         output_of([KUBERL, "run", job_file(row), "--cpu", "--output", directory, *as_overrides(settings)], 12 * 3600)
         result = json.loads(Path(directory, "result.json").read_text())
@@ -93,8 +112,8 @@ class Results:
         steps = median(run["envSteps"] for run in runs)
         return holds, [
             *head,
-            f"**{median(returns):.0f}**",
-            ", ".join(f"{each:.0f}" for each in returns),
+            f"**{median(returns):.4g}**",
+            ", ".join(f"{each:.4g}" for each in returns),
             f"{steps:,}",
             verdict,
         ]

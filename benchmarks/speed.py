@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 from benchmarks.common import KUBERL, ROOT, commit, curve_of, isolation, machine, output_of, publish, table
 
 HERE = ROOT / "benchmarks"
-SECONDS = 20
+SECONDS = 15
 WARM_UP_SECONDS = 2
 VERSIONS = """
 from importlib.metadata import version

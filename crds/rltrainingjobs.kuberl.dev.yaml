@@ -211,8 +211,10 @@ spec:
               algorithm:
                 type: object
                 x-kubernetes-validations:
-                - message: 'set exactly one of: ppo, appo, impala'
-                  rule: '(has(self.ppo) ? 1 : 0) + (has(self.appo) ? 1 : 0) + (has(self.impala) ? 1 : 0) == 1'
+                - message: 'set exactly one of: ppo, appo, impala, dqn, ddpg, sac, dreamerv3'
+                  rule: '(has(self.ppo) ? 1 : 0) + (has(self.appo) ? 1 : 0) + (has(self.impala) ? 1 : 0) + (has(self.dqn)
+                    ? 1 : 0) + (has(self.ddpg) ? 1 : 0) + (has(self.sac) ? 1 : 0) + (has(self.dreamerv3) ? 1 : 0)
+                    == 1'
                 description: 'The algorithm and its settings, such as {ppo: {}}. Immutable.'
                 properties:
                   ppo:
@@ -604,6 +606,602 @@ spec:
                         minimum: 0
                         type: integer
                         format: int64
+                  dqn:
+                    type: object
+                    description: Deep Q-learning, for one Discrete action. With several workers and prioritised
+                      replay it is Ape-X. Immutable.
+                    properties:
+                      batchSize:
+                        description: 'Environment steps in one update, over all ranks. Immutable. Default: 256.'
+                        maximum: 67108864
+                        minimum: 1
+                        type: integer
+                        format: int64
+                      fragmentLength:
+                        maximum: 67108864
+                        minimum: 1
+                        type: integer
+                        description: 'Steps that a worker takes in each environment before it sends them and gets
+                          new weights. Default: enough for one update at replayRatio, and at most 32; with prioritised
+                          replay, 32. Immutable.'
+                        format: int64
+                      replay:
+                        type: object
+                        description: The buffer, of which each rank holds an equal share. Immutable.
+                        properties:
+                          capacity:
+                            description: 'Observations held, over all ranks. The last observation of each episode
+                              takes a place too. Immutable. Default: 1000000.'
+                            maximum: 2147483647
+                            minimum: 1
+                            type: integer
+                            format: int64
+                          saveInCheckpoints:
+                            description: 'Store the buffer in every checkpoint. Without it, a resumed job samples
+                              learningStarts steps before it updates. Immutable. Default: false.'
+                            type: boolean
+                          prioritized:
+                            description: 'Replay steps in proportion to their errors (Schaul et al., arXiv:1511.05952).
+                              Immutable. Default: false.'
+                            type: boolean
+                          alpha:
+                            description: 'The power of the error in a step''s priority. With 0, replay is uniform.
+                              Immutable. Default: 0.6.'
+                            maximum: 10
+                            minimum: 0
+                            type: number
+                          beta:
+                            description: 'How fully importance weights undo the bias of prioritised replay. Immutable.
+                              Default: 0.4.'
+                            maximum: 1
+                            minimum: 0
+                            type: number
+                      replayRatio:
+                        description: 'Steps trained on for each step sampled, counted from learningStarts. Whichever
+                          side is ahead waits for the other. With 0, both run freely. Immutable. Default: 0.0.'
+                        maximum: 1000000000.0
+                        minimum: 0
+                        type: number
+                      learningStarts:
+                        description: 'Environment steps to gather before the first update. Immutable. Default: 1000.'
+                        maximum: 1000000000000000
+                        minimum: 1
+                        type: integer
+                        format: int64
+                      publishEveryUpdates:
+                        description: 'Updates between one set of weights for the workers and the next. Immutable.
+                          Default: 1.'
+                        maximum: 1000000
+                        minimum: 1
+                        type: integer
+                        format: int64
+                      gamma:
+                        description: 'The discount for each step. Immutable. Default: 0.99.'
+                        maximum: 1
+                        minimum: 0
+                        type: number
+                      rewardScale:
+                        description: 'Multiplies rewards for learning. Reported returns stay raw. Immutable. Default:
+                          1.0.'
+                        maximum: 1000000000.0
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      clipRewards:
+                        description: 'Learn from the sign of each reward, as is usual for Atari. Reported returns
+                          stay raw. Immutable. Default: false.'
+                        type: boolean
+                      nStep:
+                        description: 'Rewards summed before a target bootstraps. The sum stops at the end of an
+                          episode. Immutable. Default: 3.'
+                        maximum: 100
+                        minimum: 1
+                        type: integer
+                        format: int64
+                      learningRate:
+                        description: 'Adam''s step size, for every network. Immutable. Default: 0.001.'
+                        maximum: 1
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      maxGradientNorm:
+                        description: 'Gradients are scaled down to this norm, after they are averaged over the ranks.
+                          Immutable. Default: 10.0.'
+                        maximum: 1000000000.0
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      tau:
+                        description: 'How far the target networks move towards the trained ones, each time that
+                          they do. Immutable. Default: 0.005.'
+                        maximum: 1
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      targetUpdateEveryEnvSteps:
+                        maximum: 1000000000000000
+                        minimum: 1
+                        type: integer
+                        description: 'Environment steps between moves of the target networks. Default: they move
+                          at every update. Immutable.'
+                        format: int64
+                      double:
+                        description: 'Choose the next action with the trained network, and value it with the target
+                          network. Immutable. Default: true.'
+                        type: boolean
+                      dueling:
+                        description: 'Predict a state''s value and its actions'' advantages apart. Immutable. Default:
+                          true.'
+                        type: boolean
+                      exploration:
+                        type: object
+                        description: How often workers act at random. Immutable.
+                        properties:
+                          ladder:
+                            type: boolean
+                            description: 'Give each worker a rate of its own, as Ape-X does. Default: with prioritised
+                              replay and two workers or more. Immutable.'
+                          initial:
+                            description: 'The chance of a random action at the start. Immutable. Default: 1.0.'
+                            maximum: 1
+                            minimum: 0
+                            type: number
+                          final:
+                            description: 'The chance of a random action after decayEnvSteps. Immutable. Default:
+                              0.05.'
+                            maximum: 1
+                            minimum: 0
+                            type: number
+                          decayEnvSteps:
+                            description: 'Environment steps over which the chance falls, in a straight line. Immutable.
+                              Default: 20000.'
+                            maximum: 1000000000000000
+                            minimum: 1
+                            type: integer
+                            format: int64
+                          ladderTop:
+                            description: 'On the ladder, worker i of N acts at random with chance ladderTop ^ (1
+                              + ladderSpan * i / (N - 1)). Immutable. Default: 0.4.'
+                            maximum: 1
+                            type: number
+                            minimum: 0
+                            exclusiveMinimum: true
+                          ladderSpan:
+                            description: 'See ladderTop. Immutable. Default: 7.0.'
+                            maximum: 100
+                            minimum: 0
+                            type: number
+                  ddpg:
+                    type: object
+                    description: DDPG or TD3, for bounded Box actions. With several workers and prioritised replay
+                      it is Ape-X. Immutable.
+                    properties:
+                      batchSize:
+                        description: 'Environment steps in one update, over all ranks. Immutable. Default: 256.'
+                        maximum: 67108864
+                        minimum: 1
+                        type: integer
+                        format: int64
+                      fragmentLength:
+                        maximum: 67108864
+                        minimum: 1
+                        type: integer
+                        description: 'Steps that a worker takes in each environment before it sends them and gets
+                          new weights. Default: enough for one update at replayRatio, and at most 32; with prioritised
+                          replay, 32. Immutable.'
+                        format: int64
+                      replay:
+                        type: object
+                        description: The buffer, of which each rank holds an equal share. Immutable.
+                        properties:
+                          capacity:
+                            description: 'Observations held, over all ranks. The last observation of each episode
+                              takes a place too. Immutable. Default: 1000000.'
+                            maximum: 2147483647
+                            minimum: 1
+                            type: integer
+                            format: int64
+                          saveInCheckpoints:
+                            description: 'Store the buffer in every checkpoint. Without it, a resumed job samples
+                              learningStarts steps before it updates. Immutable. Default: false.'
+                            type: boolean
+                          prioritized:
+                            description: 'Replay steps in proportion to their errors (Schaul et al., arXiv:1511.05952).
+                              Immutable. Default: false.'
+                            type: boolean
+                          alpha:
+                            description: 'The power of the error in a step''s priority. With 0, replay is uniform.
+                              Immutable. Default: 0.6.'
+                            maximum: 10
+                            minimum: 0
+                            type: number
+                          beta:
+                            description: 'How fully importance weights undo the bias of prioritised replay. Immutable.
+                              Default: 0.4.'
+                            maximum: 1
+                            minimum: 0
+                            type: number
+                      replayRatio:
+                        description: 'Steps trained on for each step sampled, counted from learningStarts. Whichever
+                          side is ahead waits for the other. With 0, both run freely. Immutable. Default: 0.0.'
+                        maximum: 1000000000.0
+                        minimum: 0
+                        type: number
+                      learningStarts:
+                        description: 'Environment steps to gather before the first update. Immutable. Default: 1000.'
+                        maximum: 1000000000000000
+                        minimum: 1
+                        type: integer
+                        format: int64
+                      publishEveryUpdates:
+                        description: 'Updates between one set of weights for the workers and the next. Immutable.
+                          Default: 1.'
+                        maximum: 1000000
+                        minimum: 1
+                        type: integer
+                        format: int64
+                      gamma:
+                        description: 'The discount for each step. Immutable. Default: 0.99.'
+                        maximum: 1
+                        minimum: 0
+                        type: number
+                      rewardScale:
+                        description: 'Multiplies rewards for learning. Reported returns stay raw. Immutable. Default:
+                          1.0.'
+                        maximum: 1000000000.0
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      clipRewards:
+                        description: 'Learn from the sign of each reward, as is usual for Atari. Reported returns
+                          stay raw. Immutable. Default: false.'
+                        type: boolean
+                      nStep:
+                        description: 'Rewards summed before a target bootstraps. The sum stops at the end of an
+                          episode. Immutable. Default: 1.'
+                        maximum: 100
+                        minimum: 1
+                        type: integer
+                        format: int64
+                      learningRate:
+                        description: 'Adam''s step size, for every network. Immutable. Default: 0.001.'
+                        maximum: 1
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      maxGradientNorm:
+                        description: 'Gradients are scaled down to this norm, after they are averaged over the ranks.
+                          Immutable. Default: 10.0.'
+                        maximum: 1000000000.0
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      tau:
+                        description: 'How far the target networks move towards the trained ones, each time that
+                          they do. Immutable. Default: 0.005.'
+                        maximum: 1
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      targetUpdateEveryEnvSteps:
+                        maximum: 1000000000000000
+                        minimum: 1
+                        type: integer
+                        description: 'Environment steps between moves of the target networks. Default: they move
+                          at every update. Immutable.'
+                        format: int64
+                      exploration:
+                        type: object
+                        description: The noise on workers' actions. Until learningStarts they act at random instead,
+                          unless the noise drifts. Immutable.
+                        properties:
+                          ladder:
+                            type: boolean
+                            description: 'Give each worker a rate of its own, as Ape-X does. Default: with prioritised
+                              replay and two workers or more. Immutable.'
+                          noise:
+                            description: 'Independent at each step, or drifting, and then reset with each episode.
+                              Immutable. Default: "gaussian".'
+                            enum:
+                            - gaussian
+                            - ornsteinUhlenbeck
+                            type: string
+                            maxLength: 17
+                          scale:
+                            description: 'The standard deviation of each step''s new noise, where 1 is half the
+                              range between an action''s bounds. Immutable. Default: 0.1.'
+                            maximum: 100
+                            minimum: 0
+                            type: number
+                          theta:
+                            description: 'The share of Ornstein-Uhlenbeck noise that fades at each step. Immutable.
+                              Default: 0.15.'
+                            maximum: 1
+                            type: number
+                            minimum: 0
+                            exclusiveMinimum: true
+                          ladderBottom:
+                            description: 'On the ladder, the noise of worker i of N is scale * ladderBottom ^ (i
+                              / (N - 1)). Immutable. Default: 0.1.'
+                            maximum: 1
+                            type: number
+                            minimum: 0
+                            exclusiveMinimum: true
+                      twinCritics:
+                        description: 'Bootstrap from the lower of two critics, as TD3 does. Immutable. Default:
+                          false.'
+                        type: boolean
+                      policyDelay:
+                        description: 'Updates of the critics for each of the actor and the target networks. TD3
+                          uses 2. Immutable. Default: 1.'
+                        maximum: 1000
+                        minimum: 1
+                        type: integer
+                        format: int64
+                      targetNoise:
+                        description: 'The standard deviation of the noise that smooths the target action. TD3 uses
+                          0.2. Immutable. Default: 0.0.'
+                        maximum: 100
+                        minimum: 0
+                        type: number
+                      targetNoiseClip:
+                        description: 'The bound on that noise. Immutable. Default: 0.5.'
+                        maximum: 100
+                        minimum: 0
+                        type: number
+                  sac:
+                    type: object
+                    description: Soft actor-critic, for bounded Box actions. Immutable.
+                    properties:
+                      batchSize:
+                        description: 'Environment steps in one update, over all ranks. Immutable. Default: 256.'
+                        maximum: 67108864
+                        minimum: 1
+                        type: integer
+                        format: int64
+                      fragmentLength:
+                        maximum: 67108864
+                        minimum: 1
+                        type: integer
+                        description: 'Steps that a worker takes in each environment before it sends them and gets
+                          new weights. Default: enough for one update at replayRatio, and at most 32; with prioritised
+                          replay, 32. Immutable.'
+                        format: int64
+                      replay:
+                        type: object
+                        description: The buffer, of which each rank holds an equal share. Immutable.
+                        properties:
+                          capacity:
+                            description: 'Observations held, over all ranks. The last observation of each episode
+                              takes a place too. Immutable. Default: 1000000.'
+                            maximum: 2147483647
+                            minimum: 1
+                            type: integer
+                            format: int64
+                          saveInCheckpoints:
+                            description: 'Store the buffer in every checkpoint. Without it, a resumed job samples
+                              learningStarts steps before it updates. Immutable. Default: false.'
+                            type: boolean
+                          prioritized:
+                            description: 'Replay steps in proportion to their errors (Schaul et al., arXiv:1511.05952).
+                              Immutable. Default: false.'
+                            type: boolean
+                          alpha:
+                            description: 'The power of the error in a step''s priority. With 0, replay is uniform.
+                              Immutable. Default: 0.6.'
+                            maximum: 10
+                            minimum: 0
+                            type: number
+                          beta:
+                            description: 'How fully importance weights undo the bias of prioritised replay. Immutable.
+                              Default: 0.4.'
+                            maximum: 1
+                            minimum: 0
+                            type: number
+                      replayRatio:
+                        description: 'Steps trained on for each step sampled, counted from learningStarts. Whichever
+                          side is ahead waits for the other. With 0, both run freely. Immutable. Default: 256.0.'
+                        maximum: 1000000000.0
+                        minimum: 0
+                        type: number
+                      learningStarts:
+                        description: 'Environment steps to gather before the first update. Immutable. Default: 1000.'
+                        maximum: 1000000000000000
+                        minimum: 1
+                        type: integer
+                        format: int64
+                      publishEveryUpdates:
+                        description: 'Updates between one set of weights for the workers and the next. Immutable.
+                          Default: 1.'
+                        maximum: 1000000
+                        minimum: 1
+                        type: integer
+                        format: int64
+                      gamma:
+                        description: 'The discount for each step. Immutable. Default: 0.99.'
+                        maximum: 1
+                        minimum: 0
+                        type: number
+                      rewardScale:
+                        description: 'Multiplies rewards for learning. Reported returns stay raw. Immutable. Default:
+                          1.0.'
+                        maximum: 1000000000.0
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      clipRewards:
+                        description: 'Learn from the sign of each reward, as is usual for Atari. Reported returns
+                          stay raw. Immutable. Default: false.'
+                        type: boolean
+                      nStep:
+                        description: 'Rewards summed before a target bootstraps. The sum stops at the end of an
+                          episode. Immutable. Default: 1.'
+                        maximum: 100
+                        minimum: 1
+                        type: integer
+                        format: int64
+                      learningRate:
+                        description: 'Adam''s step size, for every network. Immutable. Default: 0.001.'
+                        maximum: 1
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      maxGradientNorm:
+                        description: 'Gradients are scaled down to this norm, after they are averaged over the ranks.
+                          Immutable. Default: 10.0.'
+                        maximum: 1000000000.0
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      tau:
+                        description: 'How far the target networks move towards the trained ones, each time that
+                          they do. Immutable. Default: 0.005.'
+                        maximum: 1
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      targetUpdateEveryEnvSteps:
+                        maximum: 1000000000000000
+                        minimum: 1
+                        type: integer
+                        description: 'Environment steps between moves of the target networks. Default: they move
+                          at every update. Immutable.'
+                        format: int64
+                      initialTemperature:
+                        description: 'The weight of the entropy bonus at the start. Immutable. Default: 1.0.'
+                        maximum: 1000
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      tuneTemperature:
+                        description: 'Change the temperature so as to hold the policy''s entropy at targetEntropy.
+                          Immutable. Default: true.'
+                        type: boolean
+                      targetEntropy:
+                        type: number
+                        description: 'In nats, for actions scaled to lie between -1 and 1. Default: minus the number
+                          of entries in an action. Immutable.'
+                  dreamerv3:
+                    type: object
+                    description: Learns a model of the environment, and a policy inside that model. Immutable.
+                    properties:
+                      batchSize:
+                        description: 'Environment steps in one update, over all ranks, in whole sequences. Immutable.
+                          Default: 1024.'
+                        maximum: 67108864
+                        minimum: 1
+                        type: integer
+                        format: int64
+                      fragmentLength:
+                        maximum: 67108864
+                        minimum: 1
+                        type: integer
+                        description: 'Steps that a worker takes in each environment before it sends them and gets
+                          new weights. Default: enough for one update at replayRatio, and at most 32; with prioritised
+                          replay, 32. Immutable.'
+                        format: int64
+                      replay:
+                        type: object
+                        description: The buffer, of which each rank holds an equal share. Immutable.
+                        properties:
+                          capacity:
+                            description: 'Observations held, over all ranks. The last observation of each episode
+                              takes a place too. Immutable. Default: 1000000.'
+                            maximum: 2147483647
+                            minimum: 1
+                            type: integer
+                            format: int64
+                          saveInCheckpoints:
+                            description: 'Store the buffer in every checkpoint. Without it, a resumed job samples
+                              learningStarts steps before it updates. Immutable. Default: false.'
+                            type: boolean
+                      replayRatio:
+                        description: 'Steps trained on for each step sampled, counted from learningStarts. Whichever
+                          side is ahead waits for the other. With 0, both run freely. Immutable. Default: 512.0.'
+                        maximum: 1000000000.0
+                        minimum: 0
+                        type: number
+                      learningStarts:
+                        description: 'Environment steps to gather before the first update. Immutable. Default: 1024.'
+                        maximum: 1000000000000000
+                        minimum: 1
+                        type: integer
+                        format: int64
+                      publishEveryUpdates:
+                        description: 'Updates between one set of weights for the workers and the next. Immutable.
+                          Default: 1.'
+                        maximum: 1000000
+                        minimum: 1
+                        type: integer
+                        format: int64
+                      gamma:
+                        description: 'The discount for each step. Immutable. Default: 0.997.'
+                        maximum: 1
+                        minimum: 0
+                        type: number
+                      rewardScale:
+                        description: 'Multiplies rewards for learning. Reported returns stay raw. Immutable. Default:
+                          1.0.'
+                        maximum: 1000000000.0
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      clipRewards:
+                        description: 'Learn from the sign of each reward, as is usual for Atari. Reported returns
+                          stay raw. Immutable. Default: false.'
+                        type: boolean
+                      size:
+                        description: 'The size of every network. `tiny` is for CPUs. Immutable. Default: "S".'
+                        enum:
+                        - tiny
+                        - XS
+                        - S
+                        - M
+                        - L
+                        - XL
+                        type: string
+                        maxLength: 4
+                      sequenceLength:
+                        description: 'Consecutive steps in each replayed sequence. Immutable. Default: 64.'
+                        maximum: 4096
+                        minimum: 2
+                        type: integer
+                        format: int64
+                      horizon:
+                        description: 'Steps imagined from each replayed one. Immutable. Default: 15.'
+                        maximum: 1000
+                        minimum: 1
+                        type: integer
+                        format: int64
+                      returnLambda:
+                        description: 'The trade between bias (0) and variance (1) in imagined returns. Immutable.
+                          Default: 0.95.'
+                        maximum: 1
+                        minimum: 0
+                        type: number
+                      worldModelLearningRate:
+                        description: 'Adam''s step size for the world model. Immutable. Default: 0.0001.'
+                        maximum: 1
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      actorLearningRate:
+                        description: 'Adam''s step size for the actor. Immutable. Default: 3e-05.'
+                        maximum: 1
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      criticLearningRate:
+                        description: 'Adam''s step size for the critic. Immutable. Default: 3e-05.'
+                        maximum: 1
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      entropyCoefficient:
+                        description: 'The weight of the actor''s entropy bonus. Immutable. Default: 0.0003.'
+                        maximum: 100
+                        minimum: 0
+                        type: number
               model:
                 type: object
                 description: The networks. Immutable.
@@ -612,15 +1210,14 @@ spec:
                     maxItems: 16
                     type: array
                     description: 'The widths of the hidden layers, which follow any encoder and recurrent cell.
-                      The policy and the value function each have their own. Default: [64, 64], or none when every
-                      observation is an image. Immutable.'
+                      The policy and the value function each have their own. Default: [64, 64], but [256, 256] for
+                      dqn, ddpg and sac; or none when every observation is an image. Immutable.'
                     items:
                       maximum: 16384
                       minimum: 1
                       type: integer
                       format: int64
                   activation:
-                    description: 'The function after each hidden layer. Immutable. Default: "tanh".'
                     enum:
                     - tanh
                     - relu
@@ -628,6 +1225,8 @@ spec:
                     - gelu
                     - silu
                     type: string
+                    description: 'The function after each hidden layer. Default: tanh, but relu for dqn, ddpg and
+                      sac. Immutable.'
                     maxLength: 4
                   initialStd:
                     description: 'The standard deviation that continuous actions start with, where 1 is half the

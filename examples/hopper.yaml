@@ -10,4 +10,4 @@ spec:
   model: {initialStd: 0.6}
   rollout: {envsPerWorker: 16}
   evaluation: {everyEnvSteps: 50000, episodes: 10}
-  stop: {evaluationReturn: 3000, envSteps: 1000000}
+  stop: {evaluationReturn: 2800, envSteps: 1000000}

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.common import curve_of as curve_of
+from kuberl_api.algorithms import AlgorithmChoice
 from kuberl_api.job import API_VERSION, KIND, parse_job
 from kuberl_api.kubectl_yaml import write_document
 from kuberl_api.plan import make_plan
@@ -21,6 +22,20 @@ from kuberl_trainer.user_code import make_importable
 ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "examples"
 TOYS = ROOT / "tests" / "toys"
+CONTINUOUS_ONLY = ("ddpg", "sac")
+ON_POLICY = ("ppo", "appo", "impala")
+_SMALL = {
+    "batchSize": 128,
+    "minibatchSize": 128,
+    "fragmentLength": 16,
+    "epochs": 2,
+    "learningStarts": 128,
+    "replayRatio": 2,
+    "replay": {"capacity": 8192},
+    "size": "tiny",
+    "sequenceLength": 8,
+    "horizon": 3,
+}
 
 
 def manifest(**spec):
@@ -30,6 +45,12 @@ def manifest(**spec):
 
 def job(**spec):
     return parse_job(manifest(**spec))
+
+
+def small(name, **more):
+    """An `algorithm` section for a quick run, with those of the settings that this algorithm has."""
+    fields = getattr(AlgorithmChoice.model_validate({name: {}}), name).model_dump(by_alias=True)
+    return {name: {key: value for key, value in (_SMALL | more).items() if key in fields}}
 
 
 def job_file(directory, **spec):

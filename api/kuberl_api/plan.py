@@ -47,6 +47,9 @@ def make_plan(spec: JobSpec) -> Plan:
         raise refuse(f"{path}.{schedule}", "has no end to run to. Set stop.envSteps or stop.updates, or use constant.")
     if (size := len(json.dumps(spec.to_dict()))) > MAX_SPEC_BYTES:
         raise refuse("spec", f"is {size} bytes, above {MAX_SPEC_BYTES}. Move large data from kwargs into your code.")
+    for name in settings.unused_model_fields:
+        if getattr(spec.model, name) is not None:
+            raise refuse(f"spec.model.{name}", f"has no meaning for {spec.algorithm.name}. Remove it, or use ppo.")
     sizes = settings.sizes(layout, path)
     plan_pods(spec, sizes.batch)  # for its refusals
     return Plan(

@@ -17,6 +17,7 @@ _SMALLEST_STORE = 80 * MIB  # Ray refuses less than 75 MiB
 _SMALLEST_LIMIT = 512 * MIB
 # The plan cannot see the environment, so it allows each step as much as four stacked Atari frames.
 _STEP_BYTES = 32 * 1024
+_REPLAY_STEP_BYTES = 512  # a vector of about 100 numbers; a rank that needs more says so as it starts
 _LARGEST_BATCH_ALLOWANCE = 1024 * MIB
 
 
@@ -42,9 +43,13 @@ def plan_pods(spec: JobSpec, batch_size: int) -> dict[Role, PodPlan]:
     _check_no_gpus_in_resources(spec)
     learner, rollout = spec.learner, spec.rollout
     batch_bytes = min(ceil(batch_size / learner.replicas) * _STEP_BYTES, _LARGEST_BATCH_ALLOWANCE)
+    algorithm = spec.algorithm.settings
+    replay = algorithm.replay_capacity * _REPLAY_STEP_BYTES
+    stored_replay = 2 * replay if algorithm.stores_replay else 0
+    held = (replay + stored_replay) // learner.replicas
     return {
-        "driver": _pod("driver", spec.driver, 1, 1, 0, 0),
-        "learner": _pod("learner", learner, learner.replicas, learner.slots, learner.gpus_per_pod, batch_bytes),
+        "driver": _pod("driver", spec.driver, 1, 1, 0, 0, stored_replay),
+        "learner": _pod("learner", learner, learner.replicas, learner.slots, learner.gpus_per_pod, batch_bytes, held),
         "rollout": _pod(
             "rollout", rollout, rollout.replicas, rollout.workers_per_pod, rollout.gpus_per_pod, batch_bytes
         ),
@@ -63,12 +68,14 @@ def _check_no_gpus_in_resources(spec: JobSpec) -> None:
                 raise refuse(f"spec.{role}.resources.{kind}", f"{min(names)} cannot be set here. {ASK_FOR_GPUS}.")
 
 
-def _pod(role: Role, settings: PodSettings, replicas: int, slots: int, gpus: int, batch_bytes: int) -> PodPlan:
+def _pod(
+    role: Role, settings: PodSettings, replicas: int, slots: int, gpus: int, batch_bytes: int, replay_bytes: int = 0
+) -> PodPlan:
     store = max(128 * MIB, 2 * batch_bytes)
     processes = slots * (_TORCH_PROCESS + (_CUDA_CONTEXT if gpus else 0))
     segments = _NCCL_SEGMENTS * gpus if role == "learner" else 0
     asked_shared = int(parse_quantity(settings.shared_memory or 0))
-    memory = _RAY_NODE + processes + 2 * batch_bytes + max(store + segments, asked_shared)
+    memory = _RAY_NODE + processes + replay_bytes + 2 * batch_bytes + max(store + segments, asked_shared)
     requests = {"cpu": "500m" if role == "driver" else str(slots), "memory": _mebibytes(memory)}
     limits = {"memory": _mebibytes(2 * memory)}
     _override(role, settings, requests, limits)

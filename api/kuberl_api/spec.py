@@ -82,9 +82,10 @@ class Recurrent(Section):
 class Model(Section):
     hidden: list[Annotated[int, Field(ge=1, le=16384)]] | None = Field(None, max_length=16)
     """The widths of the hidden layers, which follow any encoder and recurrent cell. The policy and the value function
-    each have their own. Default: [64, 64], or none when every observation is an image."""
-    activation: Literal["tanh", "relu", "elu", "gelu", "silu"] = "tanh"
-    """The function after each hidden layer."""
+    each have their own. Default: [64, 64], but [256, 256] for dqn, ddpg and sac; or none when every observation is
+    an image."""
+    activation: Literal["tanh", "relu", "elu", "gelu", "silu"] | None = None
+    """The function after each hidden layer. Default: tanh, but relu for dqn, ddpg and sac."""
     initial_std: float = Field(1.0, gt=0, le=100)
     """The standard deviation that continuous actions start with, where 1 is half the range between their bounds."""
     normalize_observations: bool = True

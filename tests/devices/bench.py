@@ -7,7 +7,6 @@ from dataclasses import replace
 import pytest
 import torch
 
-from kuberl_api.algorithms import AlgorithmChoice
 from kuberl_trainer.driving.bulletin import Orders
 from kuberl_trainer.driving.driver import Driver
 from kuberl_trainer.local.seating import LocalSeating
@@ -19,7 +18,6 @@ from tests.jobs import EXAMPLES
 
 REAL = os.environ.get("KUBERL_TEST_GPUS") == "real"
 TEST_CARD = 0 if REAL and torch.cuda.device_count() < 2 else 1
-_SMALL = {"batchSize": 128, "minibatchSize": 128, "fragmentLength": 16, "epochs": 2}
 
 
 def need_cards(count):
@@ -44,12 +42,6 @@ def forbidding_waits():
         yield
     finally:
         torch.cuda.set_sync_debug_mode("default")
-
-
-def small(name, **more):
-    """An `algorithm` section, with those of the settings that this algorithm has."""
-    fields = getattr(AlgorithmChoice.model_validate({name: {}}), name).model_dump(by_alias=True)
-    return {name: {key: value for key, value in (_SMALL | more).items() if key in fields}}
 
 
 class OnTestCard(LocalSeating):

@@ -13,9 +13,9 @@ from kuberl_trainer.algorithms.catalogue import make_policy
 from kuberl_trainer.envs.building import build_envs
 from kuberl_trainer.failures import RunError
 from kuberl_trainer.sampling.sampler import Sampler
-from tests.devices.bench import TEST_CARD, drive, small, succeeded
+from tests.devices.bench import TEST_CARD, drive, succeeded
 from tests.devices.isaac_stand_ins import LabTask
-from tests.jobs import job
+from tests.jobs import job, small
 
 pytestmark = pytest.mark.gpu
 CARD = torch.device("cuda", TEST_CARD)

@@ -6,14 +6,13 @@ import torch
 
 from kuberl_trainer.algorithms.catalogue import ALGORITHMS
 from kuberl_trainer.devices import HOST
-from kuberl_trainer.envs.describing import UNSUPPORTED_SPACE
 from kuberl_trainer.learning.learner import Learner
 from kuberl_trainer.learning.worker_feed import WorkerFeed
 from kuberl_trainer.local.seating import LocalSeating
 from kuberl_trainer.roles.rank import Rank
 from kuberl_trainer.sampling.sampler import Sampler
-from tests.devices.bench import TEST_CARD, drive, forbidding_waits, need_cards, small, stored, succeeded
-from tests.jobs import job
+from tests.devices.bench import TEST_CARD, drive, forbidding_waits, need_cards, stored, succeeded
+from tests.jobs import CONTINUOUS_ONLY, ON_POLICY, job, small
 
 pytestmark = pytest.mark.gpu
 CARD = torch.device("cuda", TEST_CARD)
@@ -29,8 +28,11 @@ SHAPES = {
 
 
 def gpu_job(name="ppo", kwargs=None, updates=4, **spec):
+    kwargs = ({"continuous": True} if name in CONTINUOUS_ONLY else {}) | (kwargs or {})
+    if name not in ON_POLICY:  # the rest have no memory, or one of their own
+        spec["model"] = {} if name == "dreamerv3" else {"hidden": [8]}
     defaults = {
-        "environment": {"factory": NOISE, "kwargs": kwargs or {}},
+        "environment": {"factory": NOISE, "kwargs": kwargs},
         "algorithm": small(name, minibatchSize=64, learningRateSchedule="linear"),
         "learner": {"gpusPerPod": 1},
         "stop": {"updates": updates},
@@ -66,9 +68,6 @@ def newest_state(directory):
 def test_an_algorithm_samples_updates_checkpoints_resumes_and_evaluates(name, shape, machine, watched, tmp_path):
     kwargs, spec = SHAPES[shape]
     first = drive(gpu_job(name, kwargs, **spec), tmp_path)
-    if first.reason == UNSUPPORTED_SPACE:
-        kwargs = kwargs | {"continuous": True}
-        first = drive(gpu_job(name, kwargs, **spec), tmp_path)
     assert (succeeded(first).updates, first.devices[0].device) == (4, str(CARD))
     kept = newest_state(tmp_path)
     assert any((kept[key] != start).any() for key, start in watched[0].items() if key.startswith("policy."))

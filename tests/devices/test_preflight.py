@@ -10,11 +10,11 @@ import torch
 from kuberl_trainer.local.seating import LocalSeating
 from kuberl_trainer.preflight import libraries, versions
 from kuberl_trainer.preflight.checks import checked_device
-from tests.devices.bench import TEST_CARD, drive, small, succeeded
+from tests.devices.bench import TEST_CARD, drive, succeeded
 from tests.devices.forked import ForkedCrew
 from tests.devices.simulated.cuda import simulated_cuda
 from tests.devices.simulated.machine import card
-from tests.jobs import job
+from tests.jobs import job, small
 
 OLD_CARD = [card(0, name="Tesla V100", major=7, minor=0)]
 TURING = [card(0, name="Tesla T4", major=7, minor=5)]
@@ -128,7 +128,8 @@ def test_a_library_that_loads_during_an_exercise_is_blamed_for_its_failure(load,
 
 
 def test_one_whole_stack_is_not_mixed(load, tmp_path):
-    load("cu13/libcudart.so.13", "vision/libcudart.45e7f3ed.so.13", "cu13/libcublas.so.13", "cu13/libcublasLt.so.13")
+    load("ale_py.libs/libcudart-09529672.so.12.6.77")
+    load("cu13/libcudart.so.13", "vision/libcudart.so.13", "cu13/libcublas.so.13", "cu13/libcublasLt.so.13")
     load("cudnn/libcudnn.so.9", "cudnn/libcudnn_graph.so.9", "nccl/libnccl.so.2", "efa/libnccl-net.so.0")
     files = [file for file in libraries.loaded_files() if file.is_relative_to(tmp_path)]
     assert (len(files), libraries.loaded_problem(files, 13)) == (8, None)

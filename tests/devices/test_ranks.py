@@ -23,17 +23,20 @@ from kuberl_trainer.local.scoring import open_policy, score
 from kuberl_trainer.local.seating import LocalSeating
 from kuberl_trainer.sampling.sampler import Sampler
 from tests.devices import on_ranks
-from tests.devices.bench import REAL, drive, need_cards, small, stored, succeeded
+from tests.devices.bench import REAL, drive, need_cards, stored, succeeded
 from tests.devices.forked import DEADLINE_SECONDS, ForkedCrew
 from tests.devices.simulated.cuda import RESERVED_BYTES, USED_BYTES
 from tests.devices.simulated.libraries import UTILIZATION_PERCENT
 from tests.devices.simulated.machine import card
-from tests.jobs import job, result_of
+from tests.jobs import CONTINUOUS_ONLY, ON_POLICY, job, result_of, small
 
 
 def job_on(learner, name="ppo", updates=10, **spec):
     steered = {"targetKl": 0.002} | ({"learningRateSchedule": "adaptive"} if name == "ppo" else {})
     defaults = {"algorithm": small(name, **steered), "rollout": {"replicas": 0, "envsPerWorker": 4}}
+    if name not in ON_POLICY:
+        defaults["environment"] = {"id": "Pendulum-v1" if name in CONTINUOUS_ONLY else "CartPole-v1"}
+        defaults["algorithm"] = small(name, replayRatio=4)
     return job(learner=learner, stop={"updates": updates}, **defaults | spec)
 
 
@@ -86,7 +89,7 @@ def learned(ranks_of):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("learner", [{"gpusPerPod": 2}, {"gpusPerPod": 4}, {"ranksPerPod": 2}], ids=str)
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", ON_POLICY)
 def test_any_number_of_ranks_learns_the_same_from_the_same_data(name, learner, learned, ranks_of, record_property):
     (start, [alone]), (_, together) = learned(name, gpusPerPod=1), learned(name, **learner)
     assert ranks_of(learner).status.backend == ("nccl" if "gpusPerPod" in learner else "gloo")
@@ -97,6 +100,14 @@ def test_any_number_of_ranks_learns_the_same_from_the_same_data(name, learner, l
     gaps = {key: abs(array - alone[key]).max(initial=0) for key, array in together[0].items()}
     record_property("largest difference", max(gaps.values()))
     assert {key: gap for key, gap in gaps.items() if not gap <= 1e-5} == {}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", sorted(ALGORITHMS.keys() - set(ON_POLICY)))
+def test_ranks_that_replay_different_steps_stay_identical(name, learned):
+    start, (first, second) = learned(name, gpusPerPod=2)
+    np.testing.assert_equal(first, second)
+    assert any((first[key] != start[key]).any() for key in start if key.startswith("policy."))
 
 
 @pytest.mark.gpu

@@ -17,10 +17,10 @@ from kuberl_trainer.messages import Goal
 from kuberl_trainer.roles.rank import Rank
 from kuberl_trainer.sampling.sampler import Sampler
 from kuberl_trainer.user_code import load_callable, make_importable
-from tests.devices.bench import TEST_CARD, drive, forbidding_waits, need_cards, small, succeeded
+from tests.devices.bench import TEST_CARD, drive, forbidding_waits, need_cards, succeeded
 from tests.devices.environments import Counted
 from tests.devices.simulated.cuda import simulated_cuda
-from tests.jobs import EXAMPLES, job
+from tests.jobs import EXAMPLES, job, small
 
 CARD = torch.device("cuda", TEST_CARD)
 make_importable(str(EXAMPLES))

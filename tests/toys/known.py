@@ -14,7 +14,8 @@ class Chain(gymnasium.Env):
     observation_space = spaces.Box(0, 1e6, (1,), np.float64)
     action_space = spaces.Discrete(2)
 
-    def __init__(self, length=3, ending="terminated", rewards=None):
+    def __init__(self, length=3, ending="terminated", rewards=None, continuous=False):
+        self.action_space = spaces.Box(-1, 1, (1,)) if continuous else self.action_space
         self.length, self.ending, self.rewards, self.shown = length, ending, rewards, np.zeros(1)
 
     def reset(self, *, seed=None, options=None):

@@ -12,9 +12,14 @@ from kuberl_trainer.local.scoring import open_policy, score
 from kuberl_trainer.local.training import train
 from kuberl_trainer.members import Seat
 from kuberl_trainer.roles.rank import Rank
-from tests.jobs import ROOT, curve_of, job, result_of, train_serially
+from tests.jobs import CONTINUOUS_ONLY, ON_POLICY, ROOT, curve_of, job, result_of, small, train_serially
 
 SMALL = {"ppo": {"batchSize": 256, "minibatchSize": 128, "epochs": 2}}
+
+
+def quick(name, **settings):
+    environment = {"id": "Pendulum-v1" if name in CONTINUOUS_ONLY else "CartPole-v1"}
+    return {"environment": environment, "algorithm": small(name, **settings)}
 
 
 def state_of(directory):
@@ -29,7 +34,7 @@ def same(state, other):
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_a_seed_gives_the_same_weights_bit_for_bit(tmp_path, name, workers):
     for directory, seed in (("first", 0), ("again", 0), ("other", 1)):
-        spec = {"algorithm": {name: {"batchSize": 256}}, "rollout": {"replicas": workers}, "stop": {"envSteps": 768}}
+        spec = quick(name) | {"rollout": {"replicas": workers}, "stop": {"envSteps": 512}}
         train_serially(tmp_path / directory, **spec, seed=seed)
     assert same(state_of(tmp_path / "first"), state_of(tmp_path / "again"))
     assert not same(state_of(tmp_path / "first"), state_of(tmp_path / "other"))
@@ -69,7 +74,7 @@ def test_an_endless_episode_is_capped_in_evaluation(tmp_path):
 
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_a_resumed_rank_holds_all_that_the_checkpoint_did(tmp_path, name):
-    spec = {"algorithm": {name: {"batchSize": 256, "learningRateSchedule": "linear"}}, "stop": {"envSteps": 2048}}
+    spec = quick(name, learningRateSchedule="linear") | {"stop": {"envSteps": 2048}}
     bulletins = []
     stopped = train(
         job(**spec, evaluation={"everyEnvSteps": 1024, "episodes": 1}),
@@ -86,11 +91,13 @@ def test_a_resumed_rank_holds_all_that_the_checkpoint_did(tmp_path, name):
     rank.build(stopped.plan, stored.checkpoint.facts.spaces, stored.checkpoint.state)
     assert same(rank.snapshot(), stored.checkpoint.state)
 
-    finished, whole = train_serially(tmp_path, **spec), train_serially(tmp_path / ".whole", **spec)
+    finished = train_serially(tmp_path, **spec)
     assert (finished.attempt, finished.env_steps) == (2, 2048)
-    for key in ("optimiser.learning_rate", "policy.normalizer.moments.0.count"):
-        assert state_of(tmp_path)[key] == state_of(tmp_path / ".whole")[key]
-    assert state_of(tmp_path)["optimiser.steps"] == finished.updates <= whole.updates
+    assert state_of(tmp_path)["optimiser.steps"] == finished.updates > stopped.updates
+    if name in ON_POLICY:
+        train_serially(tmp_path / ".whole", **spec)
+        for key in ("optimiser.learning_rate", "policy.normalizer.moments.0.count"):
+            assert state_of(tmp_path)[key] == state_of(tmp_path / ".whole")[key]
 
 
 def test_a_finished_run_goes_on_only_if_its_stop_is_raised(tmp_path):

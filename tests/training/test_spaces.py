@@ -41,13 +41,13 @@ def test_actions(tmp_path, kind):
     assert best_score(tmp_path, {"factory": "puzzles:Act", "kwargs": {"kind": kind}}) >= 0.95
 
 
-@pytest.mark.parametrize("name", ["ppo", "appo", "impala"])
+@pytest.mark.parametrize("name", ["ppo", "appo", "impala", "dqn"])
 @pytest.mark.parametrize("where", ["observation", "info"])
 def test_masks(tmp_path, where, name):
     environment = {"factory": "puzzles:Masked", "kwargs": {"where": where}}
     assert best_score(tmp_path, environment, algorithm={name: {"batchSize": 256}}) >= 0.95
     entropies = [line["entropy"] for line in curve_of(tmp_path) if "entropy" in line]
-    assert entropies
+    assert entropies or name == "dqn"
     assert all(0 < entropy <= log(2) + 1e-6 for entropy in entropies)
 
 

@@ -11,6 +11,7 @@ ENVIRONMENT_ERROR = "EnvironmentError"
 INVALID_SPEC = "InvalidSpec"
 PROCESS_DIED = "ProcessDied"
 COLLECTIVE_FAILED = "CollectiveFailed"
+UNSUPPORTED_SPACE = "UnsupportedSpace"
 STALLED = "Stalled"
 
 

@@ -1,7 +1,7 @@
 """What the driver, ranks and workers say to one another: arrays and plain numbers, never tensors."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -12,10 +12,35 @@ from kuberl_trainer.tally import Tally
 
 State = dict[str, NDArray[Any]]
 POLICY_PREFIX = "policy."
+_SHARD_PREFIX = "shard."
 
 
 def policy_part(state: State) -> State:
     return {key.removeprefix(POLICY_PREFIX): value for key, value in state.items() if key.startswith(POLICY_PREFIX)}
+
+
+def with_shards(state: State, shards: list[State]) -> State:
+    """What all ranks share, and beside it what each holds alone."""
+    return state | {
+        f"{_SHARD_PREFIX}{rank}.{key}": array for rank, own in enumerate(shards) for key, array in own.items()
+    }
+
+
+def split_shards(state: State) -> tuple[State, list[State]]:
+    shards: dict[int, State] = {}
+    for key in filter(lambda key: key.startswith(_SHARD_PREFIX), state):
+        rank, _, name = key.removeprefix(_SHARD_PREFIX).partition(".")
+        shards.setdefault(int(rank), {})[name] = state[key]
+    shared = {key: array for key, array in state.items() if not key.startswith(_SHARD_PREFIX)}
+    return shared, [shards[rank] for rank in sorted(shards)]
+
+
+class Briefing(NamedTuple):
+    """What a policy's exploration may depend on."""
+
+    worker: int = 0
+    workers: int = 1
+    env_steps: int = 0
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,10 @@ class Spaces(Document):
         return [leaf for leaf in self.observation if leaf.kind != "mask"]
 
     @property
+    def only_images(self) -> bool:
+        return all(leaf.kind == "image" for leaf in self.inputs)
+
+    @property
     def choices(self) -> list[int]:
         return [count for leaf in self.action for count in leaf.choices]
 

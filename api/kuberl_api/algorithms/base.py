@@ -1,12 +1,24 @@
 """What the spec of every algorithm provides."""
 
 from abc import abstractmethod
+from typing import ClassVar
 
 from kuberl_api.base import Section
 from kuberl_api.sizes import Layout, Sizes
 
 
 class AlgorithmSettings(Section):
+    unused_model_fields: ClassVar[tuple[str, ...]] = ()
+    """Those of `spec.model` that this algorithm has no use for. Setting one is refused rather than ignored."""
+
+    @property
+    def replay_capacity(self) -> int:
+        return 0
+
+    @property
+    def stores_replay(self) -> bool:
+        return False
+
     @abstractmethod
     def sizes(self, layout: Layout, path: str) -> Sizes:
         """Derive every size for this layout, or refuse the field below `path` that cannot work."""

@@ -14,6 +14,7 @@ from kuberl_api.spec import Model
 from kuberl_trainer.collectives import Collectives
 from kuberl_trainer.devices import seed_generators
 from kuberl_trainer.fragment import Batch
+from kuberl_trainer.messages import State
 from kuberl_trainer.models.policy import Policy
 from kuberl_trainer.seeds import derived
 from kuberl_trainer.spaces import Spaces
@@ -38,6 +39,13 @@ class Clock:
 
 
 @dataclass(frozen=True)
+class Memory:
+    bytes_for_a_rank: float
+    source: str
+    """The limit, in words."""
+
+
+@dataclass(frozen=True)
 class Setup:
     spaces: Spaces
     model: Model
@@ -47,6 +55,7 @@ class Setup:
     clock: Clock
     seed: int
     precision: str = "fp32"
+    memory: Memory | None = None
 
 
 class Metrics:
@@ -72,6 +81,7 @@ class Algorithm(ABC, Generic[Settings]):
     """Owns its buffer and optimisers. A checkpoint holds every attribute that is a torch module."""
 
     policy: Policy
+    ingests_on_host = False
 
     def __init__(self, settings: Settings, setup: Setup) -> None:
         self.settings, self.setup, self.clock, self.collectives = settings, setup, setup.clock, setup.collectives
@@ -82,6 +92,8 @@ class Algorithm(ABC, Generic[Settings]):
         """This rank's environment steps that count towards envSteps, in this attempt."""
         self.fragment_length = self.planned_length = setup.plan.fragment_length
         """What to ask samplers for now, and what the plan would like once that can change."""
+        self.envs_feeding = setup.plan.envs_per_worker
+        """Environments that sample for this rank."""
         self.autocast = torch.autocast(setup.device.type, torch.bfloat16, enabled=setup.precision == "bf16")
 
     @classmethod
@@ -118,6 +130,13 @@ class Algorithm(ABC, Generic[Settings]):
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
         self.modules().load_state_dict(state)
+
+    def shard(self) -> State:
+        """What a checkpoint should hold of that which differs between the ranks."""
+        return {}
+
+    def load_shards(self, shards: list[State]) -> None:
+        """This rank's share of a checkpoint's, which may come from another number of ranks."""
 
     def reseed(self) -> None:
         """Randomness follows from the counters, so a checkpoint resumes it on any device and any number of ranks."""

@@ -56,3 +56,15 @@ def vtrace(
     corrections = discounted_sums(ratio.clamp(max=rho_clip) * errors, carry * ratio.clamp(max=trace_clip))
     errors[:-1] += carry[:-1] * corrections[1:]
     return value + corrections, errors
+
+
+@torch.no_grad()
+def n_step(
+    reward: Tensor, next_value: Tensor, terminated: Tensor, truncated: Tensor, *, gamma: float, steps: int
+) -> Tensor:
+    """Returns of up to `steps` rewards and a bootstrap. They are shorter before an episode's end, or the last row."""
+    assert reward.shape == next_value.shape == terminated.shape == truncated.shape
+    done, returns = terminated | truncated, reward + gamma * next_value * ~terminated
+    for _ in range(steps - 1):
+        returns[:-1] = torch.where(done[:-1], returns[:-1], reward[:-1] + gamma * returns[1:])
+    return returns

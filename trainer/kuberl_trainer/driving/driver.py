@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from time import monotonic, sleep
 from typing import Any
 
@@ -20,7 +21,7 @@ from kuberl_trainer.driving.ranks import Ranks
 from kuberl_trainer.driving.restarts import Restarts
 from kuberl_trainer.driving.roster import Roster
 from kuberl_trainer.failures import STALLED, RunError, from_exception, run_error
-from kuberl_trainer.messages import Advance, Goal
+from kuberl_trainer.messages import Advance, Goal, with_shards
 from kuberl_trainer.storage.checkpoints import Checkpoint, Facts, reference
 from kuberl_trainer.storage.run_directory import RunDirectory
 
@@ -256,7 +257,8 @@ class Driver:
     def _keep(self, ranks: Ranks) -> Checkpoint:
         snapshot, counters = self._snapshot(ranks), (self._ledger.env_steps, self._ledger.updates)
         if counters != self._kept:
-            self._archivist.keep(snapshot, self._spec.checkpoint.keep)
+            whole = replace(snapshot, state=with_shards(snapshot.state, ranks.all("shard")))
+            self._archivist.keep(whole, self._spec.checkpoint.keep)
         self._kept_at, self._kept = monotonic(), counters
         return snapshot
 
@@ -291,6 +293,7 @@ class Driver:
             and (ledger.env_steps, ledger.updates) != self._kept
         ):
             state = ranks.members[0].call("snapshot").result(_SALVAGE_SECONDS)
+            state = with_shards(state, [member.call("shard").result(_SALVAGE_SECONDS) for member in ranks.members])
             self._archivist.keep(self._snapshot(ranks, state), self._spec.checkpoint.keep)
         self._archivist.flush(_SALVAGE_SECONDS, tries=1)
 

@@ -21,6 +21,14 @@ MEANS = {
     "clipfrac": "The share of probability ratios outside the clip range.",
     "explained_variance": "The share of the value targets' variance that the value function predicts.",
     "gradient_norm": "The gradient's norm before clipping.",
+    "q_value": "The mean predicted value of replayed actions.",
+    "temperature": "SAC's weight on entropy.",
+    "world_model_loss": "DreamerV3's whole world-model loss.",
+    "decoder_loss": "DreamerV3's error in reconstructing observations.",
+    "reward_loss": "DreamerV3's loss in predicting rewards.",
+    "continue_loss": "DreamerV3's loss in predicting terminations.",
+    "dynamics_kl": "DreamerV3's KL divergence of its posterior from its prior, in nats.",
+    "imagined_return": "DreamerV3's mean lambda-return in imagination.",
     "learning_rate": "The learning rate in force.",
 }
 TOTALS = {

@@ -17,8 +17,8 @@ from kuberl_trainer.envs.batched import (
     put_observation,
     with_any_mask,
 )
-from kuberl_trainer.envs.describing import UNSUPPORTED_SPACE, describe
-from kuberl_trainer.failures import run_error
+from kuberl_trainer.envs.describing import describe
+from kuberl_trainer.failures import UNSUPPORTED_SPACE, run_error
 
 
 def has_agents(env: Any) -> bool:

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces as gym
 
-from kuberl_trainer.failures import RunError, run_error
+from kuberl_trainer.failures import UNSUPPORTED_SPACE, RunError, run_error
 from kuberl_trainer.spaces import MASK, Leaf, Path, Spaces
 
-UNSUPPORTED_SPACE = "UnsupportedSpace"
 _AS_GOOD_AS_UNBOUNDED = 1e30  # some environments write float32's largest value for infinity
 _SMALLEST_IMAGE_SIDE = 3
 

@@ -8,7 +8,7 @@ from kuberl_trainer.algorithms.base import Algorithm
 from kuberl_trainer.envs.batched import BatchedEnv
 from kuberl_trainer.failures import ENVIRONMENT_ERROR, RunError
 from kuberl_trainer.learning.feed import Feed
-from kuberl_trainer.messages import WorkerFault
+from kuberl_trainer.messages import Briefing, WorkerFault
 from kuberl_trainer.sampling.sampler import Sampler
 
 _LONGEST_TURN = 0.25  # so that a slow environment holds up neither the other ranks nor the driver
@@ -22,6 +22,8 @@ class OwnFeed(Feed):
 
     def exchange(self, patience: float) -> None:
         algorithm, sampler = self.algorithm, self._sampler
+        ranks, algorithm.envs_feeding = algorithm.collectives, sampler.env.count
+        algorithm.policy.briefing = Briefing(ranks.rank, ranks.size, algorithm.clock.env_steps)
         if algorithm.room() <= 0:
             sleep(0 if algorithm.ready() else patience)
             return

@@ -7,11 +7,11 @@ from time import monotonic, sleep
 from typing import Any
 
 from kuberl_trainer.algorithms.base import Algorithm
-from kuberl_trainer.devices import Uploader, to_array
+from kuberl_trainer.devices import HOST, Uploader, to_array
 from kuberl_trainer.failures import STALLED, RunError, run_error
 from kuberl_trainer.learning.feed import Feed
 from kuberl_trainer.members import Member
-from kuberl_trainer.messages import WorkerFault
+from kuberl_trainer.messages import Briefing, WorkerFault
 
 _DEPTH = 2  # one order in hand and one waiting, so that a worker does not idle between them
 _STRAGGLER_FACTOR, _STRAGGLER_SECONDS = 5, 1.0
@@ -32,9 +32,9 @@ class _Line:
 class WorkerFeed(Feed):
     def __init__(self, algorithm: Algorithm[Any]) -> None:
         super().__init__(algorithm)
-        self.envs_per_worker, self.deadline_seconds = 1, inf
+        self.envs_per_worker, self.all_workers, self.deadline_seconds = 1, 1, inf
         self._lines: dict[int, _Line] = {}
-        self._uploader = Uploader(algorithm.setup.device)
+        self._uploader = Uploader(HOST if algorithm.ingests_on_host else algorithm.setup.device)
         self._weights: tuple[int, Any] = (-1, None)
         self._usual_seconds, self._turn = 0.0, 0
 
@@ -44,6 +44,7 @@ class WorkerFeed(Feed):
 
     def exchange(self, patience: float) -> None:
         started = monotonic()
+        self.algorithm.envs_feeding = max(len(self._lines), 1) * self.envs_per_worker
         self._receive()
         self._order()
         if not self.algorithm.ready():
@@ -69,7 +70,8 @@ class WorkerFeed(Feed):
                 line.since = monotonic()
             version, steps = self.algorithm.version, length * self.envs_per_worker
             weights = None if line.version == version else self._shared_weights(line.member)
-            line.orders.append((line.member.call("sample", length, version, weights), steps))
+            briefing = Briefing(line.member.seat.number, self.all_workers, self.algorithm.clock.env_steps)
+            line.orders.append((line.member.call("sample", length, version, weights, briefing), steps))
             self._turn += 1
             line.version, line.turn, credit = version, self._turn, credit - steps
 

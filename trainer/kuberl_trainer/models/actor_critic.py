@@ -20,7 +20,7 @@ from kuberl_trainer.spaces import MASK, Spaces
 def hidden_widths(model: Model, spaces: Spaces) -> list[int]:
     if model.hidden is not None:
         return model.hidden
-    return [] if all(leaf.kind == "image" for leaf in spaces.inputs) else [64, 64]
+    return [] if spaces.only_images else [64, 64]
 
 
 def flat(obs: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -39,7 +39,9 @@ class Actor(Policy):
         self.state_size = self.core.state_size if self.core else 0
         self.width: int = (self.core or self.encoder).width
         self.head = ActionHead(spaces, model.initial_std)
-        self.mlp = MLP(self.width, hidden_widths(model, spaces), self.head.width, model.activation, output_gain=0.01)
+        self.mlp = MLP(
+            self.width, hidden_widths(model, spaces), self.head.width, model.activation or "tanh", output_gain=0.01
+        )
 
     def act(self, obs: dict[str, Tensor], state: Tensor, first: Tensor, explore: bool) -> Act:
         features = self.encoder.forward(self.normalizer.forward(obs))
@@ -83,7 +85,7 @@ class Critic(nn.Module):
 
     def __init__(self, features: int, spaces: Spaces, model: Model) -> None:
         super().__init__()
-        self.mlp = MLP(features, hidden_widths(model, spaces), 1, model.activation, output_gain=1.0)
+        self.mlp = MLP(features, hidden_widths(model, spaces), 1, model.activation or "tanh", output_gain=1.0)
         self.units = Moments()
 
     def forward(self, features: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ _LOG_SQRT_TAU = log(2 * pi) / 2
 class Distribution:
     logits: list[Tensor]  # [N, choices, options], one for each run of choices with equally many options
     mean: Tensor | None  # [N, C]
-    log_std: Tensor  # [C]
+    log_std: Tensor  # [C] or [N, C]
 
     @cached_property
     def _log_probabilities(self) -> list[Tensor]:
@@ -44,13 +44,13 @@ class Distribution:
             start += table.shape[2]
         if self.mean is not None:
             distance = (action[:, start:] - self.mean) * (-self.log_std).exp()
-            terms.append(-0.5 * distance.square().sum(1) - (self.log_std + _LOG_SQRT_TAU).sum())
+            terms.append(-0.5 * distance.square().sum(1) - (self.log_std + _LOG_SQRT_TAU).sum(-1))
         return reduce(torch.add, terms)
 
     def entropy(self) -> Tensor:
         terms = [-(table.exp() * table).sum((0, 2)) for table in self._log_probabilities]
         if self.mean is not None:
-            terms.append((self.log_std + (0.5 + _LOG_SQRT_TAU)).sum().expand(len(self.mean)))
+            terms.append((self.log_std + (0.5 + _LOG_SQRT_TAU)).sum(-1).expand(len(self.mean)))
         return reduce(torch.add, terms)
 
     def kl(self, other: "Distribution") -> Tensor:

@@ -39,12 +39,19 @@ def orthogonal(layer: Layer, gain: float = sqrt(2)) -> Layer:
 
 
 class MLP(nn.Module):
-    def __init__(self, inputs: int, hidden: Sequence[int], outputs: int, activation: str, output_gain: float) -> None:
+    def __init__(
+        self, inputs: int, hidden: Sequence[int], outputs: int, activation: str, output_gain: float | None
+    ) -> None:
+        """With no `output_gain`, every layer keeps torch's own initialisation, as Q-learning's papers have it."""
         super().__init__()
         widths = [inputs, *hidden]
-        self._hidden = [orthogonal(nn.Linear(*pair)) for pair in pairwise(widths)]
+        self._hidden = [nn.Linear(*pair) for pair in pairwise(widths)]
         self.hidden = nn.ModuleList(self._hidden)
-        self.output = orthogonal(nn.Linear(widths[-1], outputs), output_gain)
+        self.output = nn.Linear(widths[-1], outputs)
+        if output_gain is not None:
+            for layer in self._hidden:
+                orthogonal(layer)
+            orthogonal(self.output, output_gain)
         self._activation = ACTIVATIONS[activation]
 
     def forward(self, values: Tensor) -> Tensor:

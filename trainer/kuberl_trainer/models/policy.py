@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from kuberl_trainer.fragment import Batch
+from kuberl_trainer.messages import Briefing
 
 
 class Act(NamedTuple):
@@ -17,6 +18,7 @@ class Act(NamedTuple):
 
 class Policy(nn.Module, ABC):
     state_size = 0
+    briefing = Briefing()
 
     @abstractmethod
     def act(self, obs: dict[str, Tensor], state: Tensor, first: Tensor, explore: bool) -> Act:

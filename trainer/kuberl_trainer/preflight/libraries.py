@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
 
-# A wheel may add a hash to a name. NCCL's plugins, such as libnccl-net, rightly come from elsewhere.
-_LIBRARY = re.compile(r"lib(cudart|cublas|cudnn|nccl)(?:Lt|(?<=cudnn)_\w+)?(?:[.-][0-9a-f]{8})?\.so\.(\d+)[\d.]*")
+# NCCL's plugins, such as libnccl-net, rightly come from elsewhere. A copy that a wheel has renamed with a hash, as
+# ale-py does its CUDA 12 runtime, is private: the loader can never give it to torch.
+_LIBRARY = re.compile(r"lib(cudart|cublas|cudnn|nccl)(?:Lt|(?<=cudnn)_\w+)?\.so\.(\d+)[\d.]*")
 _NAMES = {"cudart": "the CUDA runtime", "cublas": "cuBLAS", "cudnn": "cuDNN", "nccl": "NCCL"}
 _NUMBERED_AS_CUDA = ("cudart", "cublas")
 _CURE = "Take the stray copy out of LD_LIBRARY_PATH and LD_PRELOAD, or uninstall the package that brings it."
@@ -34,7 +35,7 @@ def loaded_problem(files: Iterable[Path], cuda_major: int) -> str | None:
                 return f"{file} of CUDA {major} is loaded, but torch is built for CUDA {cuda_major}. {_CURE}"
             copies[family].setdefault((file.parent, major), file)
     for family, found in copies.items():
-        # Wheels often carry a private copy of the runtime, which is harmless within one major version.
+        # A second copy of the runtime is harmless within one major version.
         if len(found) > 1 and family != "cudart":
             return f"Different copies of {_NAMES[family]} are loaded: {' and '.join(map(str, found.values()))}. {_CURE}"
     return None

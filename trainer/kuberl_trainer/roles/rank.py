@@ -19,10 +19,11 @@ from kuberl_trainer.learning.own_feed import OwnFeed
 from kuberl_trainer.learning.state import load_state, read_state
 from kuberl_trainer.learning.worker_feed import WorkerFeed
 from kuberl_trainer.members import Seat
-from kuberl_trainer.messages import Advance, Goal, State
+from kuberl_trainer.messages import Advance, Goal, State, split_shards
 from kuberl_trainer.preflight.all_reduce import explained, measure_all_reduce
 from kuberl_trainer.preflight.checks import check_precision
 from kuberl_trainer.roles.gpu_meter import GpuMeter
+from kuberl_trainer.roles.memory import rank_memory
 from kuberl_trainer.roles.seated import Seated
 from kuberl_trainer.sampling.scoring import play
 from kuberl_trainer.seeds import Use, derived, first_env_seed
@@ -71,13 +72,16 @@ class Rank(Seated):
 
     def build(self, plan: Plan, spaces: Spaces, state: State | None) -> None:
         spec = self._spec
+        ranks, memory = self._collectives, rank_memory(spec, plan, in_pod=self.seat.pod is not None)
         setup = Setup(
-            spaces, spec.model, plan, self.device, self._collectives, self._clock, spec.seed, spec.learner.precision
+            spaces, spec.model, plan, self.device, ranks, self._clock, spec.seed, spec.learner.precision, memory
         )
         seed_generators(self.device, derived(spec.seed))
         algorithm: Algorithm[Any] = ALGORITHMS[spec.algorithm.name](spec.algorithm.settings, setup)
         if state is not None:
-            load_state(algorithm, state)
+            shared, shards = split_shards(state)
+            load_state(algorithm, shared)
+            algorithm.load_shards(shards[ranks.rank :: ranks.size])
         # One seed gives the same weights only where libraries, threads and a user's encoder all behave alike.
         for parameter in algorithm.modules().parameters():
             self._collectives.copy_from_first(parameter.detach())
@@ -94,6 +98,7 @@ class Rank(Seated):
         self._spec, algorithm.planned_length = spec, goal.fragment_length
         self._clock.env_steps_budget, self._clock.updates_budget = spec.stop.env_steps, spec.stop.updates
         self._workers.envs_per_worker = spec.rollout.envs_per_worker
+        self._workers.all_workers = spec.rollout.replicas * spec.rollout.workers_per_pod
         self._workers.deadline_seconds = spec.rollout.fragment_deadline_seconds
         if goal.workers is not None:
             self._workers.use(goal.workers)
@@ -104,7 +109,7 @@ class Rank(Seated):
 
     def _own_feed(self) -> OwnFeed:
         algorithm = self._learner.algorithm
-        if self.env is not None and self.env.count != self._spec.rollout.envs_per_worker:
+        if self.env is not None and (self.env.packed_width or self.env.count) != self._spec.rollout.envs_per_worker:
             if self.env.spaces.tensors:
                 message = "rollout.envsPerWorker changed, and a process builds its simulator only once."
                 raise run_error("SimulatorResized", f"{message} The next attempt has the new size.", retryable=True)
@@ -114,6 +119,9 @@ class Rank(Seated):
 
     def snapshot(self) -> State:
         return read_state(self._learner.algorithm)
+
+    def shard(self) -> State:
+        return self._learner.algorithm.shard()
 
     def evaluate(self, settings: Evaluation) -> list[float]:
         """This rank's share of the episodes, on the simulator that it trains on, which is reset afterwards."""

@@ -10,6 +10,7 @@ from kuberl_trainer.algorithms.catalogue import make_policy
 from kuberl_trainer.devices import to_array, to_tensor, use_precision
 from kuberl_trainer.envs.building import build_envs
 from kuberl_trainer.fragment import Fragment
+from kuberl_trainer.messages import Briefing
 from kuberl_trainer.roles.seated import Seated
 from kuberl_trainer.sampling.sampler import Sampler
 from kuberl_trainer.seeds import Use, first_env_seed
@@ -30,11 +31,12 @@ class Worker(Seated):
         return self.env.spaces
 
     def sample(
-        self, length: int, version: int, weights: NDArray[Any] | None
+        self, length: int, version: int, weights: NDArray[Any] | None, briefing: Briefing
     ) -> tuple[Fragment[NDArray[Any]], Tally, float]:
         started, sampler = monotonic(), self._sampler
         if weights is not None and version > sampler.version:  # ranks that share a worker all send theirs
             sampler.set_weights(to_tensor(weights, self.device), version)
+        sampler.policy.briefing = briefing
         batch = sampler.sample(length)
         assert batch is not None
         return batch.map(to_array), sampler.env.tally.take(), monotonic() - started

@@ -76,6 +76,7 @@ def _stop(node: Node) -> None:
 
 
 def connect(node: Node) -> None:
+    ray._private.worker._worker_logs_enabled = False  # its notices only repeat, or obscure, what the driver reports
     on_sigterm = signal.getsignal(signal.SIGTERM)
     ray.init(
         address=node.address,

@@ -44,8 +44,8 @@ def one_after_another(blocks: Sequence[Rows]) -> Rows:
     return Rows(**joined)
 
 
-def without_gaps(rows: Rows) -> Batch:
-    """For environments that never idle."""
+def without_gaps(rows: Rows, mark: int) -> Batch:
+    """For environments that never idle. `mark` is that of the first row's first column; the rest count on from it."""
     length, width = rows.reward.shape
     ends = rows.done.view(-1)[rows.final_at].nonzero().squeeze(1)
     places = rows.final_at[ends]
@@ -60,24 +60,29 @@ def without_gaps(rows: Rows) -> Batch:
         rows.truncated,
         final_obs,
         rows.state[0],
+        _marks(mark, width, rows) + _marks(0, 2, rows)[:, None] * (length * width),
         tuple(rows.done.sum(0).tolist()),
         rows.extras,
     )
 
 
-def column_by_column(rows: Rows, length: int) -> Batch:
+def _marks(start: int, count: int, rows: Rows) -> Tensor:
+    return torch.arange(start, start + count, device=rows.reward.device)
+
+
+def column_by_column(rows: Rows, mark: int, length: int) -> Batch:
     """Each column's first `length` real steps. The few beyond them are dropped."""
     row = rows.idle.to(torch.uint8).argsort(dim=0, stable=True)[:length]
-    return _gathered(rows, row, torch.arange(row.shape[1], device=row.device).expand_as(row))
+    return _gathered(rows, mark, row, torch.arange(row.shape[1], device=row.device).expand_as(row))
 
 
-def packed(rows: Rows, length: int, width: int) -> Batch:
+def packed(rows: Rows, mark: int, length: int, width: int) -> Batch:
     """All columns' real steps end to end, cut into trajectories, so that a short-lived agent's are not lost."""
     column, row = (~rows.idle).T.nonzero()[: length * width].view(width, length, 2).permute(2, 1, 0)
-    return _gathered(rows, row, column)
+    return _gathered(rows, mark, row, column)
 
 
-def _gathered(rows: Rows, row: Tensor, column: Tensor) -> Batch:
+def _gathered(rows: Rows, mark: int, row: Tensor, column: Tensor) -> Batch:
     """Trajectories from the steps at [T, B] places. One that passes to another column is truncated there."""
     width = rows.idle.shape[1]
     place = row * width + column
@@ -98,6 +103,7 @@ def _gathered(rows: Rows, row: Tensor, column: Tensor) -> Batch:
         truncated=truncated,
         final_obs={key: take(value, place.T[done.T] + width) for key, value in rows.obs.items()},
         state0=take(rows.state, place[0]),
+        span=torch.stack([mark + place[0], torch.where(done[-1], -1, mark + with_last[-1])]),
         ends=tuple(done.sum(0).tolist()),
         extras={key: take(value) for key, value in rows.extras.items()},
     )

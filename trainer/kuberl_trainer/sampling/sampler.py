@@ -1,5 +1,6 @@
 """The one sampler, for every algorithm and every kind of environment."""
 
+import secrets
 from dataclasses import replace
 from math import ceil, inf
 from time import perf_counter
@@ -21,6 +22,7 @@ class Sampler:
         self._recorder = Recorder(env, policy, device)
         self._episodes = EpisodeCounter(env.count, self._recorder.home)
         self._unfinished: list[Rows] = []
+        self._mark = secrets.randbits(62)  # far from any other sampler's
         self._asked = (0, 0)  # the length and the policy version that `_unfinished` began with
 
     def set_weights(self, flat: Tensor, version: int) -> None:
@@ -31,6 +33,7 @@ class Sampler:
         """`length` steps of each environment, on the policy's device. At the deadline, which is a `perf_counter()`
         time, it gives None instead, and the next call carries on."""
         if not self._unfinished or self._asked[0] != length:
+            self._mark += sum(block.reward.numel() for block in self._unfinished)
             self._unfinished, self._asked = [], (length, self.version)
         missing = self._missing(length)
         while missing > 0:
@@ -42,10 +45,13 @@ class Sampler:
             self._episodes.count(rows.reward, rows.done, rows.idle, self.env.tally)
         if self.env.idles:
             batch = (
-                packed(rows, length, self.env.packed_width) if self.env.packed_width else column_by_column(rows, length)
+                packed(rows, self._mark, length, self.env.packed_width)
+                if self.env.packed_width
+                else column_by_column(rows, self._mark, length)
             )
         else:
-            batch = without_gaps(rows)
+            batch = without_gaps(rows, self._mark)
+        self._mark += rows.reward.numel()
         if self._recorder.home != self._device:
             batch = batch.map(lambda tensor: tensor.to(self._device))
         with torch.no_grad():

@@ -1,0 +1,43 @@
+"""DreamerV3's settings. The defaults are those of the paper's first version, arXiv:2301.04104v1."""
+
+from typing import ClassVar, Literal
+
+from pydantic import Field
+
+from kuberl_api.algorithms.off_policy import OffPolicySettings
+from kuberl_api.base import MAX_STEPS
+from kuberl_api.sizes import MAX_BATCH
+
+
+class DreamerV3Settings(OffPolicySettings):
+    unused_model_fields: ClassVar[tuple[str, ...]] = ("hidden", "activation", "encoder", "recurrent")
+
+    size: Literal["tiny", "XS", "S", "M", "L", "XL"] = "S"
+    """The size of every network. `tiny` is for CPUs."""
+    batch_size: int = Field(1024, ge=1, le=MAX_BATCH)
+    """Environment steps in one update, over all ranks, in whole sequences."""
+    sequence_length: int = Field(64, ge=2, le=4096)
+    """Consecutive steps in each replayed sequence."""
+    replay_ratio: float = Field(512.0, ge=0, le=1e9)
+    """Steps trained on for each step sampled, counted from learningStarts. Whichever side is ahead waits for the
+    other. With 0, both run freely."""
+    learning_starts: int = Field(1024, ge=1, le=MAX_STEPS)
+    """Environment steps to gather before the first update."""
+    gamma: float = Field(0.997, ge=0, le=1)
+    """The discount for each step."""
+    horizon: int = Field(15, ge=1, le=1000)
+    """Steps imagined from each replayed one."""
+    return_lambda: float = Field(0.95, ge=0, le=1)
+    """The trade between bias (0) and variance (1) in imagined returns."""
+    world_model_learning_rate: float = Field(1e-4, gt=0, le=1)
+    """Adam's step size for the world model."""
+    actor_learning_rate: float = Field(3e-5, gt=0, le=1)
+    """Adam's step size for the actor."""
+    critic_learning_rate: float = Field(3e-5, gt=0, le=1)
+    """Adam's step size for the critic."""
+    entropy_coefficient: float = Field(3e-4, ge=0, le=100)
+    """The weight of the actor's entropy bonus."""
+
+    @property
+    def run_length(self) -> int:
+        return self.sequence_length

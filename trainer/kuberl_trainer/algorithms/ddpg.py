@@ -1,0 +1,92 @@
+"""DDPG (Lillicrap et al., arXiv:1509.02971), with the three changes of TD3 (arXiv:1802.09477) as options."""
+
+import torch
+from torch import Tensor
+
+from kuberl_api.algorithms.q_learning import DDPGSettings
+from kuberl_api.spec import Model
+from kuberl_trainer.algorithms.base import Metrics, Setup
+from kuberl_trainer.algorithms.off_policy import frozen_copy, move_towards
+from kuberl_trainer.algorithms.q_learning import CriticalPolicy, QLearning, weighted_mean
+from kuberl_trainer.models.policy import Act
+from kuberl_trainer.models.q_networks import Critics, Network, require_bounded_actions
+from kuberl_trainer.replay.buffer import Transitions
+from kuberl_trainer.spaces import Spaces
+
+
+class NoisyPolicy(CriticalPolicy[DDPGSettings]):
+    """Its state is the drifting noise. It carries the critics only if workers need them for priorities."""
+
+    def __init__(self, settings: DDPGSettings, model: Model, spaces: Spaces) -> None:
+        require_bounded_actions(spaces, "ddpg")
+        super().__init__(settings, model, spaces)
+        self.actor = Network(spaces, model, spaces.continuous)
+        self.critics = Critics(spaces, model, 1 + settings.twin_critics) if settings.prioritized else None
+        self.state_size = spaces.continuous if settings.exploration.noise == "ornsteinUhlenbeck" else 0
+
+    @property
+    def noise_scale(self) -> float:
+        noise = self.settings.exploration
+        return float(noise.scale * noise.ladder_bottom ** (self.rung(noise) or 0))
+
+    def act(self, obs: dict[str, Tensor], state: Tensor, first: Tensor, explore: bool) -> Act:
+        action = self.actor.forward(self.normalizer.forward(obs)).tanh()
+        if not explore:
+            return Act(action, state, {})
+        noise = torch.randn_like(action) * self.noise_scale
+        if self.state_size:
+            state = noise = noise + state.masked_fill(first[:, None], 0) * (1 - self.settings.exploration.theta)
+        elif self.briefing.env_steps < self.settings.learning_starts:
+            return Act(action.uniform_(-1, 1), state, {})
+        return Act((action + noise).clamp_(-1, 1), state, {})
+
+    def best_value(self, obs: dict[str, Tensor]) -> Tensor:
+        return self.value_of(obs, self.actor.forward(obs).tanh())
+
+    def value_of(self, obs: dict[str, Tensor], action: Tensor) -> Tensor:
+        assert self.critics is not None
+        return self.critics.forward(obs, action, only_first=True)[0]
+
+
+class DDPG(QLearning[DDPGSettings]):
+    policy: NoisyPolicy
+
+    def __init__(self, settings: DDPGSettings, setup: Setup) -> None:
+        super().__init__(settings, setup)
+        self.policy = self.make_policy(settings, setup.model, setup.spaces)
+        self.critics = self.policy.critics or Critics(setup.spaces, setup.model, 1 + settings.twin_critics)
+        self.target_actor, self.target_critics = frozen_copy(self.policy.actor), frozen_copy(self.critics)
+        self.modules().to(setup.device)
+        self.optimiser, self.actor_optimiser = self.adam(self.critics), self.adam(self.policy.actor)
+
+    @classmethod
+    def make_policy(cls, settings: DDPGSettings, model: Model, spaces: Spaces) -> NoisyPolicy:
+        return NoisyPolicy(settings, model, spaces)
+
+    def learn(self, drawn: Transitions[Tensor], weights: Tensor | None, metrics: Metrics) -> Tensor:
+        settings = self.settings
+        with self.autocast:
+            with torch.no_grad():
+                next_action = self.target_actor.forward(drawn.next_obs).tanh()
+                if settings.target_noise:
+                    noise = torch.randn_like(next_action) * settings.target_noise
+                    next_action = (
+                        next_action + noise.clamp(-settings.target_noise_clip, settings.target_noise_clip)
+                    ).clamp(-1, 1)
+                target = drawn.reward + drawn.discount * self.target_critics.forward(drawn.next_obs, next_action).amin(
+                    0
+                )
+            values = self.critics.forward(drawn.obs, drawn.action)
+        value_loss = weighted_mean((target - values).square().sum(0), weights)
+        metrics.add(value_loss=value_loss, q_value=values.mean(), gradient_norm=self.optimiser.step(value_loss))
+
+        if (self.clock.updates + 1) % settings.policy_delay == 0:
+            with self.autocast:
+                action = self.policy.actor.forward(drawn.obs).tanh()
+                policy_loss = -self.critics.forward(drawn.obs, action, only_first=True).mean()
+            self.actor_optimiser.step(policy_loss)
+            metrics.add(policy_loss=policy_loss)
+            if self.targets_due():
+                move_towards(self.target_critics, self.critics, settings.tau)
+                move_towards(self.target_actor, self.policy.actor, settings.tau)
+        return target - values[0]

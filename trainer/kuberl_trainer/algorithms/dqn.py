@@ -1,0 +1,87 @@
+"""Deep Q-learning (Mnih et al. 2015), with double (arXiv:1509.06461) and dueling (arXiv:1511.06581) heads."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import huber_loss
+
+from kuberl_api.algorithms.q_learning import DQNSettings
+from kuberl_api.spec import Model
+from kuberl_trainer.algorithms.base import Metrics, Setup
+from kuberl_trainer.algorithms.off_policy import frozen_copy, move_towards
+from kuberl_trainer.algorithms.q_learning import CriticalPolicy, QLearning, weighted_mean
+from kuberl_trainer.models.policy import Act
+from kuberl_trainer.models.q_networks import Network, require_one_choice
+from kuberl_trainer.replay.buffer import Transitions
+from kuberl_trainer.spaces import MASK, Spaces
+
+
+class ActionValues(Network):
+    def __init__(self, spaces: Spaces, model: Model, dueling: bool) -> None:
+        super().__init__(spaces, model, spaces.choices[0] + dueling)
+        self._dueling = dueling
+
+    def forward(self, obs: dict[str, Tensor]) -> Tensor:
+        outputs = super().forward(obs)
+        return outputs[:, :1] + outputs[:, 1:] - outputs[:, 1:].mean(1, keepdim=True) if self._dueling else outputs
+
+
+def best_allowed(scores: Tensor, obs: dict[str, Tensor]) -> Tensor:
+    """[N, 1]."""
+    return (scores.where(obs[MASK], -torch.inf) if MASK in obs else scores).argmax(1, keepdim=True)
+
+
+class GreedyPolicy(CriticalPolicy[DQNSettings]):
+    def __init__(self, settings: DQNSettings, model: Model, spaces: Spaces) -> None:
+        require_one_choice(spaces, "dqn")
+        super().__init__(settings, model, spaces)
+        self.values = ActionValues(spaces, model, settings.dueling)
+
+    @property
+    def epsilon(self) -> float:
+        rates = self.settings.exploration
+        if (rung := self.rung(rates)) is not None:
+            return float(rates.ladder_top ** (1 + rates.ladder_span * rung))
+        return rates.initial + (rates.final - rates.initial) * min(self.briefing.env_steps / rates.decay_env_steps, 1)
+
+    def act(self, obs: dict[str, Tensor], state: Tensor, first: Tensor, explore: bool) -> Act:
+        scores = self.values.forward(self.normalizer.forward(obs))
+        if explore:
+            scores = scores.where(torch.rand_like(scores[:, :1]) >= self.epsilon, torch.rand_like(scores))
+        return Act(best_allowed(scores, obs).float(), state, {})
+
+    def best_value(self, obs: dict[str, Tensor]) -> Tensor:
+        values = self.values.forward(obs)
+        return values.gather(1, best_allowed(values, obs)).squeeze(1)
+
+    def value_of(self, obs: dict[str, Tensor], action: Tensor) -> Tensor:
+        return self.values.forward(obs).gather(1, action.long()).squeeze(1)
+
+
+class DQN(QLearning[DQNSettings]):
+    policy: GreedyPolicy
+
+    def __init__(self, settings: DQNSettings, setup: Setup) -> None:
+        super().__init__(settings, setup)
+        self.policy = self.make_policy(settings, setup.model, setup.spaces)
+        self.target = frozen_copy(self.policy.values)
+        self.modules().to(setup.device)
+        self.optimiser = self.adam(self.policy.values)
+
+    @classmethod
+    def make_policy(cls, settings: DQNSettings, model: Model, spaces: Spaces) -> GreedyPolicy:
+        return GreedyPolicy(settings, model, spaces)
+
+    def learn(self, drawn: Transitions[Tensor], weights: Tensor | None, metrics: Metrics) -> Tensor:
+        with self.autocast:
+            with torch.no_grad():
+                next_values = self.target.forward(drawn.next_obs)
+                judge = self.policy.values.forward(drawn.next_obs) if self.settings.double else next_values
+                target = drawn.reward + drawn.discount * next_values.gather(
+                    1, best_allowed(judge, drawn.next_obs)
+                ).squeeze(1)
+            value = self.policy.value_of(drawn.obs, drawn.action)
+        loss = weighted_mean(huber_loss(value, target, reduction="none"), weights)
+        metrics.add(value_loss=loss, q_value=value.mean(), gradient_norm=self.optimiser.step(loss))
+        if self.targets_due():
+            move_towards(self.target, self.policy.values, self.settings.tau)
+        return target - value

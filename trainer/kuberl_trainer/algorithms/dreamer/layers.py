@@ -1,0 +1,58 @@
+"""The sizes of DreamerV3's networks, and the layers that they are made of."""
+
+from typing import NamedTuple
+
+from torch import Tensor, nn
+from torch.nn.functional import silu
+
+
+class Size(NamedTuple):
+    memory: int
+    channels: int
+    units: int
+    layers: int
+    latents: int = 32
+    classes: int = 32
+
+    @property
+    def features(self) -> int:
+        return self.memory + self.latents * self.classes
+
+
+SIZES = {  # table B.1, and one for CPUs
+    "tiny": Size(64, 8, 64, 2, latents=12, classes=12),
+    "XS": Size(256, 24, 256, 1),
+    "S": Size(512, 32, 512, 2),
+    "M": Size(1024, 48, 640, 3),
+    "L": Size(2048, 64, 768, 4),
+    "XL": Size(4096, 96, 1024, 5),
+}
+NORM_EPSILON = 1e-3
+
+
+def linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs, bias)
+    nn.init.xavier_uniform_(layer.weight)
+    if bias:
+        nn.init.zeros_(layer.bias)
+    return layer
+
+
+class Dense(nn.Module):
+    """Layers of linear, layer norm and SiLU, then a plain linear one if it has `outputs`."""
+
+    def __init__(self, inputs: int, units: int, layers: int, outputs: int | None = None, zeroed: bool = False) -> None:
+        super().__init__()
+        self._pairs = [
+            (linear(width, units, bias=False), nn.LayerNorm(units, NORM_EPSILON))
+            for width in [inputs, *[units] * (layers - 1)]
+        ]
+        self.hidden = nn.ModuleList(layer for pair in self._pairs for layer in pair)
+        self.output = None if outputs is None else linear(units, outputs)
+        if self.output is not None and zeroed:
+            nn.init.zeros_(self.output.weight)
+
+    def forward(self, values: Tensor) -> Tensor:
+        for layer, norm in self._pairs:
+            values = silu(norm.forward(layer.forward(values)))
+        return values if self.output is None else self.output.forward(values).float()

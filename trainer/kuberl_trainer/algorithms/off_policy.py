@@ -1,0 +1,129 @@
+"""What algorithms that learn from replay share: the buffer, and the pace between sampling and learning."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import replace
+from math import ceil
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kuberl_api.algorithms.off_policy import OffPolicySettings, PrioritizedReplay
+from kuberl_trainer.algorithms.base import Algorithm, Metrics, Setup
+from kuberl_trainer.devices import Uploader, to_array
+from kuberl_trainer.failures import run_error
+from kuberl_trainer.fragment import Batch
+from kuberl_trainer.messages import State
+from kuberl_trainer.replay.buffer import PRIORITY_BYTES, ReplayBuffer
+from kuberl_trainer.replay.storage import Array, slot_bytes
+from kuberl_trainer.seeds import derived
+
+Settings = TypeVar("Settings", bound=OffPolicySettings)
+Network = TypeVar("Network", bound=torch.nn.Module)
+_UPDATES_BETWEEN_EXCHANGES = 8
+_REPLAY_SHARE_OF_MEMORY = 0.8
+
+
+def learned_rewards(reward: Tensor, settings: OffPolicySettings) -> Tensor:
+    return (reward.sign() if settings.clip_rewards else reward) * settings.reward_scale
+
+
+class OffPolicy(Algorithm[Settings]):
+    ingests_on_host = True
+
+    def __init__(self, settings: Settings, setup: Setup) -> None:
+        super().__init__(settings, setup)
+        ranks, replay = self.collectives.size, settings.replay
+        _check_memory(settings, setup)
+        alpha = replay.alpha if isinstance(replay, PrioritizedReplay) and replay.prioritized else None
+        self.replay = ReplayBuffer(setup.spaces, replay.capacity // ranks, alpha)
+        self.rank_batch = setup.plan.batch_size // ranks
+        self._unpaid = -float(ceil(settings.learning_starts / ranks))
+        """Steps sampled beyond those that updates have made up for. Learning starts when this first reaches 0."""
+        self._started = False
+        self._uploader = Uploader(setup.device)
+
+    def ingest(self, fragment: Batch) -> None:
+        self.replay.add(replace(fragment, reward=learned_rewards(fragment.reward, self.settings)).map(to_array))
+        self.steps_used += fragment.steps
+        self._unpaid += fragment.steps
+        self._started |= self._unpaid >= 0
+        self.fragment_length = self.planned_length
+        self.tally.observe("policy_lag", max(self.version - fragment.policy_version, 0))
+        self.tally.note_peak("policy_lag_max", max(self.version - fragment.policy_version, 0))
+
+    def room(self) -> int:
+        """Enough beyond the ratio to keep every worker busy during the updates."""
+        busy = self.fragment_length * self.envs_feeding
+        if not self.settings.replay_ratio:
+            return 2 * busy
+        return max(ceil(busy + self.rank_batch / self.settings.replay_ratio - self._unpaid), 0)
+
+    def ready(self) -> int:
+        if not self._started or not self.settings.replay_ratio:
+            return _UPDATES_BETWEEN_EXCHANGES * self._started
+        return max(int(self._unpaid * self.settings.replay_ratio / self.rank_batch + 1e-9), 0)
+
+    def train(self, updates: int) -> Metrics:
+        metrics = Metrics()
+        for _ in range(updates):
+            self.reseed()
+            self.update(
+                np.random.default_rng(derived(self.setup.seed, self.collectives.rank, self.clock.updates, 1)), metrics
+            )
+            self.clock.updates += 1
+            self.version += self.clock.updates % self.settings.publish_every_updates == 0
+            self._unpaid -= self.rank_batch / (self.settings.replay_ratio or np.inf)
+        return metrics
+
+    @abstractmethod
+    def update(self, random: np.random.Generator, metrics: Metrics) -> None:
+        """One update, on what it draws from the replay."""
+
+    def uploaded(self, drawn: Any) -> Any:
+        """Arrays, in dicts and a named tuple, as tensors on the device."""
+
+        def send(value: Any, upload: Callable[[Array], Tensor]) -> Any:
+            if isinstance(value, tuple):
+                return type(value)(*(send(item, upload) for item in value))
+            return {key: upload(item) for key, item in value.items()} if isinstance(value, dict) else upload(value)
+
+        with self._uploader.copying() as upload:
+            return send(drawn, upload)
+
+    def shard(self) -> State:
+        return self.replay.export() if self.settings.replay.save_in_checkpoints else {}
+
+    def load_shards(self, shards: list[State]) -> None:
+        for shard in shards:
+            self.replay.extend(shard)
+        if held := int(self.replay.storage.acted.sum()):
+            self._unpaid = min(self._unpaid + held, 0)
+            self._started = self._unpaid == 0
+
+
+def _check_memory(settings: OffPolicySettings, setup: Setup) -> None:
+    if setup.memory is None:
+        return
+    each, ranks = slot_bytes(setup.spaces) + PRIORITY_BYTES * settings.prioritized, setup.collectives.size
+    # A stored buffer is copied as it leaves the rank.
+    usable = setup.memory.bytes_for_a_rank * _REPLAY_SHARE_OF_MEMORY / (3 if settings.replay.save_in_checkpoints else 1)
+    if each * (settings.replay.capacity // ranks) > usable:
+        raise run_error(
+            "ReplayTooLarge",
+            f"replay.capacity {settings.replay.capacity:,} needs {each * settings.replay.capacity / 1e9:.1f} GB, at "
+            f"{each:,} bytes a step, and does not fit {setup.memory.source}. A capacity of "
+            f"{int(usable / each) * ranks:,} fits. Lower it, or raise learner.resources.limits.memory.",
+        )
+
+
+def frozen_copy(network: Network) -> Network:
+    return deepcopy(network).requires_grad_(False)
+
+
+@torch.no_grad()
+def move_towards(target: torch.nn.Module, trained: torch.nn.Module, share: float) -> None:
+    torch._foreach_lerp_(list(target.parameters()), list(trained.parameters()), share)

@@ -1,0 +1,137 @@
+"""What DQN, DDPG and SAC share: n-step transitions, priorities, target networks, and Ape-X's part for workers."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from typing import Generic, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from kuberl_api.algorithms.q_learning import Ladder, QLearningSettings
+from kuberl_api.spec import Model
+from kuberl_trainer.algorithms.base import Metrics, Setup
+from kuberl_trainer.algorithms.off_policy import OffPolicy, learned_rewards
+from kuberl_trainer.algorithms.optimiser import FlatAdam
+from kuberl_trainer.algorithms.returns import n_step
+from kuberl_trainer.devices import to_array
+from kuberl_trainer.fragment import Batch, following
+from kuberl_trainer.models.actor_critic import flat
+from kuberl_trainer.models.normalizers import ObservationNormalizer
+from kuberl_trainer.models.policy import Policy
+from kuberl_trainer.replay.buffer import Transitions
+from kuberl_trainer.replay.storage import Array
+from kuberl_trainer.spaces import Spaces
+
+Settings = TypeVar("Settings", bound=QLearningSettings)
+_UPDATES_BETWEEN_PRIORITIES = 8
+_UPDATES_BETWEEN_MOMENTS = 8
+
+
+class QPolicy(Policy, Generic[Settings]):
+    def __init__(self, settings: Settings, model: Model, spaces: Spaces) -> None:
+        super().__init__()
+        self.settings = settings
+        self.normalizer = ObservationNormalizer(spaces, model.normalize_observations)
+
+    def rung(self, exploration: Ladder) -> float | None:
+        """This worker's place on Ape-X's ladder, from 0 to 1, if it is on one (Horgan et al., arXiv:1803.00933)."""
+        worker, workers, _ = self.briefing
+        wanted = self.settings.prioritized if exploration.ladder is None else exploration.ladder
+        return min(worker / (workers - 1), 1) if wanted and workers > 1 else None
+
+
+class CriticalPolicy(QPolicy[Settings]):
+    """One that can value actions, and so gives each step's n-step error as its first priority."""
+
+    def annotate(self, batch: Batch) -> Batch:
+        if not self.settings.prioritized:
+            return batch
+        obs, final_obs = self.normalizer.forward(flat(batch.obs)), self.normalizer.forward(batch.final_obs)
+        value = self.best_value(obs).view(batch.length + 1, batch.width)
+        next_value = following(batch, value, self.best_value(final_obs) if sum(batch.ends) else value.new_zeros(0))
+        reward, settings = learned_rewards(batch.reward, self.settings), self.settings
+        target = n_step(
+            reward, next_value, batch.terminated, batch.truncated, gamma=settings.gamma, steps=settings.n_step
+        )
+        taken = self.value_of({key: rows[: batch.steps] for key, rows in obs.items()}, batch.action.flatten(0, 1))
+        return replace(batch, extras={"error": target - taken.view_as(target)})
+
+    @abstractmethod
+    def best_value(self, obs: dict[str, Tensor]) -> Tensor: ...
+
+    @abstractmethod
+    def value_of(self, obs: dict[str, Tensor], action: Tensor) -> Tensor: ...
+
+
+class QLearning(OffPolicy[Settings]):
+    policy: QPolicy[Settings]
+
+    def __init__(self, settings: Settings, setup: Setup) -> None:
+        super().__init__(settings, setup)
+        self._box_keys = [
+            leaf.key for leaf in setup.spaces.inputs if leaf.kind == "box" and setup.model.normalize_observations
+        ]
+        self._unseen: list[dict[str, Array]] = []  # by the normaliser
+        self._errors: list[tuple[Array, Tensor]] = []
+        self._target_period = self._period()
+
+    def adam(self, network: nn.Module) -> FlatAdam:
+        return FlatAdam(
+            network.parameters(), self.collectives, self.settings.learning_rate, self.settings.max_gradient_norm
+        )
+
+    def ingest(self, fragment: Batch) -> None:
+        self.store_priorities()  # while their slots still hold the same steps
+        super().ingest(fragment)
+        if self._box_keys:
+            self._unseen.append({key: to_array(fragment.obs[key][:-1].flatten(0, 1)) for key in self._box_keys})
+
+    def update(self, random: np.random.Generator, metrics: Metrics) -> None:
+        settings = self.settings
+        if self._box_keys and self.clock.updates % _UPDATES_BETWEEN_MOMENTS == 0:
+            self._update_normalizer()
+        slots = self.replay.draw(self.rank_batch, random)
+        drawn: Transitions[Tensor] = self.uploaded(self.replay.transitions(slots, settings.n_step, settings.gamma))
+        normalize = self.policy.normalizer.forward
+        drawn = drawn._replace(obs=normalize(drawn.obs), next_obs=normalize(drawn.next_obs))
+        errors = self.learn(drawn, self.uploaded(self._weights(slots)) if settings.prioritized else None, metrics)
+        if settings.prioritized:
+            self._errors.append((slots, errors.detach()))
+            self.store_priorities(at_least=_UPDATES_BETWEEN_PRIORITIES)
+
+    def _update_normalizer(self) -> None:
+        nothing = self.replay.storage.obs(np.zeros(0, np.int64))
+        seen = {key: np.concatenate([nothing[key], *(part[key] for part in self._unseen)]) for key in self._box_keys}
+        self.policy.normalizer.update(self.uploaded(seen), self.collectives)
+        self._unseen = []
+
+    def _weights(self, slots: Array) -> Array:
+        """Every rank draws equally many, so a step's chance overall is its chance here over the count of ranks. That
+        factor, and the buffer's size, cancel when weights are scaled by the largest of any rank."""
+        weights = self.replay.chances(slots) ** -self.settings.replay.beta
+        (largest,) = self.collectives.gather([float(weights.max())])
+        scaled: Array = (weights / max(largest)).astype(np.float32)
+        return scaled
+
+    def store_priorities(self, at_least: int = 1) -> None:
+        """Several updates' at a time, since reading errors waits for the device."""
+        if len(self._errors) >= at_least:
+            slots, errors = zip(*self._errors, strict=True)
+            self.replay.set_errors(np.concatenate(slots), to_array(torch.cat(errors)))
+            self._errors = []
+
+    @abstractmethod
+    def learn(self, drawn: Transitions[Tensor], weights: Tensor | None, metrics: Metrics) -> Tensor:
+        """One step of each optimiser, on normalised observations. Gives each transition's error."""
+
+    def _period(self) -> int:
+        return self.clock.env_steps // (self.settings.target_update_every_env_steps or 1)
+
+    def targets_due(self) -> bool:
+        earlier, self._target_period = self._target_period, self._period()
+        return self.settings.target_update_every_env_steps is None or self._target_period != earlier
+
+
+def weighted_mean(losses: Tensor, weights: Tensor | None) -> Tensor:
+    return (losses if weights is None else losses * weights).mean()

@@ -1,0 +1,59 @@
+"""The networks of DQN, DDPG and SAC. Each has an encoder of its own."""
+
+import torch
+from torch import Tensor, nn
+
+from kuberl_api.spec import Model
+from kuberl_trainer.failures import UNSUPPORTED_SPACE, run_error
+from kuberl_trainer.models.encoders import make_encoder
+from kuberl_trainer.models.layers import MLP
+from kuberl_trainer.spaces import Spaces
+
+
+def _mlp(inputs: int, outputs: int, model: Model, default: list[int]) -> MLP:
+    return MLP(inputs, default if model.hidden is None else model.hidden, outputs, model.activation or "relu", None)
+
+
+class Network(nn.Module):
+    """From observations to `outputs` numbers."""
+
+    def __init__(self, spaces: Spaces, model: Model, outputs: int) -> None:
+        super().__init__()
+        self.encoder = make_encoder(spaces, model)
+        self.mlp = _mlp(self.encoder.width, outputs, model, [] if spaces.only_images else [256, 256])
+
+    def forward(self, obs: dict[str, Tensor]) -> Tensor:
+        return self.mlp.forward(self.encoder.forward(obs))
+
+
+class Critics(nn.Module):
+    """From observations and actions to each critic's value [critics, N]."""
+
+    def __init__(self, spaces: Spaces, model: Model, count: int) -> None:
+        super().__init__()
+        self.encoder = make_encoder(spaces, model)
+        self._mlps = [_mlp(self.encoder.width + spaces.continuous, 1, model, [256, 256]) for _ in range(count)]
+        self.mlps = nn.ModuleList(self._mlps)
+
+    def forward(self, obs: dict[str, Tensor], action: Tensor, only_first: bool = False) -> Tensor:
+        inputs = torch.cat([self.encoder.forward(obs), action], 1)
+        return torch.stack([mlp.forward(inputs).squeeze(1) for mlp in self._mlps[: 1 if only_first else None]])
+
+
+def require_bounded_actions(spaces: Spaces, algorithm: str) -> None:
+    for leaf in spaces.action:
+        if leaf.kind != "box":
+            raise run_error(
+                UNSUPPORTED_SPACE, f"{algorithm} needs Box actions, and {leaf.key} is discrete. Use ppo or dqn."
+            )
+        if None in leaf.low + leaf.high:
+            message = (
+                f"{algorithm} needs bounded actions, and {leaf.key} has an infinite bound. Give it bounds, or use ppo."
+            )
+            raise run_error(UNSUPPORTED_SPACE, message)
+
+
+def require_one_choice(spaces: Spaces, algorithm: str) -> None:
+    if spaces.action_width != 1 or spaces.continuous:
+        found = ", ".join(f"{leaf.key}: {leaf.kind} {list(leaf.choices or leaf.shape)}" for leaf in spaces.action)
+        raise run_error(UNSUPPORTED_SPACE, f"{algorithm} needs one Discrete action, not {found}. Use ppo.")

@@ -1,0 +1,102 @@
+"""Drawing n-step transitions and sequences from a rank's share of the replay."""
+
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from kuberl_trainer.fragment import Fragment
+from kuberl_trainer.messages import State
+from kuberl_trainer.replay.priorities import SumTree
+from kuberl_trainer.replay.storage import NOWHERE, Array, Storage
+from kuberl_trainer.spaces import Spaces
+
+Data = TypeVar("Data")
+PRIORITY_BYTES = 5
+_SMALLEST_ERROR = 1e-6
+
+
+class Transitions(NamedTuple, Generic[Data]):
+    obs: dict[str, Data]  # [N, ...], as are the rest
+    action: Data
+    reward: Data  # the discounted sum
+    discount: Data  # of the value of next_obs; 0 after a termination
+    next_obs: dict[str, Data]
+
+
+class Sequences(NamedTuple, Generic[Data]):
+    """Each row holds an observation, and how it was reached."""
+
+    obs: dict[str, Data]  # [L, N, ...], as are the rest
+    action: Data
+    reward: Data
+    terminated: Data
+    first: Data  # whether nothing is known of what came before
+
+
+class ReplayBuffer:
+    def __init__(self, spaces: Spaces, capacity: int, alpha: float | None = None) -> None:
+        """With `alpha`, it is prioritised."""
+        self.storage, self._alpha = Storage(spaces, capacity), alpha or 0.0
+        self.tree = None if alpha is None else SumTree(capacity)
+        self._largest_error = 1.0
+
+    def add(self, fragment: Fragment[Array]) -> None:
+        """Steps whose errors no worker has worked out get the largest so far, so that they are soon replayed."""
+        taken, steps = self.storage.add(fragment)
+        if self.tree is not None:
+            self.tree.set(taken, 0)
+            self.set_errors(
+                steps.ravel(), fragment.extras.get("error", np.full(steps.shape, self._largest_error)).ravel()
+            )
+
+    def set_errors(self, slots: Array, errors: Array) -> None:
+        assert self.tree is not None
+        errors = np.nan_to_num(np.abs(errors), nan=1.0, posinf=1.0)  # a diverged run ends at its next report
+        self._largest_error = max(self._largest_error, float(errors.max()))
+        self.tree.set(slots, (errors + _SMALLEST_ERROR) ** self._alpha)
+
+    def draw(self, count: int, random: np.random.Generator) -> Array:
+        """Slots from which an action was taken."""
+        if self.tree is not None:
+            return self.tree.find((np.arange(count) + random.random(count)) / count)
+        slots = random.integers(len(self.storage), size=count)
+        while len(misses := np.flatnonzero(~self.storage.acted[slots])):  # at least a third of all slots are hits
+            slots[misses] = random.integers(len(self.storage), size=len(misses))
+        return slots
+
+    def chances(self, slots: Array) -> Array:
+        assert self.tree is not None
+        return self.tree.leaves[slots].astype(np.float64) / self.tree.total
+
+    def transitions(self, slots: Array, steps: int, gamma: float) -> Transitions[Array]:
+        """Fewer steps are summed where the episode ends, or where its later steps have not arrived."""
+        storage, arrays = self.storage, self.storage.arrays
+        reward, discount, reached = np.zeros(len(slots), np.float32), np.ones(len(slots), np.float32), slots
+        for _ in range(steps):
+            going = storage.acted[reached]
+            reward += going * discount * arrays["reward"][reached]
+            discount = np.where(going, discount * np.float32(gamma) * ~arrays["terminated"][reached], discount)
+            reached = np.where(going, storage.next[reached], reached)
+        return Transitions(storage.obs(slots), arrays["action"][slots], reward, discount, storage.obs(reached))
+
+    def sequences(self, count: int, length: int, random: np.random.Generator) -> Sequences[Array]:
+        """They run on across episodes. One that reaches the end of what is stored starts again elsewhere."""
+        storage, arrays = self.storage, self.storage.arrays
+        slots = self.draw(count * length, random).reshape(length, count)
+        first = np.ones((length, count), bool)
+        for row in range(1, length):
+            following = storage.next[slots[row - 1]]
+            slots[row] = np.where(following == NOWHERE, slots[row], following)
+            first[row] = ~storage.acted[slots[row - 1]]
+        before = np.roll(slots, 1, 0)
+        action, reward = arrays["action"][before] * ~first[..., None], arrays["reward"][before] * ~first
+        return Sequences(storage.obs(slots), action, reward, arrays["terminated"][before] & ~first, first)
+
+    def export(self) -> State:
+        priorities = {} if self.tree is None else {"priority": self.tree.leaves[self.storage.oldest_first()]}
+        return self.storage.export() | priorities
+
+    def extend(self, state: State) -> None:
+        slots = self.storage.extend(state)
+        if self.tree is not None:
+            self.tree.set(slots, state["priority"][len(state["priority"]) - len(slots) :])
