@@ -10,7 +10,7 @@ from kuberl_trainer.driving.bulletin import Bulletin
 
 MEANS = {
     "episode_length": "Mean steps in an episode that ended in the last report interval.",
-    "policy_lag": "Mean number of batches trained on between a fragment's weights and its use.",
+    "policy_lag": "Mean versions of the weights between sampling a fragment and training on it, or storing it.",
     "policy_lag_max": "The greatest lag in the last report interval.",
     "learner_waiting_ratio": "The share of ranks' time spent getting fragments. Near 1, more workers help.",
     "target_network_kl": "APPO's KL divergence from its target network.",
@@ -74,7 +74,7 @@ class JobCollector(Collector):
             ("evaluation_return", "The latest evaluation's mean.", report.evaluation and report.evaluation.mean_return),
             (
                 "checkpoint_env_steps",
-                "The newest stored checkpoint's age.",
+                "Environment steps at the newest stored checkpoint.",
                 report.checkpoint and report.checkpoint.env_steps,
             ),
             *((name, text, bulletin.means.get(name)) for name, text in MEANS.items()),
