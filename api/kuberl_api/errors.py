@@ -90,6 +90,8 @@ def _cause(detail: ErrorDetails, root: type[Section]) -> str:
         return f"must be {context['expected']}, not {shown(value)}."
     if kind == "rule" and (empty := [key for key, item in value.items() if item is None]):
         return f"{detail['msg']}. `{empty[0]}:` has no value; write `{empty[0]}: {{}}` to take its defaults."
+    if kind == "rule" and detail["loc"][-1:] == ("algorithm",) and len(value) > 1:
+        return f"{detail['msg']}. With --set, replace the whole section, as in `algorithm={{{list(value)[-1]}: {{}}}}`."
     return f"{context.get('error', detail['msg'])}."
 
 

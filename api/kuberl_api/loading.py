@@ -1,5 +1,6 @@
 """From a job file, and any `--set` overrides, to a validated job."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -45,7 +46,7 @@ def _only_job(documents: list[Any], source: str) -> dict[str, Any]:
 def _overridden(document: dict[str, Any], override: str) -> dict[str, Any]:
     source = f"--set {override}"
     path, equals, text = override.partition("=")
-    if not equals or not all(keys := path.strip().split(".")):
+    if not equals or not all(keys := re.sub(r"\[(\d+)\]", r".\1", path.strip()).split(".")):
         raise refuse(source, "must be PATH=VALUE, such as rollout.replicas=4.")
     if keys[0] == "spec":
         raise refuse(source, f"paths start below spec. Write {override.removeprefix('spec.')}.")

@@ -49,7 +49,7 @@ def make_plan(spec: JobSpec) -> Plan:
         raise refuse("spec", f"is {size} bytes, above {MAX_SPEC_BYTES}. Move large data from kwargs into your code.")
     for name in settings.unused_model_fields:
         if getattr(spec.model, name) is not None:
-            raise refuse(f"spec.model.{name}", f"has no meaning for {spec.algorithm.name}. Remove it, or use ppo.")
+            raise refuse(f"spec.model.{name}", f"has no meaning for {spec.algorithm.name}. {settings.model_advice}")
     sizes = settings.sizes(layout, path)
     plan_pods(spec, sizes.batch)  # for its refusals
     return Plan(
@@ -59,5 +59,5 @@ def make_plan(spec: JobSpec) -> Plan:
         ranks=layout.ranks,
         workers=layout.workers,
         envs_per_worker=layout.envs_per_worker,
-        notes=list(sizes.notes),
+        notes=[*sizes.notes, *settings.budget_notes(spec.stop.env_steps)],
     )

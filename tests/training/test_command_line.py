@@ -16,6 +16,8 @@ from tests.jobs import EXAMPLES, job_file, result_of
     ("spec", "arguments", "words"),
     [
         ({"seeds": 1}, [], "spec.seeds: unknown field. Did you mean seed?"),
+        ({"environment": {"factory": "maze:make"}}, [], "spec.environment.factory: no module named 'maze'"),
+        ({}, ["--set", "algorithm.dqn={}"], "replace the whole section, as in `algorithm={dqn: {}}`"),
         ({}, ["--set", "stop.envSteps=many"], "spec.stop.envSteps: must be a whole number"),
         ({"algorithm": {"ppo": {"batchSize": 100, "fragmentLength": 64}}}, [], "Use 64 or 128."),
         (

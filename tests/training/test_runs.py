@@ -166,3 +166,37 @@ def test_runs_stored_in_every_format_still_score_and_resume(tmp_path, stored):
     assert score(policy, 10, 0).mean_return > 150  # a random policy scores about 20
     spec = policy.spec.to_dict() | {"stop": {"updates": before["updates"] + 1}}
     assert train_serially(directory, **spec).updates == before["updates"] + 1
+
+
+def test_running_a_finished_job_again_changes_no_result(tmp_path):
+    first, again = (train_serially(tmp_path, algorithm=SMALL, evaluation={"episodes": 2}) for _ in range(2))
+    assert again.evaluation == first.evaluation
+    assert again.evaluation.env_steps == again.env_steps == 1024
+
+
+def test_games_are_scored_whole(tmp_path):
+    report = train_serially(
+        tmp_path,
+        environment={"factory": "games:Signals"},
+        algorithm=SMALL,
+        evaluation={"episodes": 3},
+        stop={"updates": 1},
+    )
+    assert report.evaluation.episodes == 4
+
+
+def test_keys_that_the_environment_lacks_are_named(tmp_path, caplog):
+    report = train_serially(tmp_path, environment={"id": "CartPole-v1", "actionMaskKey": "legal"})
+    assert (report.reason, report.env_steps) == ("InvalidSpec", 0)
+    assert "actionMaskKey: neither the observation nor the first `info` has a 'legal'" in report.message
+    with pytest.raises(InvalidSpec, match="failed before its first checkpoint"):
+        open_policy(tmp_path)
+    train_serially(tmp_path, environment={"factory": "known:Chain", "infoMetrics": ["bonus", "bonsu"]}, algorithm=SMALL)
+    assert "has had 'bonsu' so far" in caplog.text
+
+
+def test_a_syntax_error_ends_at_the_users_line(tmp_path):
+    (tmp_path / "misspelt.py").write_text("def make(:\n")
+    report = train(job(environment={"factory": "misspelt:make"}), tmp_path / "run", str(tmp_path), serial=True)
+    assert report.failure.frames[-1].endswith("misspelt.py:1: def make(:")
+    assert not [frame for frame in report.failure.frames if "importlib" in frame]

@@ -1,5 +1,6 @@
 """Errors as plain data, so that the first cause survives the trip from any process to the job's status."""
 
+import re
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ PROCESS_DIED = "ProcessDied"
 COLLECTIVE_FAILED = "CollectiveFailed"
 UNSUPPORTED_SPACE = "UnsupportedSpace"
 STALLED = "Stalled"
+_PLUMBING = re.compile(r"^<frozen importlib|/importlib/__init__\.py$|/contextlib\.py$")
 
 
 class RunError(Exception):
@@ -39,11 +41,14 @@ def run_error(reason: str, message: str, *, retryable: bool = False, frames: lis
 def from_exception(error: BaseException, reason: str, *, retryable: bool) -> RunError:
     if isinstance(error, RunError):
         return error
-    frames = [
-        _printable(f"{frame.filename}:{frame.lineno} in {frame.name}: {(frame.line or '')[:100]}")
+    places = [
+        f"{frame.filename}:{frame.lineno} in {frame.name}: {(frame.line or '')[:100]}"
         for frame in traceback.extract_tb(error.__traceback__)
-        if frame.filename != __file__ and not frame.filename.endswith("contextlib.py")
+        if frame.filename != __file__ and not _PLUMBING.search(frame.filename)
     ]
+    if isinstance(error, SyntaxError) and error.filename:
+        places.append(f"{error.filename}:{error.lineno}: {(error.text or '').strip()[:100]}")
+    frames = list(map(_printable, places))
     described = run_error(reason, str(error), retryable=retryable, frames=frames)
     return described.at(exception=type(error).__name__[:200])
 

@@ -10,6 +10,7 @@ from kuberl_api.sizes import Layout, Sizes
 class AlgorithmSettings(Section):
     unused_model_fields: ClassVar[tuple[str, ...]] = ()
     """Those of `spec.model` that this algorithm has no use for. Setting one is refused rather than ignored."""
+    model_advice: ClassVar[str] = "Remove it, or use ppo."
 
     @property
     def replay_capacity(self) -> int:
@@ -22,6 +23,9 @@ class AlgorithmSettings(Section):
     @abstractmethod
     def sizes(self, layout: Layout, path: str) -> Sizes:
         """Derive every size for this layout, or refuse the field below `path` that cannot work."""
+
+    def budget_notes(self, env_steps: int | None) -> list[str]:
+        return []
 
     def needs_budget(self) -> str | None:
         """The field, if any, whose schedule runs to the job's budget of steps or updates."""

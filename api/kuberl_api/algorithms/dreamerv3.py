@@ -11,6 +11,7 @@ from kuberl_api.sizes import MAX_BATCH
 
 class DreamerV3Settings(OffPolicySettings):
     unused_model_fields: ClassVar[tuple[str, ...]] = ("hidden", "activation", "encoder", "recurrent")
+    model_advice: ClassVar[str] = "Remove it: dreamerv3.size sets its networks."
 
     size: Literal["tiny", "XS", "S", "M", "L", "XL"] = "S"
     """The size of every network. `tiny` is for CPUs."""

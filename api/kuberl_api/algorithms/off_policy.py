@@ -72,6 +72,11 @@ class OffPolicySettings(AlgorithmSettings):
         """Consecutive steps that are drawn together."""
         return 1
 
+    def budget_notes(self, env_steps: int | None) -> list[str]:
+        if env_steps is None or env_steps > self.learning_starts:
+            return []
+        return [f"Nothing will be learned: stop.envSteps is not above learningStarts ({self.learning_starts})."]
+
     def sizes(self, layout: Layout, path: str) -> Sizes:
         notes: list[str] = []
         unit, whole = self.run_length * layout.ranks, self.run_length > 1

@@ -27,7 +27,7 @@ def plan(file: Path, overrides: tuple[str, ...], as_json: bool) -> None:
     with common.refusals():
         job = load_job(file, overrides)
         planned = make_plan(job.spec)
-        _check_environment(job.spec)
+        _check_names(job.spec, file)
     pods = list(plan_pods(job.spec, planned.batch_size).values())
     if as_json:
         click.echo(json.dumps({**planned.to_dict(), "pods": [pod.to_dict() for pod in pods]}, indent=1))
@@ -35,13 +35,12 @@ def plan(file: Path, overrides: tuple[str, ...], as_json: bool) -> None:
     click.echo("\n".join([*describe_plan(job.metadata.name, job.spec, planned), "", *_pod_table(pods)]))
 
 
-def _check_environment(spec: "JobSpec") -> None:
-    """Only a plain id on the stock image can be judged here: users' modules may exist only in their own image."""
-    own_image = spec.image or spec.rollout.image or spec.learner.image
-    if spec.environment.id and ":" not in spec.environment.id and not own_image and common.has_trainer():
-        from kuberl_trainer.local.checks import check_id
+def _check_names(spec: "JobSpec", file: Path) -> None:
+    """What a job's own image or ConfigMap holds cannot be judged here."""
+    if not (spec.image or spec.rollout.image or spec.learner.image) and common.has_trainer():
+        from kuberl_trainer.local.checks import check_names
 
-        check_id(spec.environment.id)
+        check_names(spec, str(file.resolve().parent), modules=spec.code is None)
 
 
 def describe_plan(name: str, spec: "JobSpec", planned: "Plan") -> list[str]:

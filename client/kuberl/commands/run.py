@@ -65,7 +65,7 @@ def run(
         choose_cards(job.spec, devices)
         listeners = [_serving(stack, metrics_port)] if metrics_port else []
         directory = output or _new_directory(job.metadata.name)
-        click.echo("\n".join([*describe_plan(job.metadata.name, job.spec, planned), f"  stored in {directory}"]))
+        click.echo("\n".join([*describe_plan(job.metadata.name, job.spec, planned), f"  output {directory}"]))
         listeners.append(stack.enter_context(showing_progress(job.spec.stop)))
 
         def publish(bulletin: "Bulletin") -> None:
@@ -134,8 +134,10 @@ def _catch_signals() -> list[int]:
 def _conclude(report: "Report", directory: Path, signals: list[int]) -> None:
     from kuberl_trainer.driving.log_lines import progress_line
 
-    if report.updates:
+    if report.env_steps:
         click.echo(progress_line(report))
+    if report.last_worker_failure and report.phase != "Failed":
+        click.echo(f"Restarts after errors: {report.worker_restarts}. The last: {report.last_worker_failure.summary()}")
     if report.phase == "Failed":
         common.fail(report.reason, report.message, report.failure)
     quoted = shlex.quote(str(directory))

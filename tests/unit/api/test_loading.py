@@ -112,7 +112,9 @@ def test_a_missing_file_suggests_its_neighbour(load, tmp_path):
 
 
 def test_overrides_are_read_as_yaml(load):
-    spec = load(CLEAN, "stop.envSteps=2e3", "model.hidden=[8, 8]", "environment.kwargs.name=a=b").spec
+    spec = load(
+        CLEAN, "stop.envSteps=2e3", "model.hidden=[8, 4]", "model.hidden[1]=8", "environment.kwargs.name=a=b"
+    ).spec
     assert (spec.stop.env_steps, spec.model.hidden, spec.environment.kwargs["name"]) == (2000, [8, 8], "a=b")
 
 

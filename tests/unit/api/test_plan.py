@@ -62,3 +62,14 @@ def test_workers_that_the_lag_cap_would_idle_are_named():
 def test_threads_follow_the_cpu_limit(limit, threads):
     spec = spec_of({"ppo": {}}, rollout={"workersPerPod": 2, "resources": {"limits": {"cpu": limit}}})
     assert plan_pods(spec, 2048)["rollout"].threads == threads
+
+
+def test_a_budget_that_ends_before_learning_starts_is_noted():
+    assert plan_of({"dqn": {}}, stop={"envSteps": 1000}).notes[0].startswith("Nothing will be learned")
+    assert plan_of({"dqn": {}}, stop={"envSteps": 1001}).notes == []
+
+
+@pytest.mark.parametrize(("name", "field"), [("sac", {"recurrent": {}}), ("dreamerv3", {"hidden": [8]})])
+def test_a_model_field_that_would_be_ignored_is_refused(name, field):
+    with pytest.raises(InvalidSpec, match=f"spec.model.{next(iter(field))}: has no meaning for {name}"):
+        plan_of({name: {}}, model=field)

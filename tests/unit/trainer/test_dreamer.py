@@ -1,9 +1,17 @@
+from itertools import pairwise
+
 import pytest
 import torch
+from gymnasium.spaces import Box, Discrete
 from torch import distributions
 from torchrl.objectives.value.functional import td_lambda_return_estimate
 
+from kuberl_api.algorithms.dreamerv3 import DreamerV3Settings
 from kuberl_trainer.algorithms.dreamer import maths
+from kuberl_trainer.algorithms.dreamer.layers import SIZES
+from kuberl_trainer.algorithms.dreamer.policy import DreamerPolicy
+from kuberl_trainer.algorithms.dreamer.senses import Decoder
+from kuberl_trainer.envs.describing import describe
 from tests.jobs import sampling_algorithm, small
 
 
@@ -69,3 +77,16 @@ def test_an_update_moves_every_network_in_every_kind_of_space(environment):
     dreamer.train(3)
     still = [key for key, tensor in dreamer.state_dict().items() if torch.equal(tensor, before[key])]
     assert [key for key in still if "learning_rate" not in key and "slow_critic" not in key] == []
+
+
+def test_every_size_builds_and_each_is_larger_than_the_last():
+    spaces, counts = describe(Box(0, 255, (64, 64, 3), "uint8"), Discrete(6), "", {}), []
+    for size in SIZES:
+        with torch.device("meta"):
+            policy = DreamerPolicy(DreamerV3Settings.model_validate({"size": size}), spaces)
+            obs, state = {"obs": torch.zeros(2, 64, 64, 3, dtype=torch.uint8)}, torch.zeros(2, policy.state_size)
+            state = policy.act(obs, state, torch.ones(2, dtype=torch.bool), explore=False).state
+            decoder = Decoder(policy.targets.shapes, policy.size)
+            assert decoder.loss(state[:, : policy.size.features], policy.targets(obs)).shape == (2,)
+        counts.append(sum(weights.numel() for network in (policy, decoder) for weights in network.parameters()))
+    assert all(larger > 1.8 * smaller for smaller, larger in pairwise(counts))

@@ -3,29 +3,30 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from time import monotonic, sleep
 from typing import Any
 
 from kuberl_api.plan import make_plan
 from kuberl_api.report import Phase, RankDevice, Report
-from kuberl_api.sizes import workers_of_rank
 from kuberl_api.spec import JobSpec
 from kuberl_trainer.driving.archivist import Archivist
 from kuberl_trainer.driving.bulletin import Bulletin, Orders
 from kuberl_trainer.driving.crew import Crew, Seating
 from kuberl_trainer.driving.ending import Ending, ending
 from kuberl_trainer.driving.evaluations import Evaluations
+from kuberl_trainer.driving.expectations import check_mask, warn_of_absent_metrics
+from kuberl_trainer.driving.goals import ADVANCE_SECONDS, Goals
+from kuberl_trainer.driving.keeper import Keeper
 from kuberl_trainer.driving.ledger import Ledger
 from kuberl_trainer.driving.ranks import Ranks
 from kuberl_trainer.driving.restarts import Restarts
+from kuberl_trainer.driving.resuming import Past, read_past
 from kuberl_trainer.driving.roster import Roster
 from kuberl_trainer.failures import STALLED, RunError, from_exception, run_error
-from kuberl_trainer.messages import Advance, Goal, with_shards
-from kuberl_trainer.storage.checkpoints import Checkpoint, Facts, reference
+from kuberl_trainer.messages import Advance
+from kuberl_trainer.storage.checkpoints import Checkpoint
 from kuberl_trainer.storage.run_directory import RunDirectory
 
-_ADVANCE_SECONDS = 0.5
 _FLUSH_SECONDS = 600
 _SALVAGE_SECONDS = 10
 _STOPPED = Ending("Suspended", "Stopped", "The run was told to stop. It resumes from its newest checkpoint.")
@@ -54,22 +55,24 @@ class Driver:
         self._archivist, self._restarts = Archivist(run, attempt), Restarts()
         self._devices: list[RankDevice] = []
         self._ranks: Ranks | None = None
-        self._training = self._advancing = self._samples_itself = False
+        self._keeper: Keeper | None = None
+        """There is one once training has begun."""
+        self._advancing = False
         self._trouble: RunError | None = None
-        self._workers_told: list[int] = []
-        self._open_books(None)
+        self._goals = Goals()
+        self._open_books(Past())
 
     @property
     def _spec(self) -> JobSpec:
         return self._orders.job.spec
 
-    def _open_books(self, resumed: Facts | None) -> None:
-        self._ledger = Ledger(resumed)
-        self._roster = Roster(self._crew, self._seating, self._restarts, self._ledger.env_steps)
-        self._evaluations = Evaluations(
-            self._crew, self._seating, self._archivist, self._restarts, self._ledger.env_steps
-        )
-        self._kept_at, self._kept = monotonic(), (self._ledger.env_steps, self._ledger.updates)
+    def _open_books(self, past: Past) -> None:
+        crew, seating, facts = self._crew, self._seating, past.checkpoint.facts if past.checkpoint else None
+        ledger = self._ledger = Ledger(facts)
+        self._roster = Roster(crew, seating, self._restarts, ledger.env_steps)
+        self._roster.spaces = facts.spaces if facts else None
+        self._evaluations = Evaluations(crew, seating, self._archivist, self._restarts, ledger.env_steps)
+        self._archivist.stored, self._evaluations.latest, self._evaluations.best = past.stored, past.latest, past.best
 
     def run(self) -> Report:
         try:
@@ -89,52 +92,43 @@ class Driver:
         return report
 
     def _attempt_job(self) -> Ending:
-        resumed = self._resume()
+        self._run.write_job(self._orders.job)
+        self._open_books(past := read_past(self._run))
         if outcome := self._ending():
             return outcome
         try:
-            ranks = self._start(resumed)
+            ranks, keeper = self._start(past.checkpoint)
         except _Stopped:
             return _STOPPED
+        del past  # it may hold a whole replay buffer
         while not (outcome := self._ending() or (_STOPPED if self._stopping() else None)):
-            self._advance(ranks)
+            self._advance(ranks, keeper)
         self._close_interval()
-        snapshot = self._keep(ranks)
+        snapshot = keeper.keep(self._spec)
         if outcome is not _STOPPED:
             self._evaluate_last(ranks, snapshot)
         return self._ending() or outcome
 
-    def _resume(self) -> Checkpoint | None:
-        self._run.write_job(self._orders.job)
-        newest, best = self._run.checkpoints.newest(), None
-        with suppress(RunError):  # a damaged best snapshot is replaced at the next evaluation
-            best = self._run.best.newest()
-        if newest is not None:
-            path, checkpoint = newest
-            log.info("Resuming from %s, at %s steps.", path, f"{checkpoint.facts.env_steps:,}")
-            self._open_books(checkpoint.facts)
-            self._roster.agree_on(checkpoint.facts.spaces)
-            self._archivist.stored, self._evaluations.latest = reference(path, checkpoint), checkpoint.facts.evaluation
-        self._evaluations.best = best[1].facts.evaluation if best else None
-        return newest[1] if newest else None
-
-    def _start(self, resumed: Checkpoint | None) -> Ranks:
+    def _start(self, resumed: Checkpoint | None) -> tuple[Ranks, Keeper]:
         self._wait_for("learner pods", lambda: len(self._seating.seats("learner", self._spec)) == self._plan.ranks)
         self._announce("Pending", "Starting", "Starting the learner.")
         ranks = self._ranks = Ranks(self._crew, self._seating.seats("learner", self._spec), self._tick)
         self._devices = ranks.start(self._spec, self._ledger.env_steps, self._ledger.updates)
         self._wait_for("rollout workers", self._enough_workers)
         if not self._plan.workers:
-            for spaces in ranks.all("spaces"):
-                self._roster.agree_on(spaces)
-        assert self._roster.spaces is not None
-        if self._spec.evaluation is not None and not self._roster.spaces.tensors:
+            for own in ranks.all("spaces"):
+                self._roster.agree_on(own)
+        spaces = self._roster.spaces
+        assert spaces is not None
+        check_mask(self._spec.environment, spaces)
+        if self._spec.evaluation is not None and not spaces.tensors:
             self._evaluations.prepare(self._spec)
-        ranks.all("build", self._plan, self._roster.spaces, resumed and ranks.members[0].share(resumed.state))
-        self._training = True
+        ranks.all("build", self._plan, spaces, resumed and ranks.members[0].share(resumed.state))
+        log.info("The environment has %s.", spaces.summary())
+        self._keeper = Keeper(ranks, spaces, self._ledger, self._evaluations, self._archivist)
         self._ledger.begin()
         self._announce_training()
-        return ranks
+        return ranks, self._keeper
 
     def _enough_workers(self) -> bool:
         return len(self._roster.working()) >= (
@@ -165,13 +159,13 @@ class Driver:
             self._trouble = error
         if self._trouble is not None and not self._advancing:  # or the counters would not match the salvaged weights
             raise self._trouble
-        if not self._training and self._stopping():
+        if self._keeper is None and self._stopping():
             raise _Stopped
-        if not self._training and idle > spec.start_deadline_seconds:
+        if self._keeper is None and idle > spec.start_deadline_seconds:
             raise run_error(
                 STALLED, f"Training did not begin within startDeadlineSeconds ({spec.start_deadline_seconds})."
             )
-        if self._training and idle > spec.progress_deadline_seconds + _ADVANCE_SECONDS * 4:
+        if self._keeper is not None and idle > spec.progress_deadline_seconds + ADVANCE_SECONDS * 4:
             raise self._trouble or self._stalled()
 
     def _stalled(self) -> RunError:
@@ -180,9 +174,11 @@ class Driver:
             STALLED, f"Nothing was sampled or learned for progressDeadlineSeconds ({seconds}).", retryable=True
         )
 
-    def _advance(self, ranks: Ranks) -> None:
+    def _advance(self, ranks: Ranks, keeper: Keeper) -> None:
         spec, ledger = self._spec, self._ledger
-        calls = [member.call("advance", goal) for member, goal in zip(ranks.members, self._goals(), strict=True)]
+        batch_end = ledger.env_steps if keeper.due(spec) and not ledger.between_batches else None
+        goals = self._goals.next(spec, self._plan, self._roster.working(), self._evaluations.due_at(spec), batch_end)
+        calls = [member.call("advance", goal) for member, goal in zip(ranks.members, goals, strict=True)]
         self._advancing = True
         advances: list[Advance] = ranks.collect(calls)
         self._advancing = False
@@ -201,32 +197,10 @@ class Driver:
             self._close_interval()
         due = self._evaluations.due_at(self._spec)
         if due is not None and ledger.env_steps >= due and ledger.between_batches:
-            self._evaluate(ranks, self._snapshot(ranks))
-        if ledger.between_batches and monotonic() - self._kept_at >= spec.checkpoint.every_seconds:
-            self._keep(ranks)
+            self._evaluate(ranks, keeper.snapshot())
+        if ledger.between_batches and keeper.due(spec):  # so that a checkpoint holds all of a batch's updates
+            keeper.keep(spec)
         self._announce_training()
-
-    def _goals(self) -> list[Goal]:
-        spec, plan, working = self._spec, self._plan, self._roster.working()
-        # Scaled up from none, the ranks go on sampling until a worker can take over.
-        self._samples_itself = not plan.workers or (self._samples_itself and not working)
-        keys, changed = list(working), list(working) != self._workers_told
-        self._workers_told = keys
-        limits = [spec.stop.env_steps, self._evaluations.due_at(spec)]
-        if monotonic() - self._kept_at >= spec.checkpoint.every_seconds and not self._ledger.between_batches:
-            limits.append(self._ledger.env_steps)  # end with this batch, so that a checkpoint holds all of it
-        until = min((limit for limit in limits if limit is not None), default=None)
-        return [
-            Goal(
-                spec,
-                _ADVANCE_SECONDS,
-                until,
-                plan.fragment_length,
-                {key: working[key] for key in workers_of_rank(keys, rank, plan.ranks)} if changed else None,
-                self._samples_itself,
-            )
-            for rank in range(plan.ranks)
-        ]
 
     def _ending(self) -> Ending | None:
         ledger, best = self._ledger, self._evaluations.best
@@ -236,31 +210,12 @@ class Driver:
 
     def _close_interval(self) -> None:
         if self._ledger.unreported:
-            line = {"attempt": self._attempt, **self._ledger.close_interval(), "workers": len(self._workers_told)}
+            had_episodes = bool(self._ledger.totals["episodes"])
+            line = {"attempt": self._attempt, **self._ledger.close_interval(), "workers": len(self._goals.worker_keys)}
+            if line["episodes"] and not had_episodes:
+                warn_of_absent_metrics(self._spec.environment, self._ledger.means)
             latest = self._evaluations.latest
             self._archivist.note(line | ({"evaluation": latest.to_dict()} if latest else {}))
-
-    def _snapshot(self, ranks: Ranks, state: Any = None) -> Checkpoint:
-        ledger = self._ledger
-        assert self._roster.spaces is not None
-        facts = Facts(
-            env_steps=ledger.env_steps,
-            updates=ledger.updates,
-            seconds=ledger.seconds,
-            spaces=self._roster.spaces,
-            mean_return=ledger.mean_return,
-            recent_returns=list(ledger.recent_returns),
-            evaluation=self._evaluations.latest,
-        )
-        return Checkpoint(facts, state or ranks.first("snapshot"))
-
-    def _keep(self, ranks: Ranks) -> Checkpoint:
-        snapshot, counters = self._snapshot(ranks), (self._ledger.env_steps, self._ledger.updates)
-        if counters != self._kept:
-            whole = replace(snapshot, state=with_shards(snapshot.state, ranks.all("shard")))
-            self._archivist.keep(whole, self._spec.checkpoint.keep)
-        self._kept_at, self._kept = monotonic(), counters
-        return snapshot
 
     def _evaluate(self, ranks: Ranks, snapshot: Checkpoint) -> None:
         if snapshot.facts.spaces.tensors:
@@ -282,19 +237,9 @@ class Driver:
                 return
 
     def _salvage(self) -> None:
-        """After a failure outside the ranks, what they have learned is still good."""
-        ranks, ledger = self._ranks, self._ledger
         self._close_interval()
-        if (
-            self._training
-            and ranks
-            and not ranks.broken
-            and not self._advancing
-            and (ledger.env_steps, ledger.updates) != self._kept
-        ):
-            state = ranks.members[0].call("snapshot").result(_SALVAGE_SECONDS)
-            state = with_shards(state, [member.call("shard").result(_SALVAGE_SECONDS) for member in ranks.members])
-            self._archivist.keep(self._snapshot(ranks, state), self._spec.checkpoint.keep)
+        if self._keeper is not None and not self._advancing:
+            self._keeper.salvage(self._spec, _SALVAGE_SECONDS)
         self._archivist.flush(_SALVAGE_SECONDS, tries=1)
 
     def _announce_training(self) -> None:

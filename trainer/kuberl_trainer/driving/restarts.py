@@ -29,4 +29,6 @@ class Restarts:
         if len(recent) > allowed:
             raise recent[0][1]
         self.count, self.last = self.count + 1, error.failure
-        log.warning("Starting again (%d of %d in ten minutes) after: %s", len(recent), allowed, error)
+        what = "the evaluator" if error.failure.role == "driver" else "a sampler"
+        where = "".join(f"\n  {frame}" for frame in error.failure.frames[-1:])
+        log.warning("Replacing %s (%d of %d in ten minutes) after: %s%s", what, len(recent), allowed, error, where)

@@ -6,7 +6,7 @@ from kuberl_trainer.envs.registry import UnknownEnvironment, find_spec
 from kuberl_trainer.user_code import MissingModule, find_module, make_importable
 
 
-def check_names(spec: JobSpec, code_path: str | None) -> None:
+def check_names(spec: JobSpec, code_path: str | None, modules: bool = True) -> None:
     """Users' modules are found but not imported: a simulator's import can be slow, or claim a GPU."""
     make_importable(code_path)
     environment = spec.environment
@@ -19,9 +19,9 @@ def check_names(spec: JobSpec, code_path: str | None) -> None:
     }
     for field, path in paths.items():
         try:
-            if path and ":" in path:
+            if path and ":" in path and modules:
                 find_module(path.partition(":")[0])
-            elif path:
+            elif path and ":" not in path:
                 check_id(path)
         except MissingModule as error:
             raise refuse(f"spec.{field}", str(error)) from None

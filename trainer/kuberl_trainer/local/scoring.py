@@ -46,6 +46,8 @@ def open_policy(directory: Path, which: str | None = None, code_path: str | None
 
 def _chosen(run: RunDirectory, which: str | None) -> tuple[str, Checkpoint]:
     finished = run.checkpoints.finished() + run.best.finished()
+    if not finished and (result := run.result()) and result.phase == "Failed":
+        raise refuse(run.store.location, f"failed before its first checkpoint. {result.message}")
     if not finished:
         raise refuse(run.store.location, "has no checkpoint yet. The first is stored after checkpoint.everySeconds.")
     found = None

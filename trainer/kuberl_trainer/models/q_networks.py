@@ -56,4 +56,6 @@ def require_bounded_actions(spaces: Spaces, algorithm: str) -> None:
 def require_one_choice(spaces: Spaces, algorithm: str) -> None:
     if spaces.action_width != 1 or spaces.continuous:
         found = ", ".join(f"{leaf.key}: {leaf.kind} {list(leaf.choices or leaf.shape)}" for leaf in spaces.action)
-        raise run_error(UNSUPPORTED_SPACE, f"{algorithm} needs one Discrete action, not {found}. Use ppo.")
+        raise run_error(
+            UNSUPPORTED_SPACE, f"{algorithm} needs one Discrete action, not {found}. Use ppo, or sac or ddpg for a Box."
+        )

@@ -1,5 +1,7 @@
 """Scores snapshots of a policy, beside training or after it."""
 
+from math import ceil
+
 import torch
 
 from kuberl_api.spec import Evaluation, JobSpec
@@ -32,4 +34,7 @@ class Evaluator(Seated):
             with torch.random.fork_rng([]):  # under --serial, training draws from the same generator
                 self._policy = make_policy(spec, spaces).to(self.device)
         load_state(self._policy, weights)
-        return play(self.env, self._policy, self.device, settings.episodes, settings.max_episode_steps, first_seed)
+        # Agents of one game fare differently, so only whole games give a fair mean.
+        unit = self.env.count if self.env.packed_width else 1
+        episodes = ceil(settings.episodes / unit) * unit
+        return play(self.env, self._policy, self.device, episodes, settings.max_episode_steps, first_seed)

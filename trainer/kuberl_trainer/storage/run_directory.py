@@ -60,6 +60,12 @@ class RunDirectory:
             if file.is_file():
                 self.store.write(f"{CODE_DIRECTORY}/{file.name}", file.read_bytes())
 
+    def result(self) -> Report | None:
+        try:
+            return Report.model_validate_json(self.store.read("result.json"))
+        except (FileNotFoundError, ValueError):
+            return None
+
     def write_result(self, report: Report) -> None:
         result = {**report.to_dict(), "runDirectory": self.store.location}
         self.store.write("result.json", json.dumps(result, indent=1).encode() + b"\n")
