@@ -132,7 +132,7 @@ def test_one_whole_stack_is_not_mixed(load, tmp_path):
     load("cu13/libcudart.so.13", "vision/libcudart.so.13", "cu13/libcublas.so.13", "cu13/libcublasLt.so.13")
     load("cudnn/libcudnn.so.9", "cudnn/libcudnn_graph.so.9", "nccl/libnccl.so.2", "efa/libnccl-net.so.0")
     files = [file for file in libraries.loaded_files() if file.is_relative_to(tmp_path)]
-    assert (len(files), libraries.loaded_problem(files, 13)) == (8, None)
+    assert (len(files), libraries.loaded_problem(files, 13)) == (9, None)
 
 
 def test_mixed_libraries_that_are_only_installed_give_a_warning(tmp_path, monkeypatch):
