@@ -9,9 +9,10 @@ from torch import distributions
 from kuberl_trainer.algorithms.base import Metrics
 from kuberl_trainer.algorithms.sac import squashed_sample
 from kuberl_trainer.failures import RunError
-from kuberl_trainer.messages import Briefing
+from kuberl_trainer.messages import Briefing, split_shards, with_shards
 from kuberl_trainer.replay.buffer import Transitions
-from tests.jobs import sampling_algorithm
+from tests.jobs import build_algorithm, job, sampling_algorithm
+from tests.threads import group_of, together
 
 PENDULUM = {"id": "Pendulum-v1"}
 MODEL = {"hidden": [16, 16], "normalizeObservations": False}
@@ -155,6 +156,39 @@ def test_workers_first_priorities_are_the_errors_that_the_learner_would_find(nam
     slots = np.flatnonzero(algorithm.replay.storage.acted)
     errors = algorithm.learn(algorithm.uploaded(algorithm.replay.transitions(slots, 3, 0.99)), None, Metrics())
     np.testing.assert_allclose(algorithm.replay.tree.leaves[slots], errors.detach().abs(), atol=1e-4)
+
+
+def ranks_with_replay(count, **replay):
+    algorithm = {"sac": {"learningStarts": 16, "replay": {"capacity": 4000} | replay}}
+    spec = job(environment=PENDULUM, algorithm=algorithm, model=MODEL, learner={"ranksPerPod": count}).spec
+    sampler = built("sac")[1]
+    return [build_algorithm(spec, sampler.env.spaces, collectives) for collectives in group_of(count)], sampler
+
+
+def test_importance_weights_undo_each_steps_chance_over_all_ranks():
+    ranks, sampler = ranks_with_replay(2, prioritized=True, alpha=1, beta=1)
+    for rank, errors in zip(ranks, ([1] * 8, [1] * 4 + [9] * 4), strict=True):
+        rank.ingest(sampler.sample(1))
+        rank.replay.set_errors(np.flatnonzero(rank.replay.storage.acted), np.array(errors, float))
+    weights = together(lambda rank: rank._weights(np.flatnonzero(rank.replay.storage.acted)), ranks)
+    # The chances are 1/16 on the first rank, and 1/80 and 9/80 on the second.
+    np.testing.assert_allclose(weights, [[1 / 5] * 8, [1] * 4 + [1 / 9] * 4], rtol=1e-4)
+
+
+def test_a_stored_replay_passes_from_two_ranks_to_one():
+    ranks, sampler = ranks_with_replay(2, saveInCheckpoints=True)
+    for rank, length in zip(ranks, (3, 5), strict=True):
+        rank.ingest(sampler.sample(length))
+    (alone,), _ = ranks_with_replay(1, saveInCheckpoints=True)
+    alone.load_shards(split_shards(with_shards({}, [rank.shard() for rank in ranks]))[1])
+
+    def rewards(*holders):
+        return sorted(
+            np.concatenate([each.replay.storage.arrays["reward"][each.replay.storage.acted] for each in holders])
+        )
+
+    assert rewards(alone) == rewards(*ranks)
+    assert len(rewards(alone)) == 64
 
 
 def test_targets_can_move_by_environment_steps():

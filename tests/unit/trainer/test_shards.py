@@ -1,42 +1,20 @@
 """Whatever the sizes, a job either trains with equal shards or is refused with sizes that work."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
-from threading import Barrier, Lock
+from threading import Lock
 
-import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from kuberl_api.errors import InvalidSpec
 from kuberl_api.plan import make_plan
 from kuberl_api.sizes import workers_of_rank
-from kuberl_trainer.collectives import Collectives
 from kuberl_trainer.learning.learner import Learner
 from kuberl_trainer.learning.worker_feed import WorkerFeed
 from kuberl_trainer.local.serial import SerialMember
 from kuberl_trainer.members import Seat
 from tests.jobs import TOYS, build_algorithm, job
-
-
-class Threads(Collectives):
-    """Ranks as threads. Tensors of unequal shapes, or calls out of step, break it."""
-
-    def __init__(self, rank, table, barrier):
-        self.rank, self.size, self.table, self.barrier = rank, len(table), table, barrier
-
-    def _exchange(self, value):
-        self.table[self.rank] = value
-        self.barrier.wait(30)
-        values = list(self.table)
-        self.barrier.wait(30)
-        return values
-
-    def sum(self, tensor):
-        return tensor.copy_(torch.stack(self._exchange(tensor.clone())).sum(0))
-
-    def gather(self, numbers):
-        return list(zip(*self._exchange(numbers), strict=True))
+from tests.threads import group_of, together
 
 
 class SharedWorker(SerialMember):
@@ -92,8 +70,7 @@ def test_every_plan_trains_with_equal_shards(name, sizes, workers, envs, ranks, 
     plan = make_plan(spec)
     members = {key: SharedWorker(Seat("rollout", key, code_path=str(TOYS))) for key in range(workers)}
     (spaces,) = {member.call("start", spec, (0, 0)).result() for member in members.values()}
-    table, barrier = [None] * ranks, Barrier(ranks)
-    algorithms = [build_algorithm(spec, spaces, Threads(rank, table, barrier)) for rank in range(ranks)]
+    algorithms = [build_algorithm(spec, spaces, collectives) for collectives in group_of(ranks)]
 
     def train(rank):
         feed = WorkerFeed(algorithms[rank])
@@ -101,8 +78,7 @@ def test_every_plan_trains_with_equal_shards(name, sizes, workers, envs, ranks, 
         feed.use({key: members[key] for key in workers_of_rank(list(members), rank, ranks)})
         return Learner(algorithms[rank]).advance(feed, 60, env_steps=plan.batch_size)
 
-    with ThreadPoolExecutor(ranks) as threads:
-        advances = list(threads.map(train, range(ranks)))
+    advances = together(train, range(ranks))
     assert {(each.env_steps, each.updates) for each in advances} == {
         (plan.batch_size, plan.batch_size // plan.minibatch_size)
     }
