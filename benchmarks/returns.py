@@ -3,11 +3,14 @@
 import argparse
 import ast
 import json
+import os
 import secrets
 import sys
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from hashlib import sha256
+from itertools import count
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -119,6 +122,12 @@ class Results:
         ]
 
 
+def take_share_of_cores(turns: Iterator[int], jobs: int) -> None:
+    """For this thread and the runs that it starts, whose learners would otherwise each spread over every core."""
+    if hasattr(os, "sched_setaffinity") and (share := sorted(os.sched_getaffinity(0))[next(turns) :: jobs]):
+        os.sched_setaffinity(0, share)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help="names of jobs; by default, all")
@@ -130,7 +139,9 @@ def main() -> int:
     work = [(row, run) for row in chosen for run in results.unfinished(row)]
     for row in chosen:
         print(f"{row.job}: seeds {', '.join(str(run['seed']) for run in results.rows[row.job]['runs'])}", flush=True)
-    with ThreadPoolExecutor(arguments.jobs) as pool:
+    with ThreadPoolExecutor(
+        arguments.jobs, initializer=take_share_of_cores, initargs=(count(), arguments.jobs)
+    ) as pool:
         list(pool.map(lambda task: results.finish(*task), work))
     lines = {row: results.line(row) for row in ROWS}
     head = ["Algorithm", "Environment", "Target, in steps", "Median", "Each seed", "Median steps", "Result"]
