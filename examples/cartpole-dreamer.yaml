@@ -4,7 +4,10 @@ kind: RLTrainingJob
 metadata:
   name: cartpole-dreamer
 spec:
-  environment: {id: CartPole-v1}
+  environment:
+    id: CartPole-v1
+    # The world model overlooks entries that vary by much less than 1, and the pole's angle stays within 0.2.
+    wrappers: [{factory: "units:magnified", kwargs: {factors: [5, 5, 40, 5]}}]
   algorithm:
     dreamerv3:
       size: tiny
@@ -15,6 +18,7 @@ spec:
       criticLearningRate: 1e-3
       replayRatio: 24
       gamma: 0.99
+      entropyCoefficient: 1e-3
   rollout: {replicas: 0}
   evaluation: {everyEnvSteps: 2000, episodes: 30}
   stop: {evaluationReturn: 485, envSteps: 100000}
