@@ -42,9 +42,9 @@ FROM base AS trainer
 ARG TORCH_CPU_INDEX=https://download.pytorch.org/whl/cpu
 RUN --mount=from=requirements,source=/requirements,target=/requirements \
     pip install --constraint /requirements/constraints.txt --requirement /requirements/trainer.txt \
-        ${TORCH_CPU_INDEX:+--extra-index-url "$TORCH_CPU_INDEX"}
+        --requirement /requirements/s3.txt ${TORCH_CPU_INDEX:+--extra-index-url "$TORCH_CPU_INDEX"}
 RUN --mount=from=wheel,source=/dist,target=/dist \
-    pip install --no-index "$(echo /dist/*.whl)[trainer]"
+    pip install --no-index "$(echo /dist/*.whl)[trainer,s3]"
 USER 65532:65532
 ENTRYPOINT ["python", "-m", "kuberl_trainer"]
 
@@ -52,9 +52,9 @@ ENTRYPOINT ["python", "-m", "kuberl_trainer"]
 FROM base AS trainer-cuda
 RUN --mount=from=requirements,source=/requirements,target=/requirements \
     pip install --constraint /requirements/constraints.txt --constraint /requirements/constraints-cuda.txt \
-        --requirement /requirements/trainer.txt
+        --requirement /requirements/trainer.txt --requirement /requirements/s3.txt
 RUN --mount=from=wheel,source=/dist,target=/dist \
-    pip install --no-index "$(echo /dist/*.whl)[trainer]"
+    pip install --no-index "$(echo /dist/*.whl)[trainer,s3]"
 # With `void`, a container that asked for no GPU sees none. The device plugin overrides it for one that did.
 # Some clusters, GKE among them, mount the driver under /usr/local/nvidia.
 ENV NVIDIA_VISIBLE_DEVICES=void \

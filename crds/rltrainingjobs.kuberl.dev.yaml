@@ -95,6 +95,11 @@ spec:
               fieldPath: .model
               reason: FieldValueForbidden
               message: is immutable. Create a new job to change it
+            - rule: 'has(self.checkpoint) && has(self.checkpoint.resumeFrom) ? has(oldSelf.checkpoint) && has(oldSelf.checkpoint.resumeFrom)
+                && self.checkpoint.resumeFrom == oldSelf.checkpoint.resumeFrom : !(has(oldSelf.checkpoint) && has(oldSelf.checkpoint.resumeFrom))'
+              fieldPath: .checkpoint.resumeFrom
+              reason: FieldValueForbidden
+              message: is immutable. Create a new job to change it
             - rule: 'has(self.storage) ? has(oldSelf.storage) && self.storage == oldSelf.storage : !(has(oldSelf.storage))'
               fieldPath: .storage
               reason: FieldValueForbidden
@@ -1382,12 +1387,20 @@ spec:
                     minimum: 0
                     type: integer
                     format: int64
-                  fragmentDeadlineSeconds:
-                    description: 'A worker that takes this long to start, or over one fragment, is taken to hang,
-                      and is replaced. An edit applies to the running job. Default: 600.'
+                  stepDeadlineSeconds:
+                    description: 'A worker or evaluator that takes this long to build, reset or step its environments
+                      once is taken to hang, and is replaced. A lower progressDeadlineSeconds has the same effect.
+                      An edit replaces the rollout pods. Default: 600.'
                     maximum: 1000000000
                     minimum: 1
                     type: integer
+                    format: int64
+                  fragmentDeadlineSeconds:
+                    maximum: 1000000000
+                    minimum: 1
+                    type: integer
+                    description: Also replace a worker that is only slow, when one fragment takes it this long.
+                      An edit applies to the running job.
                     format: int64
                 default: {}
               learner:
@@ -1600,7 +1613,7 @@ spec:
                     format: int64
               checkpoint:
                 type: object
-                description: How often the run is stored. An edit applies to the running job.
+                description: How often the run is stored, and what it starts from.
                 properties:
                   everySeconds:
                     description: 'Seconds between checkpoints. One is also stored when the job ends or is told to
@@ -1610,17 +1623,89 @@ spec:
                     type: integer
                     format: int64
                   keep:
-                    description: 'How many of the newest checkpoints to keep, beside the best evaluated one. An
-                      edit applies to the running job. Default: 3.'
+                    description: 'How many of the newest checkpoints to keep, beside milestones and the best evaluated
+                      one. An edit applies to the running job. Default: 3.'
                     maximum: 10000
                     minimum: 1
                     type: integer
                     format: int64
+                  keepEveryEnvSteps:
+                    maximum: 1000000000000000
+                    minimum: 1
+                    type: integer
+                    description: Store a milestone, which is never deleted, after the batch that reaches each multiple
+                      of this. An edit applies to the running job.
+                    format: int64
+                  pauseAfterSeconds:
+                    description: 'Pause training, as StorageUnavailable, once storage has failed for this long.
+                      An edit applies to the running job. Default: 300.'
+                    maximum: 1000000000
+                    minimum: 1
+                    type: integer
+                    format: int64
+                  resumeFrom:
+                    type: object
+                    x-kubernetes-validations:
+                    - message: endpoint, region and secretName are for S3, so set uri too, or remove them
+                      rule: has(self.uri) || !has(self.endpoint) && !has(self.region) && !has(self.secretName)
+                    - message: a run is in one place, so remove claimName or uri
+                      rule: '!has(self.claimName) || !has(self.uri)'
+                    - message: name the run with path or uri, as in its job's status.runDirectory
+                      rule: has(self.path) || has(self.uri)
+                    description: Start from another run's checkpoint. The algorithm, model and spaces must be that
+                      run's. Immutable.
+                    properties:
+                      claimName:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                        description: A PersistentVolumeClaim in the job's namespace. Only the driver pod mounts
+                          it. Immutable.
+                      uri:
+                        maxLength: 128
+                        pattern: ^s3://[a-z0-9][-a-z0-9.]{1,61}[a-z0-9](/[-A-Za-z0-9_=+@][-A-Za-z0-9_=+@.]*)*/?$
+                        type: string
+                        description: '`s3://bucket/prefix`. The bucket must exist. Immutable.'
+                      endpoint:
+                        maxLength: 256
+                        pattern: ^https?://([-A-Za-z0-9.]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?/?$
+                        type: string
+                        description: The URL of an S3 server other than Amazon's. Immutable.
+                      region:
+                        maxLength: 63
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                        type: string
+                        description: The bucket's region. Immutable.
+                      secretName:
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                        description: 'A Secret with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and perhaps AWS_SESSION_TOKEN,
+                          which only the driver pod sees. Default: that pod''s own identity. Immutable.'
+                      path:
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                        description: The run's directory, on that claim or below that uri. With neither, it is in
+                          this job's own `storage`, or on one machine a directory there. Immutable.
+                      checkpoint:
+                        description: '`latest`, `best`, or a name such as `1-3` or `milestones/2-1`. Immutable.
+                          Default: "latest".'
+                        maxLength: 64
+                        pattern: ^(latest|best|((checkpoints|best|milestones)/)?[0-9]+-[0-9]+)$
+                        type: string
+                      weightsOnly:
+                        description: 'Take only the policy and its normalisers. Counters, optimisers and everything
+                          else start afresh. Immutable. Default: false.'
+                        type: boolean
               storage:
                 type: object
                 x-kubernetes-validations:
-                - message: 'set either claimName or ephemeral: true'
-                  rule: has(self.claimName) != (has(self.ephemeral) && self.ephemeral)
+                - message: endpoint, region and secretName are for S3, so set uri too, or remove them
+                  rule: has(self.uri) || !has(self.endpoint) && !has(self.region) && !has(self.secretName)
+                - message: 'set exactly one of claimName, uri and ephemeral: true'
+                  rule: '(has(self.claimName) ? 1 : 0) + (has(self.uri) ? 1 : 0) + (has(self.ephemeral) && self.ephemeral
+                    ? 1 : 0) == 1'
                 description: 'Where a cluster keeps the run. Default: a new claim of the default StorageClass, which
                   outlives the job. Immutable.'
                 properties:
@@ -1630,6 +1715,27 @@ spec:
                     type: string
                     description: A PersistentVolumeClaim in the job's namespace. Only the driver pod mounts it.
                       Immutable.
+                  uri:
+                    maxLength: 128
+                    pattern: ^s3://[a-z0-9][-a-z0-9.]{1,61}[a-z0-9](/[-A-Za-z0-9_=+@][-A-Za-z0-9_=+@.]*)*/?$
+                    type: string
+                    description: '`s3://bucket/prefix`. The bucket must exist. Immutable.'
+                  endpoint:
+                    maxLength: 256
+                    pattern: ^https?://([-A-Za-z0-9.]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?/?$
+                    type: string
+                    description: The URL of an S3 server other than Amazon's. Immutable.
+                  region:
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                    description: The bucket's region. Immutable.
+                  secretName:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                    description: 'A Secret with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and perhaps AWS_SESSION_TOKEN,
+                      which only the driver pod sees. Default: that pod''s own identity. Immutable.'
                   ephemeral:
                     description: 'Keep the run only inside the driver pod. It is lost when the job ends or restarts.
                       Immutable. Default: false.'
@@ -1671,15 +1777,15 @@ spec:
                 type: integer
                 format: int64
               startDeadlineSeconds:
-                description: 'Fail if an attempt has not begun training after this long. An edit applies to the
-                  running job. Default: 1800.'
+                description: 'Fail if an attempt has not begun training after this long. Compiling, and copying
+                  out a checkpoint, may each take this long too. An edit applies to the running job. Default: 1800.'
                 maximum: 1000000000
                 minimum: 1
                 type: integer
                 format: int64
               progressDeadlineSeconds:
-                description: 'Fail the attempt if no fragment arrives and no update is made for this long, or one
-                  evaluation takes it. An edit applies to the running job. Default: 1800.'
+                description: 'Fail the attempt if a rank takes this long over one step or update, or if nothing
+                  at all moves for this long. An edit applies to the running job. Default: 1800.'
                 maximum: 1000000000
                 minimum: 5
                 type: integer
@@ -1776,6 +1882,28 @@ spec:
                 - updates
                 type: object
                 description: The newest checkpoint that is safely stored.
+                properties:
+                  path:
+                    description: Its directory, within the run directory.
+                    maxLength: 253
+                    type: string
+                  envSteps:
+                    description: Environment steps when it was taken.
+                    minimum: 0
+                    type: integer
+                    format: int64
+                  updates:
+                    description: Updates when it was taken.
+                    minimum: 0
+                    type: integer
+                    format: int64
+              resumedFrom:
+                required:
+                - path
+                - envSteps
+                - updates
+                type: object
+                description: The checkpoint that this attempt began at, unless it began afresh or from another run.
                 properties:
                   path:
                     description: Its directory, within the run directory.
@@ -1974,6 +2102,12 @@ spec:
                 minimum: 0
                 type: integer
                 format: int64
+              setbacks:
+                description: Those of them since the last new checkpoint. The pause before a retry doubles with
+                  each.
+                minimum: 0
+                type: integer
+                format: int64
               startTime:
                 format: date-time
                 type: string
@@ -2057,7 +2191,7 @@ spec:
               runDirectory:
                 maxLength: 253
                 type: string
-                description: The run's directory, from the root of that claim.
+                description: The run's directory, from the root of that claim, or as an s3:// URI.
               currentAttempt:
                 required:
                 - cause
@@ -2094,6 +2228,11 @@ spec:
                     type: boolean
                   workerRestarts:
                     description: Rollout workers replaced after an error.
+                    minimum: 0
+                    type: integer
+                    format: int64
+                  notices:
+                    description: The driver's warnings that have been posted as Events.
                     minimum: 0
                     type: integer
                     format: int64

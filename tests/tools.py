@@ -1,4 +1,4 @@
-"""Fetches the programs that the cluster tests run from conda-forge. Run as `make tools`."""
+"""Fetches the programs that the tests run from conda-forge. Run as `make tools`."""
 
 import asyncio
 import fcntl
@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 _CLIENTS = ["kubernetes-client==1.34.3", "kubernetes-helm==4.2.0"]
-_SERVERS = ["coredns==1.8.4", "etcd==3.4.16", "kubernetes-server==1.34.3", "prometheus==2.34.0"]
+_SERVERS = ["coredns==1.8.4", "etcd==3.4.16", "kubernetes-server==1.34.3", "prometheus==2.34.0", "seaweedfs==4.18"]
 # Only Linux runs the process cluster; kind needs just the clients.
 PACKAGES = sorted(_CLIENTS + _SERVERS) if platform.system() == "Linux" else _CLIENTS
 PREFIX = Path(__file__).resolve().parents[1] / ".cache" / "tools"

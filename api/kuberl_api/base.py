@@ -20,7 +20,13 @@ DNS_LABEL_PATTERN = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"
 DNS_NAME_PATTERN = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$"
 IMAGE_PATTERN = "^[A-Za-z0-9][A-Za-z0-9_./:@-]*$"
 EXTENDED_RESOURCE_PATTERN = "^[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?$"
+S3_PATTERN = "^s3://[a-z0-9][-a-z0-9.]{1,61}[a-z0-9](/[-A-Za-z0-9_=+@][-A-Za-z0-9_=+@.]*)*/?$"
+ENDPOINT_PATTERN = r"^https?://([-A-Za-z0-9.]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?/?$"
+CHECKPOINT_PATTERN = "^(latest|best|((checkpoints|best|milestones)/)?[0-9]+-[0-9]+)$"
 PATTERN_WORDS = {
+    S3_PATTERN: "s3://bucket or s3://bucket/prefix, in letters, digits and - _ . = + @",
+    ENDPOINT_PATTERN: "a server's URL with no path or password, such as https://storage.example:9000",
+    CHECKPOINT_PATTERN: "latest, best, or a checkpoint's name, such as 1-3 or milestones/2-1",
     EXTENDED_RESOURCE_PATTERN: "a device plugin's resource, such as nvidia.com/mig-1g.10gb or amd.com/gpu",
     FACTORY_PATTERN: "module:callable, such as maze:make_maze",
     ENVIRONMENT_ID_PATTERN: "a Gymnasium id, such as CartPole-v1 or maze:Maze-v0",

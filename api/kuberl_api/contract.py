@@ -8,6 +8,7 @@ A learner or rollout pod that cannot start leaves a Report there too. Every pod 
 from typing import Any
 
 from kuberl_api.base import Document
+from kuberl_api.storage import ResumeFrom, Storage
 
 JOB_LABEL = "kuberl.dev/job"
 ROLE_LABEL = "kuberl.dev/role"
@@ -26,10 +27,18 @@ TOKEN_VARIABLE = "RAY_AUTH_TOKEN"
 ASSIGNMENT_ANNOTATION = "kuberl.dev/assignment"
 ASSIGNMENT_PATH = "/etc/kuberl/assignment.json"
 RUNS_PATH = "/runs"
+SOURCE_PATH = "/resume-from"  # the claim of checkpoint.resumeFrom, if that is not the job's own
+STORAGE_SECRET_PATH = "/etc/kuberl-storage"
+SOURCE_SECRET_PATH = "/etc/kuberl-resume-from"
 CODE_PATH = "/code"
 SCRATCH_PATH = "/tmp"  # the only place, beside RUNS_PATH and /dev/shm, that a pod writes to
 TERMINATION_MESSAGE_PATH = "/dev/termination-log"
 GRACE_SECONDS = 30
+
+
+def is_in_own_storage(source: ResumeFrom, storage: Storage | None) -> bool:
+    """Otherwise the driver has the source's claim at SOURCE_PATH, and its Secret at SOURCE_SECRET_PATH."""
+    return source.uri is None and source.claim_name in (None, storage and storage.claim_name)
 
 
 class NodeSettings(Document):
@@ -57,6 +66,8 @@ class Assignment(Document):
     attempt: int
     """Counted from 1."""
     run_path: str
-    """Below RUNS_PATH: <namespace>/<name>-<uid8>."""
+    """Below RUNS_PATH or storage.uri: <namespace>/<name>-<uid8>."""
+    has_checkpoint: bool = False
+    """Whether an earlier attempt stored one that should still be there."""
     spec: dict[str, Any]
     """From `edits.pinned`, and left as a mapping so that a trainer that cannot read it can still say so."""

@@ -20,7 +20,18 @@ MAX_FRAMES = 8
 MAX_FRAME = 256
 MAX_NOTES = 3
 MAX_NOTE = 256
+MAX_NOTICES = 8
 MAX_OUTCOME_BYTES = 3072
+
+# Reasons that the operator acts on.
+STORAGE_UNAVAILABLE = "StorageUnavailable"
+LEARNER_LOST = "LearnerLost"
+LEARNER_UNREACHABLE = "LearnerUnreachable"
+
+
+def backoff_seconds(failures: int) -> int:
+    """The pause before the attempt that follows that many with no new checkpoint between them."""
+    return min(1 << failures, 300)
 
 
 class Failure(Document):
@@ -67,6 +78,9 @@ class StoredCheckpoint(Document):
     updates: Count
     """Updates when it was taken."""
 
+    def made_by(self, attempt: int) -> bool:
+        return self.path.rpartition("/")[2].startswith(f"{attempt}-")
+
 
 class RankDevice(Document):
     rank: Count
@@ -92,6 +106,13 @@ class LearnerStatus(Document):
     """Why GPUs do without NCCL, and the preflight's warnings."""
 
 
+class Notice(Document):
+    """Something that went wrong without ending the attempt."""
+
+    reason: Annotated[str, Field(pattern="^[A-Za-z]{1,64}$")]
+    message: Text
+
+
 class Progress(Document):
     """The part of a report that the job's status repeats."""
 
@@ -109,6 +130,8 @@ class Progress(Document):
     """The evaluation of the best snapshot, which is kept."""
     checkpoint: StoredCheckpoint | None = None
     """The newest checkpoint that is safely stored."""
+    resumed_from: StoredCheckpoint | None = None
+    """The checkpoint that this attempt began at, unless it began afresh or from another run."""
     devices: list[RankDevice] = Field([], max_length=16384)
     """Where each rank runs."""
     learner: LearnerStatus | None = None
@@ -135,10 +158,12 @@ class Report(Progress):
     worker_restarts: Count = 0
     """Workers replaced after an error, in this attempt."""
     last_worker_failure: Failure | None = None
+    notices: list[Notice] = Field([], max_length=MAX_NOTICES)
+    """The first of each reason, in this attempt."""
 
     def as_outcome(self) -> Self:
         """This report, cut to fit a termination message. Details go before the cause does."""
-        outcome = self.model_copy(update={"plan": None, "last_worker_failure": None})
+        outcome = self.model_copy(update={"plan": None, "last_worker_failure": None, "notices": []})
         if len(json.dumps(outcome.to_dict())) >= MAX_OUTCOME_BYTES:
             outcome = outcome.model_copy(update={"devices": []})
         while len(json.dumps(outcome.to_dict())) >= MAX_OUTCOME_BYTES:

@@ -4,7 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from kuberl_api.base import EXTENDED_RESOURCE_PATTERN, Edit, ImageName, ObjectName, Rule, Section
+from kuberl_api.base import EXTENDED_RESOURCE_PATTERN, MAX_SECONDS, Edit, ImageName, ObjectName, Rule, Section
 from kuberl_api.gpu_resources import is_gpu_resource
 from kuberl_api.quantity import QUANTITY_PATTERN, parse_quantity
 
@@ -115,5 +115,8 @@ class Rollout(GpuPodSettings):
     """GPUs in each rollout pod, shared by its workers for inference."""
     max_restarts: Annotated[int, Edit.LIVE] = Field(3, ge=0, le=1000)
     """How often one worker, or one crashed pod, may be replaced within ten minutes before the attempt fails."""
-    fragment_deadline_seconds: Annotated[int, Edit.LIVE] = Field(600, ge=1, le=10**9)
-    """A worker that takes this long to start, or over one fragment, is taken to hang, and is replaced."""
+    step_deadline_seconds: int = Field(600, ge=1, le=MAX_SECONDS)
+    """A worker or evaluator that takes this long to build, reset or step its environments once is taken to hang, and is
+    replaced. A lower progressDeadlineSeconds has the same effect."""
+    fragment_deadline_seconds: Annotated[int | None, Edit.LIVE] = Field(None, ge=1, le=MAX_SECONDS)
+    """Also replace a worker that is only slow, when one fragment takes it this long."""

@@ -19,6 +19,7 @@ from kuberl_api.base import (
     exactly_one,
 )
 from kuberl_api.roles import Learner, PodSettings, Rollout
+from kuberl_api.storage import Checkpoint, Storage
 
 
 class Factory(Section):  # type: ignore[no-redef]  # pydantic's mypy plugin has a `kwargs` of its own
@@ -131,28 +132,6 @@ class Evaluation(Section):
     """An evaluation episode that has not ended is cut off after this many steps."""
 
 
-class Checkpoint(Section):
-    every_seconds: int = Field(60, ge=1, le=MAX_SECONDS)
-    """Seconds between checkpoints. One is also stored when the job ends or is told to stop."""
-    keep: int = Field(3, ge=1, le=10_000)
-    """How many of the newest checkpoints to keep, beside the best evaluated one."""
-
-
-class Storage(Section):
-    rules = (
-        Rule(
-            "has(self.claimName) != (has(self.ephemeral) && self.ephemeral)",
-            lambda storage: (storage.claim_name is not None) != storage.ephemeral,
-            "set either claimName or ephemeral: true",
-        ),
-    )
-
-    claim_name: ObjectName | None = None
-    """A PersistentVolumeClaim in the job's namespace. Only the driver pod mounts it."""
-    ephemeral: bool = False
-    """Keep the run only inside the driver pod. It is lost when the job ends or restarts."""
-
-
 class Code(Section):
     config_map: ObjectName
     """A ConfigMap of Python modules to put on every pod's import path, as it was when the job started."""
@@ -184,7 +163,7 @@ class JobSpec(Section):
     evaluation: Annotated[Evaluation | None, Edit.LIVE] = None
     """Scores snapshots of the policy beside training, without exploration, and keeps the best."""
     checkpoint: Annotated[Checkpoint, Edit.LIVE] = Checkpoint()
-    """How often the run is stored."""
+    """How often the run is stored, and what it starts from."""
     storage: Storage | None = None
     """Where a cluster keeps the run. Default: a new claim of the default StorageClass, which outlives the job."""
     code: Code | None = None
@@ -198,9 +177,10 @@ class JobSpec(Section):
     backoff_limit: Annotated[int, Edit.LIVE] = Field(3, ge=0, le=1000)
     """Crashed attempts to retry from the newest checkpoint. Evictions and edits do not count."""
     start_deadline_seconds: Annotated[int, Edit.LIVE] = Field(1800, ge=1, le=MAX_SECONDS)
-    """Fail if an attempt has not begun training after this long."""
+    """Fail if an attempt has not begun training after this long. Compiling, and copying out a checkpoint, may each take
+    this long too."""
     progress_deadline_seconds: Annotated[int, Edit.LIVE] = Field(1800, ge=5, le=MAX_SECONDS)
-    """Fail the attempt if no fragment arrives and no update is made for this long, or one evaluation takes it."""
+    """Fail the attempt if a rank takes this long over one step or update, or if nothing at all moves for this long."""
     active_deadline_seconds: Annotated[int | None, Edit.LIVE] = Field(None, ge=1, le=MAX_SECONDS)
     """Fail if the job has been active for this long. Suspending resets the clock."""
     ttl_seconds_after_finished: Annotated[int | None, Edit.LIVE] = Field(None, ge=0, le=MAX_SECONDS)

@@ -80,6 +80,8 @@ class CurrentAttempt(Document):
     """Whether it has begun training."""
     worker_restarts: Count = 0
     """Rollout workers replaced after an error."""
+    notices: Count = 0
+    """The driver's warnings that have been posted as Events."""
     rollout_crashes: list[RolloutCrashes] = Field([], max_length=MAX_CRASHING_PODS)
     """The crashes of rollout pods in the last ten minutes, which rollout.maxRestarts limits."""
     quiet_since: datetime | None = None
@@ -103,6 +105,8 @@ class JobStatus(Progress):
     """Attempts begun. Each has its own pods and resumes from the newest checkpoint."""
     failed_attempts: Count = 0
     """Attempts that counted against backoffLimit."""
+    setbacks: Count = 0
+    """Those of them since the last new checkpoint. The pause before a retry doubles with each."""
     start_time: datetime | None = None
     """When the job started or was last resumed. activeDeadlineSeconds counts from it."""
     completion_time: datetime | None = None
@@ -116,7 +120,7 @@ class JobStatus(Progress):
     claim_name: Name | None = None
     """The PersistentVolumeClaim that holds the run."""
     run_directory: Name | None = None
-    """The run's directory, from the root of that claim."""
+    """The run's directory, from the root of that claim, or as an s3:// URI."""
     current_attempt: CurrentAttempt | None = None
     """The attempt that should have pods. A suspended or finished job has none."""
     applied: AppliedSpec | None = None

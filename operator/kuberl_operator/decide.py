@@ -1,6 +1,6 @@
 """The operator's whole behaviour, as a pure function of what it can see."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 
 from kuberl_api.errors import InvalidSpec
@@ -34,12 +34,14 @@ def decide(
     settings: Settings,
     *,
     lost: Collection[str] = (),
+    warnings: Mapping[str, str] | None = None,
     obstacle: Obstacle | None = None,
     rejection: InvalidSpec | None = None,
 ) -> Decision:
     """`pods` are those that the job owns, and `report` is its driver's answer or, after its exit, its outcome.
 
     `lost` are the kinds, of Service, NetworkPolicy and Secret, that have gone since the attempt's driver was made.
+    `warnings` are the latest Events of pods that are slow to be created, by each pod's UID.
     `obstacle` and `rejection` are the API server's objections to the last decision's writes and trial pods.
     """
     if job.deleting:  # what it owns is the garbage collector's
@@ -50,7 +52,9 @@ def decide(
         status = _advance(Blueprint(job, status.applied, status.attempt, settings), status, pods, lost, report, now)
     report = _of_attempt(report, status)
     if status.current_attempt:
-        status = describe(status, pods, report, obstacle if status.attempt == job.status.attempt else None, now)
+        status = describe(
+            status, pods, report, obstacle if status.attempt == job.status.attempt else None, warnings or {}, now
+        )
     status = status.replace(message=status.message[:MAX_TEXT], rollout=rollout_status(job, status, pods))
     status = progress.paced(job.status, conditions.with_acceptance(status, report, now), now)
     status = conditions.with_phase_conditions(status, now)
@@ -81,7 +85,7 @@ def _judge_spec(
         applied=blueprint.applied,
         plan=make_plan(blueprint.spec),
         claim_name=blueprint.claim_name,
-        run_directory=names.run_path(job),
+        run_directory=blueprint.run_directory,
     )
     return status, edits.trial_pods(blueprint)
 
@@ -108,6 +112,7 @@ def _advance(
         ending = ending or outdated or past_deadline(status, spec, now)
         ending = ending or attempts.token_lost(lost) or crashes.crash_loop(status, pods, spec.rollout.max_restarts)
     if ending:
+        ending = attempts.excused(ending, status)
         status = attempts.end_attempt(status, ending, spec, now)
     if status.finished:
         return status

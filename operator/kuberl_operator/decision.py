@@ -55,6 +55,8 @@ class DeletePod:
     name: str
     uid: str
     event: Event | None = None
+    force: bool = False
+    """Without waiting for its kubelet."""
 
 
 @dataclass(frozen=True)

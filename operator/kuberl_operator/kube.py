@@ -64,9 +64,13 @@ class Kube:
     async def patch(self, kind: str, namespace: str, name: str, patch: Manifest) -> None:
         await self._request("PATCH", kind, namespace, name, body=patch)
 
-    async def delete(self, kind: str, namespace: str, name: str, preconditions: dict[str, str]) -> None:
-        options = {"preconditions": preconditions, "propagationPolicy": "Background"}
-        await self._request("DELETE", kind, namespace, name, body=options)
+    async def delete(
+        self, kind: str, namespace: str, name: str, preconditions: dict[str, str], *, force: bool = False
+    ) -> None:
+        options: Manifest = {"preconditions": preconditions, "propagationPolicy": "Background"}
+        await self._request(
+            "DELETE", kind, namespace, name, body=options | ({"gracePeriodSeconds": 0} if force else {})
+        )
 
     async def _request(
         self,

@@ -105,6 +105,9 @@ class Pod:
         self.generation = _number(metadata.get("annotations", {}).get(GENERATION_ANNOTATION, ""))
         self.creation_time = datetime.fromisoformat(metadata["creationTimestamp"])
         self.deleting = "deletionTimestamp" in metadata
+        self.due_time = _time(metadata.get("deletionTimestamp"))
+        """When its grace period ends."""
+        self.forced = metadata.get("deletionGracePeriodSeconds") == 0
         self.status: dict[str, Any] = manifest.get("status", {})
         self._claims: list[Manifest] = manifest.get("spec", {}).get("resourceClaims", [])
 
@@ -132,6 +135,33 @@ class Pod:
         return self.status.get("podIP") if "running" in self._trainer else None
 
     @property
+    def stranded(self) -> bool:
+        """Whether its node has gone silent. A kubelet changes both conditions, and the node controller only Ready."""
+        ready, containers = self.condition("Ready"), self.condition("ContainersReady")
+        by_controller = ready.get("status") == "False" and containers.get("status") == "True"
+        evicted = self.condition("DisruptionTarget").get("reason") == "DeletionByTaintManager"
+        return (by_controller and ready.get("reason") != "ReadinessGatesNotReady") or (evicted and self.deleting)
+
+    @property
+    def unresponsive(self) -> bool:
+        """Whether its kubelet is there, and says that the pod does not answer."""
+        return self.unresponsive_since is not None
+
+    @property
+    def unresponsive_since(self) -> datetime | None:
+        """None for one that has never been ready, and so may still be starting."""
+        trainer = next((each for each in self.containers if each["name"] == CONTAINER_NAME), {})
+        started = _time(self._trainer.get("running", {}).get("startedAt"))
+        changed = _time(self.condition("ContainersReady").get("lastTransitionTime"))
+        return changed if trainer.get("ready") is False and started and changed and changed > started else None
+
+    @property
+    def creating(self) -> bool:
+        """Whether it waits on its node for something that only Events tell of, such as a volume."""
+        waits = (container.get("state", {}).get("waiting", {}).get("reason") for container in self.containers)
+        return self.active and any(reason in ("ContainerCreating", "PodInitializing") for reason in waits)
+
+    @property
     def active(self) -> bool:
         return not self.deleting and self.exit is None
 
@@ -153,6 +183,11 @@ class Pod:
                 reason = f"container {container['name']} exited with code {ended['exitCode']}"
                 return Exit(None, reason, ended.get("message", ""), _time(ended.get("finishedAt")))
         return Exit(None, pod_reason or "Failed", pod_message, None)
+
+    @property
+    def exit_follows_from_driver(self) -> bool:
+        """A learner leaves by itself once it has lost its driver, whichever of them is at fault."""
+        return self.exit is not None and (self.exit.code == 0 or getattr(self.exit.report, "reason", "") == "NodeLost")
 
     @property
     def disruption(self) -> str | None:

@@ -14,6 +14,7 @@ from time import monotonic
 from kuberl_api.contract import JOB_LABEL
 from kuberl_api.job import KIND
 from kuberl_api.report import Report
+from kuberl_api.roles import ROLES
 from kuberl_operator import metrics
 from kuberl_operator.decide import decide
 from kuberl_operator.decision import Obstacle
@@ -21,11 +22,12 @@ from kuberl_operator.kube import ApiError, Kube
 from kuberl_operator.observed import Job, Key, Manifest, Pod, controller_uid, pods_of
 from kuberl_operator.reports import DriverPoll, Reports
 from kuberl_operator.settings import Settings
-from kuberl_operator.survey import lost_supports
+from kuberl_operator.survey import lost_supports, pod_warnings
 from kuberl_operator.writer import Writer
 
 RESYNC_SECONDS = 60.0
 SURVEY_SECONDS = 30.0
+_SLOW_CREATION_SECONDS = 5
 _LONGEST_PASS_SECONDS = 120
 
 
@@ -37,6 +39,8 @@ class _Memory:
     pods: list[Pod] = field(default_factory=list)
     fresh_until: float = 0.0
     supported_until: float = 0.0
+    warnings: dict[str, str] = field(default_factory=dict)
+    warned_until: float = 0.0
     poll: DriverPoll | None = None
     obstacle: Obstacle | None = None
     last_words: tuple[str | None, Report] | None = None
@@ -96,8 +100,19 @@ class Reconciler:
         report = polled or (memory.last_words[1] if memory.last_words and memory.last_words[0] == job.uid else None)
         lost = await self._survey(job, memory)
         now = datetime.now(UTC).replace(microsecond=0)
+        await self._read_warnings(job, memory, now)
         writer = Writer(self._kube, job, now)
-        deciding = partial(decide, job, memory.pods, report, now, self._settings, lost=lost, obstacle=memory.obstacle)
+        deciding = partial(
+            decide,
+            job,
+            memory.pods,
+            report,
+            now,
+            self._settings,
+            lost=lost,
+            warnings=memory.warnings,
+            obstacle=memory.obstacle,
+        )
         decision = deciding()
         if rejection := await writer.try_pods(decision.trial_pods):
             decision = deciding(rejection=rejection)
@@ -128,6 +143,13 @@ class Reconciler:
         lost = await lost_supports(self._kube, job)
         memory.supported_until = 0.0 if lost else monotonic() + SURVEY_SECONDS
         return lost
+
+    async def _read_warnings(self, job: Job, memory: _Memory, now: datetime) -> None:
+        creating = (pod for pod in pods_of(memory.pods, job.status.attempt, *ROLES) if pod.creating)
+        slow = [pod for pod in creating if (now - pod.creation_time).total_seconds() >= _SLOW_CREATION_SECONDS]
+        if slow and monotonic() >= memory.warned_until:
+            memory.warnings = await pod_warnings(self._kube, job, slow)
+            memory.warned_until = monotonic() + _SLOW_CREATION_SECONDS
 
     async def _poll(self, job: Job, memory: _Memory) -> Report | None:
         drivers = pods_of(memory.pods, job.status.attempt, "driver") if job.status.current_attempt else []

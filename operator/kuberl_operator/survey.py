@@ -1,8 +1,12 @@
-"""Finds out which of a running job's Service, NetworkPolicy and token have gone."""
+"""Finds out what no watch tells: which of a job's supports have gone, and why a pod is slow to be created."""
+
+from collections.abc import Sequence
 
 from kuberl_operator.kube import ApiError, Kube
 from kuberl_operator.manifests import supports
-from kuberl_operator.observed import Job, Manifest
+from kuberl_operator.observed import Job, Manifest, Pod
+
+_MOST_PODS = 3
 
 
 async def lost_supports(kube: Kube, job: Job) -> frozenset[str]:
@@ -13,6 +17,16 @@ async def lost_supports(kube: Kube, job: Job) -> frozenset[str]:
         if found is None or not job.owns(found):
             lost.add(manifest["kind"])
     return frozenset(lost)
+
+
+async def pod_warnings(kube: Kube, job: Job, pods: Sequence[Pod]) -> dict[str, str]:
+    """By UID. A kubelet says only in Events that it cannot mount a volume, or set up a pod's network."""
+    warnings = {}
+    for pod in pods[:_MOST_PODS]:
+        events = await kube.list("Event", job.namespace, fieldSelector=f"involvedObject.uid={pod.uid},type=Warning")
+        if events := [event for event in events if event.get("reason") != "FailedScheduling"]:
+            warnings[pod.uid] = max(events, key=lambda event: event.get("lastTimestamp") or "").get("message", "")
+    return warnings
 
 
 async def _name_is_free(kube: Kube, manifest: Manifest) -> bool:

@@ -104,9 +104,9 @@ class Writer:
                 with _unless_gone():
                     patch = {"metadata": {"uid": uid, "annotations": annotations}}
                     await kube.patch("Pod", job.namespace, name, patch)
-            case decision.DeletePod(name, uid, event):
+            case decision.DeletePod(name, uid, event, force):
                 with _unless_gone():
-                    await kube.delete("Pod", job.namespace, name, {"uid": uid})
+                    await kube.delete("Pod", job.namespace, name, {"uid": uid}, force=force)
                     if event:
                         await self.announce(event)
             case decision.DeleteJob():

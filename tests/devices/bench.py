@@ -9,6 +9,7 @@ import torch
 
 from kuberl_trainer.driving.bulletin import Orders
 from kuberl_trainer.driving.driver import Driver
+from kuberl_trainer.driving.resuming import Premises
 from kuberl_trainer.local.seating import LocalSeating
 from kuberl_trainer.local.serial import SerialCrew
 from kuberl_trainer.storage.run_directory import RunDirectory
@@ -63,7 +64,7 @@ def drive(job, directory, crew=None, seating=OnTestCard, publish=lambda bulletin
     run, orders = stored(directory), Orders(job)
     with closing(crew or SerialCrew()) as crew:
         seats = seating(str(EXAMPLES), 1)
-        return Driver(crew, seats, run, run.next_attempt(), lambda: orders, lambda: False, publish).run()
+        return Driver(crew, seats, Premises(run, run.next_attempt()), lambda: orders, lambda: False, publish).run()
 
 
 def succeeded(report):

@@ -2,13 +2,21 @@
 
 import ctypes
 import os
+import queue
+import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
 import gymnasium
 import numpy as np
+import torch
 from gymnasium import spaces
+
+
+def listen():
+    raise ConnectionError("the simulator hung up")
 
 
 class Faulty(gymnasium.Env):
@@ -17,9 +25,10 @@ class Faulty(gymnasium.Env):
     observation_space = spaces.Dict(position=spaces.Box(-1, 1, (2,)), door=spaces.Discrete(3))
     action_space = spaces.Discrete(2)
 
-    def __init__(self, fault=None, at=50, once=None, pause=0.0):
+    def __init__(self, fault=None, at=50, once=None, pause=0.0, child=False):
         if fault == "build":
             raise RuntimeError("no licence for the simulator")
+        self.simulator = child and subprocess.Popen(["sleep", "3600"])
         self.fault, self.at, self.once, self.pause, self.steps = fault, at, once, pause, 0
 
     def reset(self, *, seed=None, options=None):
@@ -46,6 +55,11 @@ class Faulty(gymnasium.Env):
             ctypes.string_at(0)
         if fault == "hang":
             time.sleep(3600)
+        if fault == "spin":
+            sum(range(10**15))  # never lets go of the interpreter's lock
+        if fault == "thread":
+            threading.Thread(target=listen).start()
+            queue.Queue().get()
         if fault == "old_api":
             return obs, reward, False, {}
         obs |= {
@@ -61,3 +75,29 @@ class Faulty(gymnasium.Env):
 
 class Wordy(Faulty):
     observation_space = spaces.Dict(mission=spaces.Text(10))
+
+
+class HangsInEvaluation(Faulty):
+    def reset(self, *, seed=None, options=None):
+        if seed is not None and seed >= 2**30:
+            time.sleep(3600)
+        return super().reset()
+
+
+class SlowToCompile(torch.nn.Module):
+    """An encoder whose first pass with gradients goes through torch.compile, with a backend that takes its time."""
+
+    def __init__(self, space, seconds):
+        super().__init__()
+        self.layer, self.seconds, self.compiled = torch.nn.Linear(2, 4), seconds, []
+
+    def _backend(self, graph, inputs):
+        time.sleep(self.seconds)
+        return graph
+
+    def forward(self, obs):
+        features = self.layer(obs["position"])
+        if features.requires_grad and len(features) > 4:
+            self.compiled = self.compiled or [torch.compile(lambda values: values.tanh(), backend=self._backend)]
+            return self.compiled[0](features)
+        return features.tanh()

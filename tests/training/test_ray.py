@@ -5,65 +5,11 @@ import os
 import signal
 import subprocess
 import sys
-import time
-import uuid
-from contextlib import contextmanager, suppress
-from itertools import pairwise
-from pathlib import Path
 
 from kuberl_trainer.runtime.output import BURST_BYTES
-from kuberl_trainer.scratch import SCRATCH_VARIABLE
 from tests.isolation import KUBERL, isolated, kuberl
-from tests.jobs import curve_of, job_file, result_of
-
-SMALL = {"ppo": {"batchSize": 256, "epochs": 2}}
-FOR_EVER = {"envSteps": 10**12}
-
-
-def eventually(look, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (found := look()):
-        assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.1)
-    return found
-
-
-class Run:
-    """Its processes are known by a mark in their environment."""
-
-    def __init__(self, directory, spec):
-        self.directory, self.mark = directory / "run", uuid.uuid4().hex
-        command = isolated(KUBERL, "run", job_file(directory, **spec), "--output", self.directory)
-        environment = os.environ | {"TEST_MARK": self.mark, "SPT_NOENV": "1"}  # or Ray's titles overwrite the mark
-        self.process = subprocess.Popen(command, env=environment, start_new_session=True)
-
-    def processes(self):
-        found = {}
-        for process in Path("/proc").glob("[0-9]*"):
-            with suppress(OSError):
-                if self.mark.encode() in (process / "environ").read_bytes():
-                    found[int(process.name)] = (process / "cmdline").read_text()
-        return found
-
-    def scratch(self):
-        variables = Path(f"/proc/{next(pid for pid, name in self.processes().items() if 'raylet' in name)}/environ")
-        return Path(dict(entry.partition("=")[::2] for entry in variables.read_text().split("\0"))[SCRATCH_VARIABLE])
-
-    def rank(self, number):
-        return int((self.scratch() / f"learner-{number}.trace").read_text().split()[0])
-
-
-@contextmanager
-def training(directory, **spec):
-    run = Run(directory, {"algorithm": SMALL, "stop": FOR_EVER} | spec)
-    try:
-        eventually(lambda: any(line["updates"] for line in curve_of(run.directory)))
-        yield run
-    finally:
-        for pid in run.processes():
-            with suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
-        run.process.wait(30)
+from tests.jobs import job_file, result_of
+from tests.runs import SMALL, eventually, training
 
 
 def test_ctrl_c_stores_a_checkpoint_and_leaves_no_process(tmp_path):
@@ -75,47 +21,6 @@ def test_ctrl_c_stores_a_checkpoint_and_leaves_no_process(tmp_path):
     result = result_of(run.directory)
     assert (result["phase"], len(result["devices"])) == ("Suspended", 2)
     assert result["checkpoint"]["updates"] == result["updates"] > 0
-
-
-def test_a_killed_run_leaves_no_process(tmp_path):
-    with training(tmp_path, rollout={"replicas": 0}) as run:
-        scratch = run.scratch()
-        run.process.kill()
-        eventually(lambda: not run.processes(), 20)
-    assert not scratch.exists()
-
-
-def test_a_lost_rank_is_the_cause_and_not_the_collective_that_broke(tmp_path):
-    with training(tmp_path, learner={"ranksPerPod": 2}, rollout={"replicas": 0}) as run:
-        os.kill(run.rank(1), signal.SIGKILL)
-        assert run.process.wait(90) == 1
-    result = result_of(run.directory)
-    assert (result["reason"], result["failure"]["rank"], result["retryable"]) == ("LearnerLost", 1, True)
-
-
-def test_a_crashing_worker_is_replaced_within_its_budget_and_then_named(tmp_path):
-    environment = {"factory": "faulty:Faulty", "kwargs": {"fault": "segfault"}}
-    path = job_file(tmp_path, environment=environment, algorithm=SMALL, rollout={"maxRestarts": 1}, stop=FOR_EVER)
-    assert kuberl("run", path, "--output", tmp_path / "run").returncode == 1
-    result = result_of(tmp_path / "run")
-    assert (result["workerRestarts"], result["failure"]["worker"]) == (1, 0)
-    assert "SIGSEGV" in result["failure"]["message"]
-    assert any("faulty.py" in frame for frame in result["failure"]["frames"])
-
-
-def test_a_hung_worker_holds_nobody_up_and_is_replaced(tmp_path):
-    hung = tmp_path / "hung"
-    environment = {"factory": "faulty:Faulty", "kwargs": {"fault": "hang", "once": str(hung)}}
-    rollout = {"replicas": 2, "envsPerWorker": 4, "fragmentDeadlineSeconds": 15}
-    with training(tmp_path, environment=environment, rollout=rollout) as run:
-        eventually(lambda: [1, 2] in [[a["workers"], b["workers"]] for a, b in pairwise(curve_of(run.directory))])
-        run.process.terminate()
-        assert run.process.wait(60) == 143
-    steps = {line["envSteps"] for line in curve_of(run.directory) if 4 < line["seconds"] < 14}
-    assert len(steps) > 3  # training went on while it hung
-    failure = result_of(run.directory)["lastWorkerFailure"]
-    assert "fragmentDeadlineSeconds (15)" in failure["message"]
-    assert failure["frames"][-1].endswith("in step")
 
 
 def test_what_an_environment_prints_is_shown_but_bounded(tmp_path):

@@ -12,6 +12,7 @@ from kuberl_api import contract
 from kuberl_api.report import Report
 from kuberl_api.roles import ROLES, Role
 from kuberl_trainer.failures import from_exception
+from kuberl_trainer.log_tail import TAIL
 from kuberl_trainer.runtime.driver_pod import drive
 from kuberl_trainer.runtime.member_pod import serve_driver
 from kuberl_trainer.runtime.pod_seating import Offer
@@ -45,6 +46,7 @@ def main() -> int:
         )
         return 2
     logging.basicConfig(level=logging.INFO, stream=sys.stdout, format="%(message)s")
+    log.addHandler(TAIL)
     terminated, offer = Event(), _offer(role)
     signal.signal(signal.SIGTERM, lambda *_: terminated.set())
     try:

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch._C._distributed_c10d import FileStore, PrefixStore, Store, TCPStore
 
 from kuberl_trainer.failures import COLLECTIVE_FAILED, blamed_on
+from kuberl_trainer.pulse import PULSE, Allowance
 from kuberl_trainer.scratch import SCRATCH_VARIABLE
 
 
@@ -35,6 +36,7 @@ class Collectives:
 
     def gather(self, numbers: Sequence[float]) -> list[list[float]]:
         """Each number as every rank has it. This runs between the hosts, and never waits for a device."""
+        PULSE.beat()
         return [[number] for number in numbers]
 
 
@@ -89,7 +91,8 @@ class Group(Collectives):
                 )
 
     def sum(self, tensor: Tensor) -> Tensor:
-        with blamed_on(COLLECTIVE_FAILED, retryable=True):
+        # A rank that waits here is not the one that hangs, and the wait has a deadline of its own.
+        with blamed_on(COLLECTIVE_FAILED, retryable=True), PULSE.allowed(Allowance()):
             if tensor.device.type == "cpu":
                 self._hosts.allreduce([tensor]).wait()
             elif self.backend == "nccl":

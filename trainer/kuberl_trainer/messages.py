@@ -35,6 +35,18 @@ def split_shards(state: State) -> tuple[State, list[State]]:
     return shared, [shards[rank] for rank in sorted(shards)]
 
 
+@dataclass(frozen=True)
+class Inheritance:
+    """How much of a checkpoint's state applies. By default, all of it."""
+
+    weights_only: bool = False
+    fresh_keys: tuple[str, ...] = ()
+    """Those that start from a setting which has changed."""
+
+
+WHOLE = Inheritance()
+
+
 class Briefing(NamedTuple):
     """What a policy's exploration may depend on."""
 

@@ -20,7 +20,9 @@ rules:
   # Deleting these is the garbage collector's work, and nobody's for claims.
   - {apiGroups: [""], resources: [services, configmaps, persistentvolumeclaims], verbs: [get, create]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [get, create]}
-  - {apiGroups: [""], resources: [secrets, events], verbs: [create]}
+  - {apiGroups: [""], resources: [secrets], verbs: [create]}
+  # `list` is for why a pod's volume does not mount, which nothing else tells.
+  - {apiGroups: [""], resources: [events], verbs: [create, list]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -3,7 +3,6 @@
 import json
 import sys
 from contextlib import redirect_stdout
-from pathlib import Path
 
 import click
 
@@ -11,7 +10,7 @@ from kuberl.commands import common
 
 
 @click.command()
-@click.argument("directory", metavar="DIR", type=click.Path(path_type=Path))
+@click.argument("directory", metavar="DIR", type=click.Path())
 @click.option("--episodes", type=click.IntRange(1, 100_000), default=20, show_default=True)
 @click.option("--checkpoint", metavar="NAME", help="best, latest, or one such as 1-3. Default: best, or else latest.")
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Picks the episodes.")
@@ -21,10 +20,11 @@ from kuberl.commands import common
     help="Where your modules are, if they have moved since the run.",
 )
 @common.as_json
-def evaluate(
-    directory: Path, episodes: int, checkpoint: str | None, seed: int, code: str | None, as_json: bool
-) -> None:
-    """Score the policy of the run in DIR, without exploration, on episodes that training never saw."""
+def evaluate(directory: str, episodes: int, checkpoint: str | None, seed: int, code: str | None, as_json: bool) -> None:
+    """Score the policy of the run in DIR, without exploration, on episodes that training never saw.
+
+    DIR may be an s3:// URI. The usual AWS_* variables give the credentials and the endpoint.
+    """
     common.require_trainer("evaluate")
     from kuberl_trainer.failures import RunError
     from kuberl_trainer.local.scoring import open_policy, score

@@ -41,6 +41,15 @@ class Blueprint:
     def claim_name(self) -> str | None:
         return self.spec.storage.claim_name if self.spec.storage else names.stem(self.job)
 
+    @property
+    def run_directory(self) -> str:
+        uri = self.spec.storage and self.spec.storage.uri
+        return f"{uri.rstrip('/')}/{names.run_path(self.job)}" if uri else names.run_path(self.job)
+
+    @property
+    def has_checkpoint(self) -> bool:
+        return self.job.status.checkpoint is not None and not (self.spec.storage and self.spec.storage.ephemeral)
+
     def section(self, role: Role) -> PodSettings:
         section: PodSettings = getattr(self.spec, role)
         return section
@@ -121,6 +130,7 @@ def annotations(blueprint: Blueprint, role: Role) -> dict[str, str]:
         generation=applied.generation,
         attempt=blueprint.attempt,
         run_path=names.run_path(job),
+        has_checkpoint=blueprint.has_checkpoint,
         spec=applied.spec,
     )
     return generation | {contract.ASSIGNMENT_ANNOTATION: json.dumps(assignment.to_dict(), separators=(",", ":"))}
@@ -169,12 +179,30 @@ def _volumes(blueprint: Blueprint, role: Role) -> dict[str, Manifest]:
     if blueprint.spec.code:
         volumes[contract.CODE_PATH] = {"name": "kuberl-code", "configMap": {"name": names.code_name(blueprint.job)}}
     if role == "driver":
-        claim = blueprint.claim_name
-        runs: Manifest = {"persistentVolumeClaim": {"claimName": claim}} if claim else {"emptyDir": {}}
-        volumes[contract.RUNS_PATH] = {"name": "kuberl-runs", **runs}
+        volumes |= _storage_volumes(blueprint)
         directory, _, file = contract.ASSIGNMENT_PATH.rpartition("/")
         item = {"path": file, "fieldRef": {"fieldPath": f"metadata.annotations['{contract.ASSIGNMENT_ANNOTATION}']"}}
         volumes[directory] = {"name": "kuberl-assignment", "downwardAPI": {"items": [item]}}
+    return volumes
+
+
+def _storage_volumes(blueprint: Blueprint) -> dict[str, Manifest]:
+    storage, source, claim = blueprint.spec.storage, blueprint.spec.checkpoint.resume_from, blueprint.claim_name
+    runs: Manifest = {"persistentVolumeClaim": {"claimName": claim}} if claim else {"emptyDir": {}}
+    volumes = {contract.RUNS_PATH: {"name": "kuberl-runs", **runs}}
+    if storage and storage.secret_name:
+        volumes[contract.STORAGE_SECRET_PATH] = {
+            "name": "kuberl-storage",
+            "secret": {"secretName": storage.secret_name},
+        }
+    # Once the job has a checkpoint of its own, its source may be deleted.
+    if source and not blueprint.has_checkpoint and not contract.is_in_own_storage(source, storage):
+        if source.claim_name:
+            read_only = {"claimName": source.claim_name, "readOnly": True}
+            volumes[contract.SOURCE_PATH] = {"name": "kuberl-source", "persistentVolumeClaim": read_only}
+        elif source.secret_name:
+            secret = {"secretName": source.secret_name}
+            volumes[contract.SOURCE_SECRET_PATH] = {"name": "kuberl-source", "secret": secret}
     return volumes
 
 

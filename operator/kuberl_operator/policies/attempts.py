@@ -1,15 +1,15 @@
 """What follows the end of an attempt: the end of the job, a pause, or the next attempt."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from enum import Enum, auto
 
-from kuberl_api.report import MAX_TEXT, Failure, Phase
+from kuberl_api.report import MAX_TEXT, STORAGE_UNAVAILABLE, Failure, Phase, backoff_seconds
 from kuberl_api.spec import JobSpec
 from kuberl_api.status import CurrentAttempt, JobStatus
 
-_LONGEST_BACKOFF_SECONDS = 300
+_STORAGE_PAUSE_SECONDS = 120
 
 
 class Verdict(Enum):
@@ -31,14 +31,23 @@ def finish(status: JobStatus, phase: Phase, reason: str, message: str, now: date
     return status.replace(phase=phase, reason=reason, message=message, completion_time=now, current_attempt=None)
 
 
+def excused(ending: Ending, status: JobStatus) -> Ending:
+    """Storage that once worked may come back, and an attempt that never trained has wasted little in finding out."""
+    untrained = status.current_attempt is not None and not status.current_attempt.has_trained
+    if ending.reason == STORAGE_UNAVAILABLE and untrained and status.checkpoint is not None:
+        return replace(ending, verdict=Verdict.FREE)
+    return ending
+
+
 def end_attempt(status: JobStatus, ending: Ending, spec: JobSpec, now: datetime) -> JobStatus:
     if ending.verdict is Verdict.SUCCEEDED:
         return finish(status.replace(failure=None), "Succeeded", ending.reason, ending.message, now)
-    status = status.replace(current_attempt=None, failure=ending.failure or status.failure)
+    setbacks = 0 if status.checkpoint and status.checkpoint.made_by(status.attempt) else status.setbacks
+    status = status.replace(current_attempt=None, failure=ending.failure or status.failure, setbacks=setbacks)
     if ending.verdict is Verdict.FATAL:
         return finish(status, "Failed", ending.reason, ending.message, now)
     if ending.verdict is Verdict.CRASHED:
-        status = status.replace(failed_attempts=status.failed_attempts + 1)
+        status = status.replace(failed_attempts=status.failed_attempts + 1, setbacks=setbacks + 1)
         if status.failed_attempts > spec.backoff_limit:
             message = f"No retry is left of backoffLimit ({spec.backoff_limit}). {ending.reason}: {ending.message}"
             return finish(status, "Failed", "BackoffLimitExceeded", message, now)
@@ -51,7 +60,9 @@ def begin_attempt(status: JobStatus, after: Ending | None, now: datetime) -> Job
     if after is not None:
         cause, message = after.reason, after.message
         if after.verdict is Verdict.CRASHED:
-            pause = min(2**status.failed_attempts, _LONGEST_BACKOFF_SECONDS)
+            pause = backoff_seconds(status.setbacks)
+        elif after.reason == STORAGE_UNAVAILABLE:
+            pause = _STORAGE_PAUSE_SECONDS
     elif status.phase == "Suspended":
         cause, message = "Resumed", "The job was resumed."
     attempt = CurrentAttempt(

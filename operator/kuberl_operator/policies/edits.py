@@ -33,9 +33,17 @@ def accept(job: Job, settings: Settings) -> AppliedSpec:
         applied = _edited(before, written, job.generation)
     blueprint = Blueprint(job, applied, job.status.attempt, settings)
     make_plan(blueprint.spec)
+    _check_source(blueprint.spec)
     if changes_pods(applied):  # so that a stricter chart never stops a running job from being scaled or suspended
         check_templates(blueprint)
     return applied
+
+
+def _check_source(spec: JobSpec) -> None:
+    source, storage = spec.checkpoint.resume_from, spec.storage
+    if source and not (source.claim_name or source.uri) and (storage is None or storage.ephemeral):
+        advice = "Add the claimName or uri that holds it, from the status of the job that made it."
+        raise refuse("spec.checkpoint.resumeFrom", f"has only a path, and this job's storage is new. {advice}")
 
 
 def changes_pods(applied: AppliedSpec) -> bool:

@@ -26,6 +26,8 @@ def events_between(old: JobStatus, new: JobStatus, report: Report | None) -> Ite
     elif current and before and current.worker_restarts > before.worker_restarts:
         cause = report.last_worker_failure.summary() if report and report.last_worker_failure else "A worker failed."
         yield Event("Warning", "WorkerReplaced", f"{current.worker_restarts} so far in this attempt. {cause}")
+    if current and before and report and new.attempt == old.attempt:
+        yield from (Event("Warning", notice.reason, notice.message) for notice in report.notices[before.notices :])
     if (new.phase, new.reason) != (old.phase, old.reason) and new.reason not in _TOLD_BY_THE_ATTEMPT:
         ordinary = new.phase == "Succeeded" or new.reason in _ORDINARY
         yield Event("Normal" if ordinary else "Warning", new.reason, new.message or f"The job is {new.phase}.")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from kuberl_api.report import MAX_TEXT, Failure, Report
+from kuberl_api.report import LEARNER_LOST, LEARNER_UNREACHABLE, MAX_TEXT, Failure, Report
 from kuberl_api.status import CurrentAttempt
 from kuberl_operator.observed import Pod
 from kuberl_operator.policies.attempts import Ending, Verdict
@@ -13,6 +13,7 @@ FINAL_PHASES = ("Suspended", "Succeeded", "Failed")
 _DRIVER_LAG = timedelta(seconds=20)
 # A driver that has given its outcome is left this long to exit by itself.
 _LINGERING = timedelta(seconds=30)
+_NODE_DOUBT = timedelta(seconds=90)  # Kubernetes waits 50 s for a node, by default
 _LOG_TAIL = 600
 
 
@@ -31,17 +32,49 @@ def outcome(
         left = pod.exit.report if pod.exit and not pod.disruption else None
         if left and left.phase == "Failed" and not left.retryable:
             return _reported(left, pod)
-    if disruption := _disruption([*filter(None, [driver]), *learners], missing, word):
+    core = [*filter(None, [driver]), *learners]
+    if disruption := _disruption(core, missing, word) or _silent_node(core, report):
         return Ending(Verdict.FREE, "Disrupted", disruption)
     crashed = next((pod for pod in learners if pod.exit and pod.exit.code != 0), None)
-    if word and not (crashed and word.reason == "LearnerLost"):
+    if word and word.reason in (LEARNER_LOST, LEARNER_UNREACHABLE) and crashed and not crashed.exit_follows_from_driver:
+        return crash_of(crashed)
+    if word and word.reason == LEARNER_UNREACHABLE and word.failure:
+        suspect = next((pod for pod in learners if pod.name == word.failure.pod), None)
+        if suspect and _node_is_in_doubt(suspect, current, now):
+            return None
+    if word:
         return _reported(word, driver)
-    if driver and driver.exit and not word:
+    if driver and driver.exit:
         return crash_of(driver)
     for pod in sorted(learners, key=lambda pod: pod is not crashed):
-        if pod.exit and (word or pod.exit.report or pod.exit.time is None or now - pod.exit.time >= _DRIVER_LAG):
+        if pod.exit and pod.exit_follows_from_driver and driver and report is None and current.quiet_since:
+            return None if _node_is_in_doubt(driver, current, now) else _silent_driver(driver)
+        if pod.exit and (pod.exit.report or pod.exit.time is None or now - pod.exit.time >= _DRIVER_LAG):
             return crash_of(pod)
     return None
+
+
+def _silent_node(core: Sequence[Pod], report: Report | None) -> str | None:
+    """A node that has only lost its way to the API server goes on training, and is left to."""
+    if report and report.phase == "Running":
+        return None
+    return next((f"The node of pod {pod.name} went silent." for pod in core if pod.stranded), None)
+
+
+def _node_is_in_doubt(pod: Pod, current: CurrentAttempt, now: datetime) -> bool:
+    """Ray misses a pod sooner than Kubernetes misses its node, and only the second makes the loss free."""
+    return (
+        pod.active
+        and not pod.unresponsive
+        and current.quiet_since is not None
+        and now - current.quiet_since < _NODE_DOUBT
+    )
+
+
+def _silent_driver(driver: Pod) -> Ending:
+    message = "It stopped answering both the learners and the operator: it is frozen, or cut off."
+    failure = Failure(role="driver", pod=driver.name, message=message)
+    return Ending(Verdict.CRASHED, "DriverLost", failure.summary(), failure)
 
 
 def crash_of(pod: Pod) -> Ending:

@@ -1,9 +1,9 @@
 """The phase, reason and message of a job that has an attempt."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 
-from kuberl_api.report import Report
+from kuberl_api.report import STORAGE_UNAVAILABLE, Report
 from kuberl_api.roles import ROLES
 from kuberl_api.status import JobStatus
 from kuberl_operator.decision import Obstacle
@@ -18,22 +18,30 @@ _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing", None)
 
 
 def describe(
-    status: JobStatus, pods: Sequence[Pod], report: Report | None, obstacle: Obstacle | None, now: datetime
+    status: JobStatus,
+    pods: Sequence[Pod],
+    report: Report | None,
+    obstacle: Obstacle | None,
+    warnings: Mapping[str, str],
+    now: datetime,
 ) -> JobStatus:
     current = status.current_attempt
     assert current is not None
-    trouble = obstacle or next(_troubles(pods_of(pods, status.attempt, *ROLES), now), None)
+    trouble = obstacle or next(_troubles(pods_of(pods, status.attempt, *ROLES), warnings, now), None)
     if report and report.phase == "Running":
         message = " ".join(filter(None, [report.message, trouble.message if trouble else ""]))
         return status.replace(phase="Running", reason=report.reason, message=message)
-    if status.phase == "Running":
+    if report and report.reason == STORAGE_UNAVAILABLE:
+        return status.replace(phase="Pending", reason=report.reason, message=report.message)
+    if current.has_trained or status.phase == "Running":
         if report or current.quiet_since is None or now - current.quiet_since < _SILENCE:
             return status
         message = "The driver does not answer /status. Check its node, and any NetworkPolicy on the operator."
         return status.replace(reason="DriverUnreachable", message=message)
     if now < current.start_time:
-        reason, message = "BackOff", f"Retrying at {current.start_time:%H:%M:%S} UTC. {current.message}"
-    elif previous := old_driver(pods, status.attempt):
+        reason = STORAGE_UNAVAILABLE if current.cause == STORAGE_UNAVAILABLE else "BackOff"
+        message = f"Retrying at {current.start_time:%H:%M:%S} UTC. {current.message}"
+    elif previous := old_driver(pods, status.attempt, now):
         reason, message = "Restarting", f"Waiting for pod {previous.name} to go. {current.message}"
     elif trouble:
         reason, message = trouble.reason, trouble.message
@@ -42,7 +50,7 @@ def describe(
     return status.replace(phase="Pending", reason=reason, message=message)
 
 
-def _troubles(pods: Sequence[Pod], now: datetime) -> Iterator[Obstacle]:
+def _troubles(pods: Sequence[Pod], warnings: Mapping[str, str], now: datetime) -> Iterator[Obstacle]:
     """What keeps each pod from working, in the words of the scheduler or the kubelet."""
     for pod in pods:
         if pod.deleting:
@@ -56,6 +64,8 @@ def _troubles(pods: Sequence[Pod], now: datetime) -> Iterator[Obstacle]:
         if (scheduled := pod.condition("PodScheduled")).get("status") == "False":
             reason = scheduled.get("reason", "Unschedulable")
             yield Obstacle(reason, f"Pod {pod.name} is not scheduled: {scheduled.get('message', reason)}")
+        if pod.creating and (warning := warnings.get(pod.uid)):
+            yield Obstacle("PodSetupFailed", f"Pod {pod.name} cannot start: {warning}")
         for container in pod.containers:
             waiting = container.get("state", {}).get("waiting", {})
             words = waiting.get("message") or waiting.get("reason")

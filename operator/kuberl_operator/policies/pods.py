@@ -1,7 +1,7 @@
 """The writes that bring a job's pods in line with its status."""
 
 from collections.abc import Collection, Iterator, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import islice
 
 from kuberl_api.roles import ROLES, Role
@@ -25,6 +25,8 @@ from kuberl_operator.policies.outcome import crash_of
 CORE: tuple[Role, ...] = ("driver", "learner")
 # Of each kind, in one pass. The rest follow in the next, so one large job cannot hold a worker for long.
 MOST_WRITES = 50
+_OVERDUE = timedelta(seconds=30)
+_UNRESPONSIVE = timedelta(seconds=20)
 
 
 def absent(blueprint: Blueprint, pods: Sequence[Pod], roles: Sequence[Role]) -> list[tuple[Role, int]]:
@@ -33,9 +35,10 @@ def absent(blueprint: Blueprint, pods: Sequence[Pod], roles: Sequence[Role]) -> 
     return [place for place in wanted if place not in present]
 
 
-def old_driver(pods: Sequence[Pod], attempt: int) -> Pod | None:
-    """It may still be storing a checkpoint, and it holds the volume."""
-    return next((pod for pod in pods if pod.role == "driver" and pod.attempt != attempt), None)
+def old_driver(pods: Sequence[Pod], attempt: int, now: datetime) -> Pod | None:
+    """It may still be storing a checkpoint, and it holds the volume. One that outlives this wait can do no harm."""
+    earlier = (pod for pod in pods if pod.role == "driver" and pod.attempt != attempt)
+    return next((pod for pod in earlier if pod.due_time is None or now - pod.due_time < _OVERDUE), None)
 
 
 def rollout_status(job: Job, status: JobStatus, pods: Sequence[Pod]) -> RolloutStatus:
@@ -46,8 +49,13 @@ def rollout_status(job: Job, status: JobStatus, pods: Sequence[Pod]) -> RolloutS
 
 def free(pods: Sequence[Pod]) -> list[Write]:
     """The driver goes first, so that it takes the loss of the others for an order and not for a fault."""
-    remaining = sorted((pod for pod in pods if not pod.deleting), key=lambda pod: (pod.role, -pod.index))
-    return [DeletePod(pod.name, pod.uid) for pod in remaining[:MOST_WRITES]]
+    remaining = sorted(filter(_can_be_deleted, pods), key=lambda pod: (pod.role, -pod.index))
+    return [DeletePod(pod.name, pod.uid, force=pod.stranded) for pod in remaining[:MOST_WRITES]]
+
+
+def _can_be_deleted(pod: Pod) -> bool:
+    """On a silent node, an ordinary deletion never ends."""
+    return not pod.deleting or (pod.stranded and not pod.forced)
 
 
 def converge(
@@ -61,7 +69,7 @@ def converge(
         if driver.generation != blueprint.applied.generation:
             writes.append(AnnotatePod(driver.name, driver.uid, annotations(blueprint, "driver")))
     writes += islice(_unwanted_rollouts(blueprint, pods, now), MOST_WRITES)
-    if now < current.start_time or old_driver(pods, blueprint.attempt):
+    if now < current.start_time or old_driver(pods, blueprint.attempt, now):
         return writes
     places = absent(blueprint, pods, ROLES)[:MOST_WRITES]
     if ("driver", 0) in places:
@@ -73,13 +81,18 @@ def converge(
 
 def _unwanted_rollouts(blueprint: Blueprint, pods: Sequence[Pod], now: datetime) -> Iterator[DeletePod]:
     for pod in reversed(pods_of(pods, blueprint.attempt, "rollout")):
-        if pod.deleting:
+        if not _can_be_deleted(pod):
             continue
         surplus = pod.index not in range(blueprint.spec.rollout.replicas)
-        if surplus or pod.generation < blueprint.applied.rollout_generation:
+        if pod.stranded:
+            event = Event("Warning", "RolloutPodLost", f"The node of {pod.name} went silent.")
+            yield DeletePod(pod.name, pod.uid, event, force=True)
+        elif surplus or pod.generation < blueprint.applied.rollout_generation:
             yield DeletePod(pod.name, pod.uid)
         elif pod.disruption:
             yield DeletePod(pod.name, pod.uid, Event("Normal", "RolloutPodLost", f"{pod.name} was {pod.disruption}."))
+        elif pod.unresponsive_since and now - pod.unresponsive_since >= _UNRESPONSIVE:
+            yield DeletePod(pod.name, pod.uid, Event("Warning", "RolloutPodLost", f"{pod.name} stopped answering."))
         elif due_for_replacement(pod, now):
             yield DeletePod(pod.name, pod.uid, Event("Warning", "RolloutPodLost", crash_of(pod).message))
 

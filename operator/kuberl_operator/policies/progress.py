@@ -32,11 +32,12 @@ def track(status: JobStatus, report: Report | None, *, core_exists: bool, now: d
     """Notes the milestones of the current attempt, whose report this is."""
     if (current := status.current_attempt) is None:
         return status
-    quiet = report.phase in FINAL_PHASES if report else status.phase == "Running"
+    quiet = report.phase in FINAL_PHASES if report else current.has_trained or status.phase == "Running"
     update = {
         "core_created": current.core_created or core_exists,
         "has_trained": current.has_trained or bool(report and report.reason == "Training"),
         "worker_restarts": report.worker_restarts if report else current.worker_restarts,
+        "notices": max(current.notices, len(report.notices) if report else 0),
         "quiet_since": (current.quiet_since or now) if quiet else None,
     }
     return status.replace(current_attempt=current.model_copy(update=update))

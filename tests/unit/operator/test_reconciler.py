@@ -52,7 +52,7 @@ class Server:
         if manifest["kind"] in ("NetworkPolicy", "Secret", "Service") and not dry_run:
             self.supports.add(manifest["kind"])
 
-    async def delete(self, kind, namespace, name, preconditions):
+    async def delete(self, kind, namespace, name, preconditions, force=False):
         self._record(f"delete {kind}")
 
     async def replace_status(self, manifest):

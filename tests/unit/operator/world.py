@@ -66,8 +66,8 @@ class World:
                     self.pods.setdefault(place_of(pod["metadata"]["name"]), pod)
                 case AnnotatePod(name, _, annotations):
                     self.pods[place_of(name)]["metadata"]["annotations"] |= annotations
-                case DeletePod(name, _, event):
-                    self.delete(place_of(name))
+                case DeletePod(name, _, event, force):
+                    (self.reap if force else self.delete)(place_of(name))
                     self.events += filter(None, [event])
         return decision
 
@@ -109,6 +109,18 @@ class World:
 
     def disrupt(self, place, kind="DisruptionTarget"):
         self.pods[place]["status"]["conditions"] = [{"type": kind, "status": "True", "reason": "Preempted"}]
+
+    def strand(self, place):
+        """As the node controller leaves the pods of a node that has gone silent."""
+        conditions = {"Ready": "False", "ContainersReady": "True"}
+        self.pods[place]["status"]["conditions"] = [{"type": key, "status": value} for key, value in conditions.items()]
+
+    def fail_probes(self, place):
+        status, changed = self.pods[place]["status"], (self.now + timedelta(seconds=1)).isoformat()
+        status["conditions"] = [
+            {"type": kind, "status": "False", "lastTransitionTime": changed} for kind in ("Ready", "ContainersReady")
+        ]
+        status["containerStatuses"][0] |= {"ready": False, "state": {"running": {"startedAt": T0.isoformat()}}}
 
     def deleting(self):
         return [place for place, pod in self.pods.items() if "deletionTimestamp" in pod["metadata"]]

@@ -6,11 +6,14 @@ import pytest
 from gymnasium import spaces as gym
 
 from kuberl_trainer.driving.archivist import Archivist
+from kuberl_trainer.driving.notices import Notices
+from kuberl_trainer.driving.outages import Outages
 from kuberl_trainer.envs.describing import describe
 from kuberl_trainer.failures import RunError
 from kuberl_trainer.storage.checkpoints import Checkpoint, Facts, Shelf
 from kuberl_trainer.storage.run_directory import RunDirectory
 from kuberl_trainer.storage.store import DiskStore
+from tests.jobs import job
 
 
 def checkpoint(steps):
@@ -103,14 +106,25 @@ def test_a_newer_format_is_refused_by_name(shelf, tmp_path):
 
 
 def test_what_storage_refused_is_written_once_it_is_back(tmp_path):
-    store = FailingStore(tmp_path, 0, OSError)
-    archivist = Archivist(run := RunDirectory(store), attempt=1)
+    store, notices = FailingStore(tmp_path, 0, OSError("no room")), Notices()
+    archivist = Archivist(run := RunDirectory(store), 1, notices)
     for steps in (1, 2):
         archivist.note({"envSteps": steps})
         archivist.keep(checkpoint(steps), keep=3)
-    with pytest.raises(RunError, match="Could not write"):
-        archivist.flush(30)
+    archivist.rest(30)
+    assert [(notice.reason, "no room" in notice.message) for notice in notices.firsts] == [("StorageError", True)]
     store.left = 100
-    archivist.flush(30)
-    assert (newest_steps(run.checkpoints), archivist.stored.env_steps) == (2, 2)
+    Outages(archivist, lambda: job().spec, lambda: True, print).flush()
+    assert (newest_steps(run.checkpoints), archivist.stored.env_steps, archivist.down_seconds) == (2, 2, 0)
     assert (tmp_path / "metrics/1-1.jsonl").read_text() == '{"envSteps": 1}\n{"envSteps": 2}\n'
+
+
+def test_a_reader_follows_a_live_run_that_prunes_as_it_reads(shelf, tmp_path):
+    class Overtaken(DiskStore):
+        def read(self, path):
+            if "1-1/" in path:
+                shelf.put(checkpoint(2), 1, keep=1)
+            return super().read(path)
+
+    shelf.put(checkpoint(1), 1, keep=1)
+    assert newest_steps(Shelf(Overtaken(tmp_path), "checkpoints")) == 2

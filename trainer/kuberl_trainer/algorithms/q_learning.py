@@ -16,6 +16,7 @@ from kuberl_trainer.algorithms.optimiser import FlatAdam
 from kuberl_trainer.algorithms.returns import n_step
 from kuberl_trainer.devices import to_array
 from kuberl_trainer.fragment import Batch, following
+from kuberl_trainer.messages import State
 from kuberl_trainer.models.actor_critic import flat
 from kuberl_trainer.models.normalizers import ObservationNormalizer
 from kuberl_trainer.models.policy import Policy
@@ -26,6 +27,7 @@ from kuberl_trainer.spaces import Spaces
 Settings = TypeVar("Settings", bound=QLearningSettings)
 _UPDATES_BETWEEN_PRIORITIES = 8
 _UPDATES_BETWEEN_MOMENTS = 8
+_TARGETS_OWED, _UNSEEN = "targets_owed", "unseen."
 
 
 class QPolicy(Policy, Generic[Settings]):
@@ -101,10 +103,12 @@ class QLearning(OffPolicy[Settings]):
             self.store_priorities(at_least=_UPDATES_BETWEEN_PRIORITIES)
 
     def _update_normalizer(self) -> None:
-        nothing = self.replay.storage.obs(np.zeros(0, np.int64))
-        seen = {key: np.concatenate([nothing[key], *(part[key] for part in self._unseen)]) for key in self._box_keys}
-        self.policy.normalizer.update(self.uploaded(seen), self.collectives)
+        self.policy.normalizer.update(self.uploaded(self._all_unseen()), self.collectives)
         self._unseen = []
+
+    def _all_unseen(self) -> dict[str, Array]:
+        nothing = self.replay.storage.obs(np.zeros(0, np.int64))
+        return {key: np.concatenate([nothing[key], *(part[key] for part in self._unseen)]) for key in self._box_keys}
 
     def _weights(self, slots: Array) -> Array:
         """Every rank draws equally many, so a step's chance overall is its chance here over the count of ranks. That
@@ -131,6 +135,22 @@ class QLearning(OffPolicy[Settings]):
     def targets_due(self) -> bool:
         earlier, self._target_period = self._target_period, self._period()
         return self.settings.target_update_every_env_steps is None or self._target_period != earlier
+
+    def state_dict(self) -> dict[str, Tensor]:
+        owed = torch.tensor(self._target_period != self._period(), device=self.setup.device)
+        return super().state_dict() | {_TARGETS_OWED: owed}
+
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        super().load_state_dict({key: tensor for key, tensor in state.items() if key != _TARGETS_OWED})
+        self._target_period = self._period() - int(state.get(_TARGETS_OWED, 0))
+
+    def shard(self) -> State:
+        replay = super().shard()
+        return replay and replay | {_UNSEEN + key: rows for key, rows in self._all_unseen().items()}
+
+    def load_shards(self, shards: list[State]) -> None:
+        super().load_shards([{key: own[key] for key in own if not key.startswith(_UNSEEN)} for own in shards])
+        self._unseen = [{key: own[_UNSEEN + key] for key in self._box_keys} for own in shards if self._box_keys]
 
 
 def weighted_mean(losses: Tensor, weights: Tensor | None) -> Tensor:

@@ -1,82 +1,140 @@
-"""Writes to the run directory on a thread of its own, so that training never waits for storage."""
+"""Uses the run directory on a thread of its own, so that training never waits for storage."""
 
-import logging
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from time import monotonic
-from typing import Any
+from concurrent.futures import Future, wait
+from threading import Thread
+from time import monotonic, sleep
+from typing import Any, NamedTuple
 
 from kuberl_api.report import StoredCheckpoint
+from kuberl_trainer.driving.notices import Notices
 from kuberl_trainer.failures import run_error
 from kuberl_trainer.storage.checkpoints import Checkpoint
 from kuberl_trainer.storage.run_directory import RunDirectory
 
 _MOST_UNWRITTEN_LINES = 10_000
-_RETRY_SECONDS = 5
-log = logging.getLogger(__name__)
+_MOST_UNWRITTEN_MILESTONES = 2
+_RETRY_SECONDS = 2
+
+
+class _Errand(NamedTuple):
+    kind: str
+    work: Callable[[], Any]
+    outcome: Future[None]
+    began_at: float
 
 
 class Archivist:
     """Holds at most one unwritten thing of each kind, the newest, and tries again for as long as storage fails."""
 
-    def __init__(self, run: RunDirectory, attempt: int) -> None:
-        self._run, self._attempt = run, attempt
-        self._thread = ThreadPoolExecutor(1, "archivist")
-        self._waiting: dict[str, Callable[[], None]] = {}
-        self._writing: tuple[str, Callable[[], None], Future[None]] | None = None
+    def __init__(self, run: RunDirectory, attempt: int, notices: Notices, source: RunDirectory | None = None) -> None:
+        self.run, self._attempt, self._notices = run, attempt, notices
+        self._stores = [each.store for each in (run, source) if each]
+        self._waiting: dict[str, Callable[[], Any]] = {}
+        self._errand: _Errand | None = None
         self._lines: deque[dict[str, Any]] = deque(maxlen=_MOST_UNWRITTEN_LINES)
         self._retry_at = 0.0
+        self._failing: dict[str, tuple[float, OSError]] = {}
         self.stored: StoredCheckpoint | None = None
-        self.error: OSError | None = None
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._errand or self._waiting)
+
+    @property
+    def overloaded(self) -> bool:
+        return sum(kind.startswith("milestone") for kind in self._waiting) >= _MOST_UNWRITTEN_MILESTONES
+
+    @property
+    def down_seconds(self) -> float:
+        """For how long something has failed or hung. A long write that keeps moving is neither."""
+        starts = [since for since, _ in self._failing.values()]
+        if self._errand is not None:
+            starts.append(max(self._errand.began_at, *(store.moved_at for store in self._stores)))
+        return monotonic() - min(starts) if starts else 0.0
+
+    @property
+    def complaint(self) -> str:
+        cause = next((error for _, error in self._failing.values()), "it does not answer")
+        return f"Cannot use {self.run.store.location}: {str(cause).rstrip('.')}."
 
     def keep(self, checkpoint: Checkpoint, keep: int) -> None:
         def write() -> None:
-            self.stored = self._run.checkpoints.put(checkpoint, self._attempt, keep)
+            self.stored = self.run.checkpoints.put(checkpoint, self._attempt, keep)
 
-        self.later("checkpoint", write)
+        self.write("checkpoint", write)
 
     def keep_as_best(self, checkpoint: Checkpoint) -> None:
-        self.later("best", lambda: self._run.best.put(checkpoint, self._attempt, keep=1))
+        self.write("best snapshot", lambda: self.run.best.put(checkpoint, self._attempt, keep=1))
+
+    def keep_as_milestone(self, checkpoint: Checkpoint) -> None:
+        kind = f"milestone at {checkpoint.facts.env_steps:,} steps"
+        self.write(kind, lambda: self.run.milestones.put(checkpoint, self._attempt, keep=None))
+
+    def keep_log(self, name: str, text: str) -> None:
+        self.write(f"log {name}", lambda: self.run.write_log(name, text))
 
     def note(self, line: dict[str, Any]) -> None:
         self._lines.append(line)
-        self.later("curve", self._write_lines)
+        self.write("curve", self._write_lines)
 
     def _write_lines(self) -> None:
         if lines := list(self._lines):
-            self._run.add_to_curve(self._attempt, lines)
+            self.run.add_to_curve(self._attempt, lines)
             for _ in lines:
                 self._lines.popleft()
 
-    def later(self, kind: str, write: Callable[[], Any]) -> None:
-        self._waiting[kind] = write
+    def write(self, kind: str, write: Callable[[], Any]) -> None:
+        def unless_superseded() -> None:
+            if (latest := self.run.origin().attempt) > self._attempt:
+                raise run_error("Superseded", f"Attempt {latest} has taken over the run.", retryable=True)
+            write()
+
+        self.later(kind, unless_superseded)
+
+    def later(self, kind: str, work: Callable[[], Any]) -> None:
+        self._waiting[kind] = work
         self.tend()
 
     def tend(self) -> None:
-        if self._writing is not None and self._writing[2].done():
-            (kind, write, outcome), self._writing = self._writing, None
+        """Raises whatever an errand did, other than a failure of the storage."""
+        if self._errand is not None and self._errand.outcome.done():
+            (kind, work, outcome, began_at), self._errand = self._errand, None
             try:
                 outcome.result()
-                self.error = None
+                self._failing.pop(kind, None)
             except OSError as error:
-                log.warning("Could not store the %s, and will try again: %s", kind, error)
-                self.error, self._retry_at = error, monotonic() + _RETRY_SECONDS
-                self._waiting.setdefault(kind, write)
-        if self._writing is None and self._waiting and monotonic() >= self._retry_at:
+                since, _ = self._failing.get(kind, (max(began_at, self.run.store.moved_at), None))
+                is_news, self._failing[kind] = not self._failing, (since, error)
+                if is_news:
+                    self._notices.add("StorageError", f"{self.complaint} Trying again.")
+                self._retry_at = monotonic() + _RETRY_SECONDS
+                self._waiting.setdefault(kind, work)
+        if self._errand is None and self._waiting and monotonic() >= self._retry_at:
             kind = next(iter(self._waiting))
-            write = self._waiting.pop(kind)
-            self._writing = kind, write, self._thread.submit(write)
+            self._errand = _Errand(kind, self._waiting.pop(kind), Future(), monotonic())
+            # A daemon, so that a volume that hangs cannot keep the process from ending.
+            Thread(target=_carry_out, args=(self._errand,), name="archivist", daemon=True).start()
 
-    def flush(self, seconds: float, tries: int = 3) -> None:
-        deadline = monotonic() + seconds
-        while (self._writing or self._waiting) and tries and monotonic() < deadline:
-            self._retry_at = 0
-            self.tend()
-            if self._writing is not None and wait([self._writing[2]], deadline - monotonic()).done:
-                tries -= self._writing[2].exception() is not None
+    def rest(self, seconds: float) -> None:
+        """Waits at most that long for the errand in hand."""
+        if self._errand is None:
+            sleep(seconds)
+        else:
+            wait([self._errand.outcome], seconds)
         self.tend()
-        if self._writing or self._waiting:
-            cause = self.error or f"no answer in {seconds:.0f} s"
-            message = f"Could not write to {self._run.store.location}: {cause}. Earlier checkpoints are untouched."
-            raise run_error("StorageUnavailable", message, retryable=True)
+
+    def drop_waiting(self) -> None:
+        self._waiting.clear()
+        self._failing.clear()
+        self._retry_at = 0.0
+
+
+def _carry_out(errand: _Errand) -> None:
+    try:
+        errand.work()
+    except Exception as error:
+        errand.outcome.set_exception(error)
+    else:
+        errand.outcome.set_result(None)

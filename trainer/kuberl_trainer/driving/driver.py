@@ -7,27 +7,28 @@ from time import monotonic, sleep
 from typing import Any
 
 from kuberl_api.plan import make_plan
-from kuberl_api.report import Phase, RankDevice, Report
+from kuberl_api.report import MAX_TEXT, STORAGE_UNAVAILABLE, Phase, RankDevice, Report
 from kuberl_api.spec import JobSpec
 from kuberl_trainer.driving.archivist import Archivist
 from kuberl_trainer.driving.bulletin import Bulletin, Orders
 from kuberl_trainer.driving.crew import Crew, Seating
 from kuberl_trainer.driving.ending import Ending, ending
 from kuberl_trainer.driving.evaluations import Evaluations
-from kuberl_trainer.driving.expectations import check_mask, warn_of_absent_metrics
-from kuberl_trainer.driving.goals import ADVANCE_SECONDS, Goals
+from kuberl_trainer.driving.expectations import check_mask, check_spaces, warn_of_absent_metrics
+from kuberl_trainer.driving.goals import Goals
 from kuberl_trainer.driving.keeper import Keeper
+from kuberl_trainer.driving.last_lines import LastLines
 from kuberl_trainer.driving.ledger import Ledger
+from kuberl_trainer.driving.notices import Notices
+from kuberl_trainer.driving.outages import Outages
 from kuberl_trainer.driving.ranks import Ranks
 from kuberl_trainer.driving.restarts import Restarts
-from kuberl_trainer.driving.resuming import Past, read_past
+from kuberl_trainer.driving.resuming import Past, Premises, open_run
 from kuberl_trainer.driving.roster import Roster
+from kuberl_trainer.driving.stalls import Stalls
 from kuberl_trainer.failures import STALLED, RunError, from_exception, run_error
-from kuberl_trainer.messages import Advance
 from kuberl_trainer.storage.checkpoints import Checkpoint
-from kuberl_trainer.storage.run_directory import RunDirectory
 
-_FLUSH_SECONDS = 600
 _SALVAGE_SECONDS = 10
 _STOPPED = Ending("Suspended", "Stopped", "The run was told to stop. It resumes from its newest checkpoint.")
 log = logging.getLogger(__name__)
@@ -42,24 +43,26 @@ class Driver:
         self,
         crew: Crew,
         seating: Seating,
-        run: RunDirectory,
-        attempt: int,
+        premises: Premises,
         orders: Callable[[], Orders],
         told_to_stop: Callable[[], bool],
         publish: Callable[[Bulletin], None],
     ) -> None:
-        self._crew, self._seating, self._run, self._attempt = crew, seating, run, attempt
+        self._crew, self._seating, self._premises, self._attempt = crew, seating, premises, premises.attempt
         self._read_orders, self._told_to_stop, self._publish = orders, told_to_stop, publish
-        self._orders = orders()
+        self._orders, self._began_at = orders(), monotonic()
         self._plan = make_plan(self._spec)
-        self._archivist, self._restarts = Archivist(run, attempt), Restarts()
+        self._notices, self._goals = Notices(), Goals()
+        archivist = self._archivist = Archivist(premises.run, premises.attempt, self._notices, premises.source)
+        self._outages = Outages(archivist, self._heed_orders, self._stopping, self._announce_outage)
+        self._last_lines = LastLines(archivist, seating, premises.attempt)
+        self._restarts = Restarts(self._last_lines.note)
         self._devices: list[RankDevice] = []
         self._ranks: Ranks | None = None
         self._keeper: Keeper | None = None
         """There is one once training has begun."""
-        self._advancing = False
+        self._advancing = self._opened = False
         self._trouble: RunError | None = None
-        self._goals = Goals()
         self._open_books(Past())
 
     @property
@@ -67,39 +70,35 @@ class Driver:
         return self._orders.job.spec
 
     def _open_books(self, past: Past) -> None:
-        crew, seating, facts = self._crew, self._seating, past.checkpoint.facts if past.checkpoint else None
-        ledger = self._ledger = Ledger(facts)
+        crew, seating = self._crew, self._seating
+        ledger = self._ledger = Ledger(past.checkpoint.facts if past.checkpoint else None)
         self._roster = Roster(crew, seating, self._restarts, ledger.env_steps)
-        self._roster.spaces = facts.spaces if facts else None
+        self._stalls = Stalls(crew, self._roster, self._restarts)
         self._evaluations = Evaluations(crew, seating, self._archivist, self._restarts, ledger.env_steps)
-        self._archivist.stored, self._evaluations.latest, self._evaluations.best = past.stored, past.latest, past.best
+        self._evaluations.latest, self._evaluations.best = past.latest, past.best
+        self._archivist.stored = self._resumed_from = past.stored
 
     def run(self) -> Report:
         try:
             outcome = self._attempt_job()
-            self._archivist.flush(_FLUSH_SECONDS)
+            self._outages.flush()
             report = self._report(outcome.phase, outcome.reason, outcome.message)
+        except _Stopped:
+            report = self._report(_STOPPED.phase, _STOPPED.reason, _STOPPED.message)
         except Exception as cause:
             error = from_exception(cause, "DriverError", retryable=True)
             with suppress(Exception):
-                self._salvage()
+                self._salvage(error)
             report = self._report("Failed", error.reason, str(error), failure=error.failure, retryable=error.retryable)
-        try:
-            self._run.write_result(report)
-        except OSError as error:
-            log.warning("Could not store result.json: %s", error)
+        self._store_result(report)
         self._publish(Bulletin(report, self._ledger.means, self._ledger.totals))
         return report
 
     def _attempt_job(self) -> Ending:
-        self._run.write_job(self._orders.job)
-        self._open_books(past := read_past(self._run))
+        past = self._open()
         if outcome := self._ending():
             return outcome
-        try:
-            ranks, keeper = self._start(past.checkpoint)
-        except _Stopped:
-            return _STOPPED
+        ranks, keeper = self._start(past)
         del past  # it may hold a whole replay buffer
         while not (outcome := self._ending() or (_STOPPED if self._stopping() else None)):
             self._advance(ranks, keeper)
@@ -109,7 +108,17 @@ class Driver:
             self._evaluate_last(ranks, snapshot)
         return self._ending() or outcome
 
-    def _start(self, resumed: Checkpoint | None) -> tuple[Ranks, Keeper]:
+    def _open(self) -> Past:
+        found: list[Past] = []
+        self._archivist.later("run", lambda: found.append(open_run(self._premises, self._orders.job, self._notices)))
+        self._outages.wait_for_opening()
+        if not found:
+            raise _Stopped
+        self._opened = True
+        self._open_books(found[0])
+        return found.pop()
+
+    def _start(self, past: Past) -> tuple[Ranks, Keeper]:
         self._wait_for("learner pods", lambda: len(self._seating.seats("learner", self._spec)) == self._plan.ranks)
         self._announce("Pending", "Starting", "Starting the learner.")
         ranks = self._ranks = Ranks(self._crew, self._seating.seats("learner", self._spec), self._tick)
@@ -118,15 +127,20 @@ class Driver:
         if not self._plan.workers:
             for own in ranks.all("spaces"):
                 self._roster.agree_on(own)
-        spaces = self._roster.spaces
+        spaces, resumed = self._roster.spaces, past.checkpoint
         assert spaces is not None
         check_mask(self._spec.environment, spaces)
+        if resumed is not None:
+            check_spaces(resumed.facts.spaces, spaces)
         if self._spec.evaluation is not None and not spaces.tensors:
             self._evaluations.prepare(self._spec)
-        ranks.all("build", self._plan, spaces, resumed and ranks.members[0].share(resumed.state))
+        ranks.all("build", self._plan, spaces, resumed and ranks.members[0].share(resumed.state), past.inheritance)
         log.info("The environment has %s.", spaces.summary())
         self._keeper = Keeper(ranks, spaces, self._ledger, self._evaluations, self._archivist)
+        if resumed is not None and past.stored is None:
+            self._keeper.keep_inherited(self._spec)
         self._ledger.begin()
+        self._stalls.moved()
         self._announce_training()
         return ranks, self._keeper
 
@@ -144,13 +158,18 @@ class Driver:
     def _stopping(self) -> bool:
         return self._told_to_stop() or self._seating.learners_leaving()
 
-    def _tick(self) -> None:
-        """Everything that goes on beside the ranks. It raises whatever should end the attempt."""
+    def _heed_orders(self) -> JobSpec:
         if (orders := self._read_orders()) is not self._orders:
             self._orders, self._plan = orders, make_plan(orders.job.spec)
-            self._archivist.later("job", lambda: self._run.write_job(orders.job))
-        spec, idle = self._spec, monotonic() - self._ledger.active_at
+            if self._opened:
+                self._archivist.write("job", lambda: self._premises.run.write_job(orders.job))
+        return self._spec
+
+    def _tick(self) -> JobSpec:
+        """Everything that goes on beside the ranks. It raises whatever should end the attempt."""
+        spec = self._heed_orders()
         self._archivist.tend()
+        self._last_lines.tend()
         try:
             if self._trouble is None:
                 self._roster.tend(spec)
@@ -161,46 +180,43 @@ class Driver:
             raise self._trouble
         if self._keeper is None and self._stopping():
             raise _Stopped
-        if self._keeper is None and idle > spec.start_deadline_seconds:
-            raise run_error(
-                STALLED, f"Training did not begin within startDeadlineSeconds ({spec.start_deadline_seconds})."
-            )
-        if self._keeper is not None and idle > spec.progress_deadline_seconds + ADVANCE_SECONDS * 4:
-            raise self._trouble or self._stalled()
-
-    def _stalled(self) -> RunError:
-        seconds = self._spec.progress_deadline_seconds
-        return run_error(
-            STALLED, f"Nothing was sampled or learned for progressDeadlineSeconds ({seconds}).", retryable=True
-        )
+        if self._keeper is None and monotonic() - self._began_at > (seconds := spec.start_deadline_seconds):
+            raise run_error(STALLED, f"Training did not begin within startDeadlineSeconds ({seconds}).")
+        return spec
 
     def _advance(self, ranks: Ranks, keeper: Keeper) -> None:
         spec, ledger = self._spec, self._ledger
         batch_end = ledger.env_steps if keeper.due(spec) and not ledger.between_batches else None
-        goals = self._goals.next(spec, self._plan, self._roster.working(), self._evaluations.due_at(spec), batch_end)
-        calls = [member.call("advance", goal) for member, goal in zip(ranks.members, goals, strict=True)]
+        pauses = self._evaluations.due_at(spec), keeper.next_milestone(spec), batch_end
         self._advancing = True
-        advances: list[Advance] = ranks.collect(calls)
+        advances = ranks.advance(self._goals.next(spec, self._plan, self._roster.working(), *pauses))
         self._advancing = False
-        ledger.enter(advances)
+        if ledger.enter(advances):
+            self._stalls.moved()
         if self._trouble is not None:
             raise self._trouble
-        if monotonic() - ledger.active_at > spec.progress_deadline_seconds:
-            raise self._stalled().at(role="rollout")  # the ranks answer, so it is fragments that they lack
         for member, advance in zip(ranks.members, advances, strict=True):
             for fault in advance.faults:
                 if fault.key is None:
                     self._restarts.spend(fault.error.at(**member.seat.place), spec.rollout.max_restarts, monotonic())
                 else:
                     self._roster.report(fault.key, fault.error, spec)
+        self._stalls.check(spec)
         if ledger.report_due:
             self._close_interval()
-        due = self._evaluations.due_at(self._spec)
+        with self._stalls.not_counting():
+            self._between_advances(ranks, keeper)
+        self._announce_training()
+
+    def _between_advances(self, ranks: Ranks, keeper: Keeper) -> None:
+        spec, ledger = self._spec, self._ledger
+        due = self._evaluations.due_at(spec)
         if due is not None and ledger.env_steps >= due and ledger.between_batches:
             self._evaluate(ranks, keeper.snapshot())
         if ledger.between_batches and keeper.due(spec):  # so that a checkpoint holds all of a batch's updates
             keeper.keep(spec)
-        self._announce_training()
+        if self._outages.should_pause():
+            self._outages.pause()
 
     def _ending(self) -> Ending | None:
         ledger, best = self._ledger, self._evaluations.best
@@ -227,7 +243,6 @@ class Driver:
     def _evaluate_last(self, ranks: Ranks, snapshot: Checkpoint) -> None:
         evaluations = self._evaluations
         while self._spec.evaluation is not None and not self._stopping():
-            self._ledger.active_at = monotonic()  # an evaluation has a deadline of its own
             if evaluations.busy:
                 sleep(0.02)
                 self._tick()
@@ -236,11 +251,33 @@ class Driver:
             else:
                 return
 
-    def _salvage(self) -> None:
+    def _salvage(self, error: RunError) -> None:
         self._close_interval()
         if self._keeper is not None and not self._advancing:
-            self._keeper.salvage(self._spec, _SALVAGE_SECONDS)
-        self._archivist.flush(_SALVAGE_SECONDS, tries=1)
+            with suppress(Exception):
+                self._keeper.salvage(self._spec, _SALVAGE_SECONDS)
+        if error.reason != STORAGE_UNAVAILABLE:
+            self._outages.flush_briefly()
+
+    def _store_result(self, report: Report) -> None:
+        """Unless the directory was never this attempt's, or no longer is."""
+        archivist, run = self._archivist, self._premises.run
+
+        def write() -> None:
+            if run.origin().attempt == self._attempt:
+                run.write_result(report)
+
+        try:
+            archivist.drop_waiting()
+            archivist.later("result", write)
+            if self._opened:
+                self._last_lines.finish(report.failure)
+            self._outages.flush_briefly()
+        except Exception as error:
+            log.warning("Could not store result.json or the logs: %s", error)
+
+    def _announce_outage(self, message: str) -> None:
+        self._announce("Pending", STORAGE_UNAVAILABLE, message[:MAX_TEXT])
 
     def _announce_training(self) -> None:
         if self._plan.workers and not self._roster.working():
@@ -268,11 +305,13 @@ class Driver:
             evaluation=self._evaluations.latest,
             best_evaluation=self._evaluations.best,
             checkpoint=self._archivist.stored,
+            resumed_from=self._resumed_from,
             devices=self._devices,
             learner=self._ranks.status if self._ranks else None,
             plan=self._plan,
             workers=len(self._roster.working()),
             worker_restarts=self._restarts.count,
             last_worker_failure=self._restarts.last,
+            notices=self._notices.firsts,
             **more,
         )

@@ -8,9 +8,9 @@ from time import monotonic
 from kuberl_api.report import EvaluationResult
 from kuberl_api.spec import JobSpec
 from kuberl_trainer.driving.archivist import Archivist
-from kuberl_trainer.driving.crew import Crew, Seating
+from kuberl_trainer.driving.crew import Crew, Seating, examined, with_trace
 from kuberl_trainer.driving.restarts import Restarts
-from kuberl_trainer.failures import STALLED, RunError, run_error
+from kuberl_trainer.failures import PROCESS_DIED, STALLED, RunError, run_error
 from kuberl_trainer.members import Member
 from kuberl_trainer.messages import policy_part
 from kuberl_trainer.seeds import Use
@@ -65,18 +65,21 @@ class Evaluations:
     def tend(self, spec: JobSpec) -> None:
         if self._running is None or self._evaluator is None:
             return
-        snapshot, call, began = self._running
+        (snapshot, call, began), returns = self._running, None
         try:
             if call.done():
-                self._running = None
-                self.record(snapshot, call.result())
+                self._running, returns = None, call.result()
             elif monotonic() - began > spec.progress_deadline_seconds:
-                message = (
-                    f"An evaluation took over progressDeadlineSeconds ({spec.progress_deadline_seconds}). Raise that, "
-                    "or lower evaluation.episodes or evaluation.maxEpisodeSteps."
-                )
-                raise run_error(STALLED, message, retryable=True)
+                busy = any(trace.busy for trace in examined(self._crew, [self._evaluator.seat]))
+                if not busy and not call.done():
+                    message = f"It did not answer for progressDeadlineSeconds ({spec.progress_deadline_seconds})."
+                    raise run_error(STALLED, message, retryable=True)
+                self._running = snapshot, call, monotonic()
         except RunError as error:
             failed, self._evaluator, self._running = self._evaluator, None, None
+            traces = examined(self._crew, [failed.seat]) if error.reason in (PROCESS_DIED, STALLED) else []
             self._crew.dismiss(failed)
-            self._restarts.spend(error.at(**failed.seat.place), spec.rollout.max_restarts, monotonic())
+            cause = with_trace(error, traces[0]) if traces else error
+            self._restarts.spend(cause.at(**failed.seat.place), spec.rollout.max_restarts, monotonic())
+        if returns is not None:
+            self.record(snapshot, returns)

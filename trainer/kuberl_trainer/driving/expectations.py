@@ -1,4 +1,4 @@
-"""Keys that a job names and its environment does not give, which are likely misspelt."""
+"""What a job, or its checkpoint, expects of an environment that does not give it."""
 
 import logging
 from collections.abc import Mapping
@@ -18,6 +18,13 @@ def check_mask(environment: Environment, spaces: Spaces) -> None:
             f"spec.environment.actionMaskKey: neither the observation nor the first `info` has a {key!r} for discrete "
             f"actions. Correct it or remove it. The spaces are {spaces.summary()}.",
         )
+
+
+def check_spaces(trained_on: Spaces, spaces: Spaces) -> None:
+    if (trained_on.observation, trained_on.action) != (spaces.observation, spaces.action):
+        same_words = " Their bounds differ." if trained_on.summary() == spaces.summary() else ""
+        message = f"The checkpoint is for {trained_on.summary()}, but the environment has {spaces.summary()}."
+        raise run_error("IncompatibleCheckpoint", f"{message}{same_words} Give it the same spaces, or start afresh.")
 
 
 def warn_of_absent_metrics(environment: Environment, means: Mapping[str, float]) -> None:

@@ -19,14 +19,27 @@ class Keeper:
     ) -> None:
         self._ranks, self._spaces, self._ledger = ranks, spaces, ledger
         self._evaluations, self._archivist = evaluations, archivist
-        self._kept_at, self._kept = monotonic(), self._counters
+        self._kept_at, self._last_milestone = monotonic(), ledger.env_steps
+        self._kept: tuple[int, int] | None = self._counters
 
     @property
     def _counters(self) -> tuple[int, int]:
         return self._ledger.env_steps, self._ledger.updates
 
     def due(self, spec: JobSpec) -> bool:
-        return monotonic() - self._kept_at >= spec.checkpoint.every_seconds
+        return monotonic() - self._kept_at >= spec.checkpoint.every_seconds or self._at_milestone(spec)
+
+    def next_milestone(self, spec: JobSpec) -> int | None:
+        every = spec.checkpoint.keep_every_env_steps
+        return every and (self._last_milestone // every + 1) * every
+
+    def _at_milestone(self, spec: JobSpec) -> bool:
+        return (steps := self.next_milestone(spec)) is not None and self._ledger.env_steps >= steps
+
+    def keep_inherited(self, spec: JobSpec) -> None:
+        """So that this run no longer needs the one that it started from."""
+        self._kept = None
+        self.keep(spec)
 
     def snapshot(self) -> Checkpoint:
         """Of what the ranks share, which is enough to evaluate."""
@@ -36,8 +49,11 @@ class Keeper:
         """Gives the snapshot that it was made from."""
         snapshot = self.snapshot()
         if self._counters != self._kept:
-            whole = with_shards(snapshot.state, self._ranks.all("shard"))
-            self._archivist.keep(replace(snapshot, state=whole), spec.checkpoint.keep)
+            whole = replace(snapshot, state=with_shards(snapshot.state, self._ranks.all("shard")))
+            self._archivist.keep(whole, spec.checkpoint.keep)
+            if self._at_milestone(spec):
+                self._archivist.keep_as_milestone(whole)
+        self._last_milestone = self._ledger.env_steps
         self._kept_at, self._kept = monotonic(), self._counters
         return snapshot
 

@@ -28,25 +28,23 @@ class Ledger:
         self.means: dict[str, float] = {}
         self.totals = Counter[str]()
         self.gpus: dict[int, GpuUse] = {}
-        self.active_at = monotonic()
-        """When something last moved."""
         self._interval = Tally()
         self._marks = deque([(self.seconds, self.env_steps)], maxlen=_REPORTS_FOR_SPEED + 1)
 
     def begin(self) -> None:
-        self.active_at = monotonic()
-        self._origin = self.active_at - self.seconds
+        self._origin = monotonic() - self.seconds
 
-    def enter(self, advances: Sequence[Advance]) -> None:
+    def enter(self, advances: Sequence[Advance]) -> bool:
+        """Gives whether anything moved."""
         first = advances[0]
         sampled = any(advance.tally.totals["inference_seconds"] for advance in advances)
-        if sampled or first.updates > self.updates:
-            self.active_at = monotonic()
+        moved = sampled or first.updates > self.updates
         self.env_steps, self.updates, self.between_batches = first.env_steps, first.updates, first.between_batches
         self.seconds = monotonic() - self._origin
         self.gpus = {rank: advance.gpu for rank, advance in enumerate(advances) if advance.gpu}
         for advance in advances:
             self._interval.absorb(advance.tally)
+        return moved
 
     @property
     def report_due(self) -> bool:

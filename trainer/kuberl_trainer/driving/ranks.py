@@ -3,23 +3,25 @@
 import logging
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
+from time import monotonic
 from typing import Any
 
-from kuberl_api.report import MAX_NOTE, MAX_NOTES, LearnerStatus, RankDevice
+from kuberl_api.report import LEARNER_LOST, LEARNER_UNREACHABLE, MAX_NOTE, MAX_NOTES, LearnerStatus, RankDevice
 from kuberl_api.spec import JobSpec
 from kuberl_trainer.driving.backend import choose_backend
-from kuberl_trainer.driving.crew import Crew, with_trace
-from kuberl_trainer.failures import COLLECTIVE_FAILED, PROCESS_DIED, STALLED, RunError
+from kuberl_trainer.driving.crew import SECONDS_FOR_A_CAUSE, Crew, examined, with_trace
+from kuberl_trainer.failures import COLLECTIVE_FAILED, PROCESS_DIED, STALLED, RunError, run_error
 from kuberl_trainer.members import Seat
+from kuberl_trainer.messages import Advance, Goal
 
 _TICK_SECONDS = 0.1
-_SECONDS_FOR_A_CAUSE = 10
+_SLACK_SECONDS = 2
 log = logging.getLogger(__name__)
 
 
 class Ranks:
-    def __init__(self, crew: Crew, seats: Sequence[Seat], tick: Callable[[], None]) -> None:
-        """`tick` runs while the ranks are waited for, and ends the wait by raising."""
+    def __init__(self, crew: Crew, seats: Sequence[Seat], tick: Callable[[], JobSpec]) -> None:
+        """`tick` runs while the ranks are waited for, gives the spec in force, and ends the wait by raising."""
         self._crew, self._tick = crew, tick
         self.members = [crew.hire(seat) for seat in seats]
         self.broken = False
@@ -44,19 +46,27 @@ class Ranks:
         return devices
 
     def first(self, method: str, *args: Any) -> Any:
-        return self.collect([self.members[0].call(method, *args)])[0]
+        return self._collect([self.members[0].call(method, *args)], patient=True)[0]
 
     def all(self, method: str, *args: Any) -> list[Any]:
-        return self.collect([member.call(method, *args) for member in self.members])
+        return self._collect([member.call(method, *args) for member in self.members], patient=True)
 
-    def collect(self, calls: list[Future[Any]]) -> list[Any]:
+    def advance(self, goals: Sequence[Goal]) -> list[Advance]:
+        calls = [member.call("advance", goal) for member, goal in zip(self.members, goals, strict=True)]
+        return self._collect(calls, patient=False)
+
+    def _collect(self, calls: list[Future[Any]], patient: bool) -> list[Any]:
         """`calls` are in the order of the ranks."""
+        since = monotonic()
         while True:
             try:
-                self._tick()
+                spec = self._tick()
+                seconds = max(spec.progress_deadline_seconds, spec.start_deadline_seconds if patient else 0)
+                if monotonic() - since > seconds + _SLACK_SECONDS:
+                    self._check_busy(calls, seconds)
+                    since = monotonic()
             except RunError as error:
-                stuck = [member.seat for member, call in zip(self.members, calls, strict=False) if not call.done()]
-                if error.reason == STALLED and error.failure.role is None and stuck:
+                if error.reason == STALLED and error.failure.role is None and (stuck := self._silent(calls)):
                     self.broken = True
                     raise self._examined(error, stuck[0]) from None
                 raise
@@ -66,6 +76,16 @@ class Ranks:
                 raise self._first_cause(calls)
             if not running:
                 return [call.result() for call in calls]
+
+    def _silent(self, calls: list[Future[Any]]) -> list[Seat]:
+        return [member.seat for member, call in zip(self.members, calls, strict=False) if not call.done()]
+
+    def _check_busy(self, calls: list[Future[Any]], seconds: int) -> None:
+        """A rank that hangs at its own work is its node's to end. This is for one that hangs anywhere else."""
+        silent = self._silent(calls)
+        busy = any(trace.busy or trace.verdict for trace in examined(self._crew, silent))
+        if silent and not busy and silent == self._silent(calls):
+            raise run_error(STALLED, f"It did not answer for {seconds} s. See progressDeadlineSeconds.", retryable=True)
 
     def _first_cause(self, calls: list[Future[Any]]) -> RunError:
         """A broken collective only follows from something that befell another rank: a death, an error or a hang."""
@@ -79,19 +99,18 @@ class Ranks:
             return [(error, seat) for error, seat in found if isinstance(error, RunError)]
 
         if all(error.reason == COLLECTIVE_FAILED for error, _ in errors()):
-            wait(calls, _SECONDS_FOR_A_CAUSE)
+            wait(calls, SECONDS_FOR_A_CAUSE)
         error, seat = min(errors(), key=lambda found: found[0].reason == COLLECTIVE_FAILED)
         if error.reason == PROCESS_DIED:
-            return RunError("LearnerLost", self._examined(error, seat).failure, retryable=True)
-        silent = [member.seat for member, call in zip(self.members, calls, strict=False) if not call.done()]
-        if error.reason == COLLECTIVE_FAILED and silent:
-            message = f"The other ranks gave up waiting for this one: {error.failure.message}"[:1000]
-            hang = RunError(STALLED, error.failure.model_copy(update={"message": message, **silent[0].place}), True)
-            return self._examined(hang, silent[0])
+            return self._examined(error, seat)
+        if error.reason == COLLECTIVE_FAILED and (silent := self._silent(calls)):
+            message = f"The other ranks gave up waiting for this one: {error.failure.message}"
+            return self._examined(run_error(STALLED, message, retryable=True), silent[0])
         return error.at(**seat.place)
 
     def _examined(self, error: RunError, seat: Seat) -> RunError:
-        examination = self._crew.examine(seat)
-        if wait([examination], _SECONDS_FOR_A_CAUSE).done and examination.exception() is None:
-            error = with_trace(error, examination.result())
-        return error.at(**seat.place)
+        if not (traces := examined(self._crew, [seat])):
+            message = "Its pod stopped answering: it was killed or frozen, or its node or network is down."
+            return run_error(LEARNER_UNREACHABLE, message, retryable=error.retryable).at(**seat.place)
+        error = with_trace(error, traces[0]).at(**seat.place)
+        return RunError(LEARNER_LOST, error.failure, retryable=True) if error.reason == PROCESS_DIED else error

@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 from kuberl_api.report import Failure
 from kuberl_trainer.failures import RunError
@@ -12,8 +12,8 @@ log = logging.getLogger(__name__)
 
 
 class Restarts:
-    def __init__(self) -> None:
-        self.count = 0
+    def __init__(self, on_restart: Callable[[Failure], None] = lambda failure: None) -> None:
+        self.count, self._on_restart = 0, on_restart
         self.last: Failure | None = None
         self._recent: defaultdict[Hashable, list[tuple[float, RunError]]] = defaultdict(list)
 
@@ -29,6 +29,7 @@ class Restarts:
         if len(recent) > allowed:
             raise recent[0][1]
         self.count, self.last = self.count + 1, error.failure
+        self._on_restart(error.failure)
         what = "the evaluator" if error.failure.role == "driver" else "a sampler"
         where = "".join(f"\n  {frame}" for frame in error.failure.frames[-1:])
         log.warning("Replacing %s (%d of %d in ten minutes) after: %s%s", what, len(recent), allowed, error, where)

@@ -37,6 +37,10 @@ class Roster:
         posts = sorted(self._posts.values(), key=lambda post: post.member.seat.number)
         return {post.key: post.member for post in posts if post.starting is None and post.inquest is None}
 
+    @property
+    def changing(self) -> bool:
+        return len(self.working()) < len(self._posts)
+
     def tend(self, spec: JobSpec) -> None:
         seats = dict.fromkeys(self._seating.seats("rollout", spec))
         for seat, post in list(self._posts.items()):
@@ -58,7 +62,7 @@ class Roster:
     def agree_on(self, spaces: Spaces) -> None:
         if self.spaces not in (None, spaces):
             assert self.spaces is not None
-            message = f"Its spaces differ between copies or runs: {self.spaces.summary()}, but now {spaces.summary()}."
+            message = f"Its spaces differ between copies: {self.spaces.summary()}, but also {spaces.summary()}."
             raise run_error(ENVIRONMENT_ERROR, message)
         self.spaces = spaces
 
@@ -73,8 +77,8 @@ class Roster:
             if starting.done():
                 self.agree_on(starting.result())
                 post.starting = None
-            elif monotonic() - post.since > (deadline := spec.rollout.fragment_deadline_seconds):
-                message = f"The worker did not start within rollout.fragmentDeadlineSeconds ({deadline})."
+            elif monotonic() - post.since > (deadline := spec.start_deadline_seconds):
+                message = f"The worker did not start within startDeadlineSeconds ({deadline})."
                 raise run_error(STALLED, message, retryable=True)
         except RunError as error:
             self._fail(post, error.at(**post.member.seat.place), spec)

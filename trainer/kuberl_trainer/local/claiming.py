@@ -10,14 +10,17 @@ from kuberl_api.base import Edit
 from kuberl_api.edits import changes
 from kuberl_api.errors import InvalidSpec, Problem, refuse
 from kuberl_api.job import RLTrainingJob
+from kuberl_trainer.failures import RunError
 from kuberl_trainer.storage.run_directory import RunDirectory
 from kuberl_trainer.storage.store import DiskStore
 
-_ONLY_FOR_CLUSTERS = ("storage", "code")
+_NOT_USED_ON_A_RESUME = ("storage", "code", "checkpoint.resumeFrom")
 
 
 @contextmanager
 def claimed(directory: Path, job: RLTrainingJob) -> Iterator[RunDirectory]:
+    if directory.parts[:1] == ("s3:",):
+        raise refuse("--output", "must be a directory on this machine. Only a cluster stores a run in S3.")
     try:
         directory.mkdir(parents=True, exist_ok=True)
         lock = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
@@ -31,7 +34,10 @@ def claimed(directory: Path, job: RLTrainingJob) -> Iterator[RunDirectory]:
         if not os.access(directory, os.W_OK):
             raise refuse("--output", f"{directory} cannot be written to. Choose another.")
         run = RunDirectory(DiskStore(directory))
-        _check_contents(run, job)
+        try:
+            _check_contents(run, job)
+        except RunError as error:
+            raise refuse("--output", str(error)) from None
         yield run
     finally:
         os.close(lock)
@@ -49,10 +55,11 @@ def _check_contents(run: RunDirectory, job: RLTrainingJob) -> None:
     differing = [
         path
         for path, edit in changes(earlier.spec, job.spec).items()
-        if edit is Edit.FIXED and not path.startswith(_ONLY_FOR_CLUSTERS)
+        if edit is Edit.FIXED and not path.startswith(_NOT_USED_ON_A_RESUME)
     ]
     if differing:
         advice = (
-            f"differs from the run in {location}, and cannot change on a resume. Undo it, or choose another --output."
+            f"differs from the run in {location}, and cannot change on a resume. Undo it, or choose another "
+            "--output and set checkpoint.resumeFrom."
         )
         raise InvalidSpec(*(Problem(f"spec.{path}", advice) for path in differing))

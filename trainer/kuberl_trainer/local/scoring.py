@@ -1,18 +1,24 @@
 """Scoring a stored run."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+from kuberl_api.base import PATTERN_WORDS, S3_PATTERN
 from kuberl_api.errors import refuse
 from kuberl_api.report import EvaluationResult
 from kuberl_api.spec import Evaluation, JobSpec
+from kuberl_api.storage import Place
 from kuberl_trainer.driving.evaluations import summarise
 from kuberl_trainer.failures import RunError, blamed_on
 from kuberl_trainer.local.checks import check_names
 from kuberl_trainer.members import Seat
 from kuberl_trainer.messages import policy_part
 from kuberl_trainer.seeds import Use
-from kuberl_trainer.storage.checkpoints import Checkpoint, Damaged, read_checkpoint
+from kuberl_trainer.storage.checkpoints import Checkpoint
+from kuberl_trainer.storage.choosing import choose_checkpoint
+from kuberl_trainer.storage.places import open_store
 from kuberl_trainer.storage.run_directory import CODE_DIRECTORY, JOB_FILE, RunDirectory
 from kuberl_trainer.storage.store import DiskStore
 
@@ -23,47 +29,32 @@ class StoredPolicy:
     path: str
     checkpoint: Checkpoint
     code_path: str | None
+    fetched_code: TemporaryDirectory[str] | None = None
+    """Lasts as long as this does."""
 
 
-def open_policy(directory: Path, which: str | None = None, code_path: str | None = None) -> StoredPolicy:
-    """`which` is `best`, `latest` or a checkpoint's name. By default it is the best, or else the latest."""
-    run = RunDirectory(DiskStore(directory))
+def open_policy(directory: Path | str, which: str | None = None, code_path: str | None = None) -> StoredPolicy:
+    """`directory` may be an s3:// URI. `which` is as for `choose_checkpoint`."""
+    location, fetched = str(directory), None
+    remote = location.startswith("s3://")
+    if remote and not re.fullmatch(S3_PATTERN, location):
+        raise refuse(location, f"must be {PATTERN_WORDS[S3_PATTERN]}.")
+    run = RunDirectory(open_store(Place.model_construct(uri=location) if remote else None, Path(directory), ""))
     try:
         if (job := run.job()) is None:
-            inside = sorted(
-                str(file.parent) for depth in ("*", "*/*") for file in directory.glob(f"{depth}/{JOB_FILE}")
-            )
-            advice = f"Did you mean {inside[-1]}?" if inside else "Give the directory that `kuberl run` printed."
-            raise refuse(str(directory), f"is not a run directory: it has no {JOB_FILE}. {advice}")
-        path, checkpoint = _chosen(run, which)
-    except (RunError, Damaged, OSError) as error:
-        raise refuse(str(directory), str(error)) from None
-    kept = directory / CODE_DIRECTORY
-    return StoredPolicy(
-        job.spec, path, checkpoint, code_path or (str(kept) if kept.is_dir() else run.origin().code_path)
-    )
-
-
-def _chosen(run: RunDirectory, which: str | None) -> tuple[str, Checkpoint]:
-    finished = run.checkpoints.finished() + run.best.finished()
-    if not finished and (result := run.result()) and result.phase == "Failed":
-        raise refuse(run.store.location, f"failed before its first checkpoint. {result.message}")
-    if not finished:
-        raise refuse(run.store.location, "has no checkpoint yet. The first is stored after checkpoint.everySeconds.")
-    found = None
-    if which in (None, "best"):
-        try:
-            found = run.best.newest()
-        except RunError:
-            if which == "best":
-                raise
-    if found is None and which in (None, "latest"):
-        found = run.checkpoints.newest()
-    if found is None and (named := next((path for path in finished if path in (which, f"checkpoints/{which}")), None)):
-        found = named, read_checkpoint(run.store, named)
-    if found is None:
-        raise refuse("--checkpoint", f"this run has no {which}. It has: {', '.join(finished)}.")
-    return found
+            files = (file for depth in ("*", "*/*") for file in Path(directory).glob(f"{depth}/{JOB_FILE}"))
+            inside = sorted(str(file.parent) for file in files)
+            advice = f"Did you mean {inside[-1]}?" if inside else "Give the one that `kuberl run` or the status names."
+            raise refuse(location, f"is not a run directory: it has no {JOB_FILE}. {advice}")
+        path, checkpoint = choose_checkpoint(run, which, "--checkpoint")
+        if code_path is None and (modules := run.store.names(CODE_DIRECTORY)):
+            fetched = TemporaryDirectory() if remote else None
+            code_path = fetched.name if fetched else str(Path(directory, CODE_DIRECTORY))
+            for name in modules if remote else ():
+                DiskStore(Path(code_path)).write(name, run.store.read(f"{CODE_DIRECTORY}/{name}"))
+        return StoredPolicy(job.spec, path, checkpoint, code_path or run.origin().code_path, fetched)
+    except (RunError, OSError) as error:
+        raise refuse(location, str(error)) from None
 
 
 def score(policy: StoredPolicy, episodes: int, seed: int) -> EvaluationResult:

@@ -59,3 +59,9 @@ class LocalSeating:
 
     def learners_leaving(self) -> bool:
         return False
+
+    def last_lines(self, pod: str) -> str:
+        return ""
+
+    def lost_pods(self) -> dict[str, str]:
+        return {}

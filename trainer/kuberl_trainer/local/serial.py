@@ -48,7 +48,7 @@ class SerialCrew:
 
     def examine(self, seat: Seat) -> Future[Trace]:
         outcome: Future[Trace] = Future()
-        outcome.set_result(Trace(None, []))
+        outcome.set_result(Trace(None, [], alive=True, busy=True))  # a debugger may hold a call for as long as it likes
         return outcome
 
     def close(self) -> None:

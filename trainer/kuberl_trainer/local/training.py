@@ -1,21 +1,32 @@
 """A job, trained on this machine by the same driver as on a cluster."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from itertools import count
+from math import inf
 from pathlib import Path
+from time import monotonic, sleep
 
+from kuberl_api.errors import refuse
 from kuberl_api.job import RLTrainingJob, parse_job
 from kuberl_api.plan import make_plan
 from kuberl_api.pods import plan_pods
-from kuberl_api.report import Report
+from kuberl_api.report import STORAGE_UNAVAILABLE, Report, backoff_seconds
 from kuberl_api.spec import JobSpec
 from kuberl_trainer.driving.bulletin import Bulletin, Orders
 from kuberl_trainer.driving.crew import Crew
 from kuberl_trainer.driving.driver import Driver
-from kuberl_trainer.failures import blamed_on
+from kuberl_trainer.driving.inheriting import FIELD, inherit
+from kuberl_trainer.driving.resuming import Premises
+from kuberl_trainer.failures import RunError, blamed_on
 from kuberl_trainer.local.claiming import claimed
 from kuberl_trainer.local.seating import LocalSeating, usable_cores
-from kuberl_trainer.storage.run_directory import Origin
+from kuberl_trainer.log_tail import TAIL
+from kuberl_trainer.storage.places import open_store
+from kuberl_trainer.storage.run_directory import RunDirectory
+
+log = logging.getLogger(__name__)
 
 
 def adapted(job: RLTrainingJob, *, cpu: bool, serial: bool) -> RLTrainingJob:
@@ -41,13 +52,58 @@ def train(
     publish: Callable[[Bulletin], None] = lambda bulletin: None,
 ) -> Report:
     """Raises InvalidSpec if the directory cannot take this job, and RunError if Ray cannot start."""
-    orders, seating = Orders(job), LocalSeating(code_path, usable_cores())
+    spec, orders, seating = job.spec, Orders(job), LocalSeating(code_path, usable_cores())
+    deadline = monotonic() + (spec.active_deadline_seconds or inf)
+    logging.getLogger("kuberl_trainer").addHandler(TAIL)
+
+    def stopping() -> bool:
+        return told_to_stop() or monotonic() >= deadline
+
     with claimed(directory, job) as run:
-        attempt = run.next_attempt()
-        with blamed_on("StorageUnavailable"):
-            run.write_origin(Origin(attempt=attempt, code_path=code_path))
-        with _serial_crew() if serial else _ray_crew(job.spec, seating) as crew:
-            return Driver(crew, seating, run, attempt, lambda: orders, told_to_stop, publish).run()
+        source, setbacks = _source(spec, run), 0
+        with _serial_crew() if serial else _ray_crew(spec, seating) as crew:
+            for failed in count(1):
+                premises = Premises(run, run.next_attempt(), source, code_path=code_path)
+                report = Driver(crew, seating, premises, lambda: orders, stopping, publish).run()
+                # A debugger wants the first failure, and the driver has already waited for storage.
+                if serial or failed > spec.backoff_limit or not _worth_retrying(report) or stopping():
+                    break
+                crew.close()
+                setbacks = 1 if report.checkpoint and report.checkpoint.made_by(report.attempt) else setbacks + 1
+                _back_off(
+                    report, f"{failed} of backoffLimit ({spec.backoff_limit})", backoff_seconds(setbacks), stopping
+                )
+        if report.phase == "Suspended" and not told_to_stop():
+            message = f"The job reached activeDeadlineSeconds ({spec.active_deadline_seconds})."
+            report = report.model_copy(update={"phase": "Failed", "reason": "DeadlineExceeded", "message": message})
+            with blamed_on(STORAGE_UNAVAILABLE):
+                run.write_result(report)
+        return report
+
+
+def _source(spec: JobSpec, run: RunDirectory) -> RunDirectory | None:
+    """Tried here, so that a mistake is refused before anything starts."""
+    if (wanted := spec.checkpoint.resume_from) is None or run.checkpoints.finished():
+        return None
+    source = RunDirectory(open_store(wanted, Path(), wanted.path or ""))
+    try:
+        inherit(spec, source)
+    except (RunError, OSError) as error:
+        raise refuse(FIELD, f"cannot use {source.store.location}: {error}") from None
+    return source
+
+
+def _worth_retrying(report: Report) -> bool:
+    return report.phase == "Failed" and report.retryable and report.reason != STORAGE_UNAVAILABLE
+
+
+def _back_off(report: Report, retry: str, seconds: int, stopping: Callable[[], bool]) -> None:
+    frames = "".join(f"\n  {frame}" for frame in (report.failure.frames if report.failure else ()))
+    log.warning("Attempt %d failed (%s). %s%s", report.attempt, report.reason, report.message, frames)
+    log.warning("Retry %s begins in %d s.", retry, seconds)
+    resume_at = monotonic() + seconds
+    while monotonic() < resume_at and not stopping():
+        sleep(0.1)
 
 
 @contextmanager

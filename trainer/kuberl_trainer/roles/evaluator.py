@@ -6,11 +6,12 @@ import torch
 
 from kuberl_api.spec import Evaluation, JobSpec
 from kuberl_trainer.algorithms.catalogue import make_policy
-from kuberl_trainer.envs.building import build_envs
 from kuberl_trainer.failures import run_error
 from kuberl_trainer.learning.state import load_state
 from kuberl_trainer.messages import State
 from kuberl_trainer.models.policy import Policy
+from kuberl_trainer.pulse import PULSE
+from kuberl_trainer.roles.allowances import for_stepping
 from kuberl_trainer.roles.seated import Seated
 from kuberl_trainer.sampling.scoring import MOST_ENVS, play
 from kuberl_trainer.seeds import Use, first_env_seed
@@ -23,10 +24,15 @@ class Evaluator(Seated):
     def evaluate(
         self, spec: JobSpec, settings: Evaluation, spaces: Spaces, weights: State, use: Use, seed: int
     ) -> list[float]:
-        first_seed = first_env_seed(use, (seed,))
+        with PULSE.allowed(for_stepping(spec)):
+            return self._play(spec, settings, spaces, weights, first_env_seed(use, (seed,)))
+
+    def _play(
+        self, spec: JobSpec, settings: Evaluation, spaces: Spaces, weights: State, first_seed: int
+    ) -> list[float]:
         if self.env is None:
             count = min(settings.episodes, MOST_ENVS, spec.rollout.envs_per_worker * 4)
-            self.env = build_envs(spec.environment, count, first_seed, self.device)
+            self.env = self.build_env(spec, count, first_seed)
         if self.env.spaces != spaces:
             message = f"The policy is for {spaces.summary()}, but the environment has {self.env.spaces.summary()}."
             raise run_error("IncompatibleCheckpoint", message)

@@ -1,29 +1,30 @@
 """A learner rank: its device, its collectives, its algorithm and its feed."""
 
-from typing import Any
+from math import inf
 
 import torch
 
 from kuberl_api.plan import Plan
 from kuberl_api.report import RankDevice
 from kuberl_api.spec import Evaluation, JobSpec
-from kuberl_trainer.algorithms.base import Algorithm, Clock, Setup
-from kuberl_trainer.algorithms.catalogue import ALGORITHMS
+from kuberl_trainer.algorithms.base import Clock, Setup
 from kuberl_trainer.collectives import Collectives, Group, MeetingPoint, reach_meeting_point
 from kuberl_trainer.devices import HOST, identify, seed_generators, use_precision
 from kuberl_trainer.envs.batched import BatchedEnv
-from kuberl_trainer.envs.building import build_envs
 from kuberl_trainer.failures import COLLECTIVE_FAILED, ENVIRONMENT_ERROR, RunError, blamed_on, run_error
 from kuberl_trainer.learning.learner import Learner
 from kuberl_trainer.learning.own_feed import OwnFeed
-from kuberl_trainer.learning.state import load_state, read_state
+from kuberl_trainer.learning.state import read_state
 from kuberl_trainer.learning.worker_feed import WorkerFeed
 from kuberl_trainer.members import Seat
-from kuberl_trainer.messages import Advance, Goal, State, split_shards
+from kuberl_trainer.messages import WHOLE, Advance, Goal, Inheritance, State
 from kuberl_trainer.preflight.all_reduce import explained, measure_all_reduce
 from kuberl_trainer.preflight.checks import check_precision
+from kuberl_trainer.pulse import PULSE
+from kuberl_trainer.roles.allowances import for_learning, for_setting_up
 from kuberl_trainer.roles.gpu_meter import GpuMeter
 from kuberl_trainer.roles.memory import rank_memory
+from kuberl_trainer.roles.restoring import restored
 from kuberl_trainer.roles.seated import Seated
 from kuberl_trainer.sampling.scoring import play
 from kuberl_trainer.seeds import Use, derived, first_env_seed
@@ -68,20 +69,18 @@ class Rank(Seated):
             raise explained(error, backend) if error.reason == COLLECTIVE_FAILED else error from None
 
     def spaces(self) -> Spaces:
-        return self._own_env().spaces
+        with PULSE.allowed(for_learning(self._spec)):
+            return self._own_env().spaces
 
-    def build(self, plan: Plan, spaces: Spaces, state: State | None) -> None:
+    def build(self, plan: Plan, spaces: Spaces, state: State | None, inheritance: Inheritance = WHOLE) -> None:
         spec = self._spec
         ranks, memory = self._collectives, rank_memory(spec, plan, in_pod=self.seat.pod is not None)
         setup = Setup(
             spaces, spec.model, plan, self.device, ranks, self._clock, spec.seed, spec.learner.precision, memory
         )
         seed_generators(self.device, derived(spec.seed))
-        algorithm: Algorithm[Any] = ALGORITHMS[spec.algorithm.name](spec.algorithm.settings, setup)
-        if state is not None:
-            shared, shards = split_shards(state)
-            load_state(algorithm, shared)
-            algorithm.load_shards(shards[ranks.rank :: ranks.size])
+        with PULSE.allowed(for_setting_up(spec)):
+            algorithm = restored(spec, setup, state, inheritance)
         # One seed gives the same weights only where libraries, threads and a user's encoder all behave alike.
         for parameter in algorithm.modules().parameters():
             self._collectives.copy_from_first(parameter.detach())
@@ -99,11 +98,12 @@ class Rank(Seated):
         self._clock.env_steps_budget, self._clock.updates_budget = spec.stop.env_steps, spec.stop.updates
         self._workers.envs_per_worker = spec.rollout.envs_per_worker
         self._workers.all_workers = spec.rollout.replicas * spec.rollout.workers_per_pod
-        self._workers.deadline_seconds = spec.rollout.fragment_deadline_seconds
+        self._workers.deadline_seconds = spec.rollout.fragment_deadline_seconds or inf
         if goal.workers is not None:
             self._workers.use(goal.workers)
-        feed = self._own_feed() if goal.samples_itself else self._workers
-        advance = self._learner.advance(feed, goal.seconds, goal.env_steps)
+        with PULSE.allowed(for_learning(spec)):
+            feed = self._own_feed() if goal.samples_itself else self._workers
+            advance = self._learner.advance(feed, goal.seconds, goal.env_steps)
         advance.gpu = self._meter.read() if self._meter else None
         return advance
 
@@ -118,10 +118,12 @@ class Rank(Seated):
         return self._own
 
     def snapshot(self) -> State:
-        return read_state(self._learner.algorithm)
+        with PULSE.allowed(for_setting_up(self._spec)):
+            return read_state(self._learner.algorithm)
 
     def shard(self) -> State:
-        return self._learner.algorithm.shard()
+        with PULSE.allowed(for_setting_up(self._spec)):
+            return self._learner.algorithm.shard()
 
     def evaluate(self, settings: Evaluation) -> list[float]:
         """This rank's share of the episodes, on the simulator that it trains on, which is reset afterwards."""
@@ -130,9 +132,10 @@ class Rank(Seated):
             return []
         env = self._own_env()
         seed = first_env_seed(Use.EVALUATION, (self._spec.seed,), self.seat.number * max(share, env.count))
-        returns = play(env, self._learner.algorithm.policy, self.device, share, settings.max_episode_steps, seed)
-        with blamed_on(ENVIRONMENT_ERROR, retryable=True):
-            env.reset(self._next_seed())
+        with PULSE.allowed(for_learning(self._spec)):
+            returns = play(env, self._learner.algorithm.policy, self.device, share, settings.max_episode_steps, seed)
+            with blamed_on(ENVIRONMENT_ERROR, retryable=True):
+                env.reset(self._next_seed())
         self._own = None
         return returns
 
@@ -147,5 +150,4 @@ class Rank(Seated):
     def _new_env(self) -> BatchedEnv:
         self.close()
         self.seed_everything(seed := self._next_seed())
-        self.env = build_envs(self._spec.environment, self._spec.rollout.envs_per_worker, seed, self.device)
-        return self.env
+        return self.build_env(self._spec, self._spec.rollout.envs_per_worker, seed)

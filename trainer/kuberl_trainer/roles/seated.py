@@ -6,10 +6,13 @@ from contextlib import suppress
 import numpy as np
 import torch
 
+from kuberl_api.spec import JobSpec
 from kuberl_trainer.devices import seed_generators
 from kuberl_trainer.envs.batched import BatchedEnv
+from kuberl_trainer.envs.building import build_envs
 from kuberl_trainer.members import Seat
 from kuberl_trainer.preflight.checks import checked_device
+from kuberl_trainer.pulse import PULSE
 from kuberl_trainer.user_code import make_importable
 
 
@@ -26,6 +29,11 @@ class Seated:
         random.seed(seed)
         np.random.seed(seed)
         seed_generators(self.device, seed)
+
+    def build_env(self, spec: JobSpec, count: int, seed: int) -> BatchedEnv:
+        env = self.env = build_envs(spec.environment, count, seed, self.device)
+        vars(env).update(step=PULSE.beating(env.step), reset=PULSE.beating(env.reset))
+        return env
 
     def close(self) -> None:
         env, self.env = self.env, None

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 from kuberl_api.spec import JobSpec
 from kuberl_trainer.algorithms.catalogue import make_policy
 from kuberl_trainer.devices import to_array, to_tensor, use_precision
-from kuberl_trainer.envs.building import build_envs
 from kuberl_trainer.fragment import Fragment
 from kuberl_trainer.messages import Briefing
+from kuberl_trainer.pulse import PULSE
+from kuberl_trainer.roles.allowances import for_stepping
 from kuberl_trainer.roles.seated import Seated
 from kuberl_trainer.sampling.sampler import Sampler
 from kuberl_trainer.seeds import Use, first_env_seed
@@ -26,9 +27,11 @@ class Worker(Seated):
         seed = first_env_seed(Use.TRAINING, (spec.seed, *life), self.seat.number * count)
         self.seed_everything(seed)
         use_precision(spec.learner.precision)
-        self.env = build_envs(spec.environment, count, seed, self.device)
-        self._sampler = Sampler(self.env, make_policy(spec, self.env.spaces).to(self.device), self.device)
-        return self.env.spaces
+        self._allowance = for_stepping(spec)
+        with PULSE.allowed(self._allowance):
+            env = self.build_env(spec, count, seed)
+            self._sampler = Sampler(env, make_policy(spec, env.spaces).to(self.device), self.device)
+        return env.spaces
 
     def sample(
         self, length: int, version: int, weights: NDArray[Any] | None, briefing: Briefing
@@ -37,6 +40,7 @@ class Worker(Seated):
         if weights is not None and version > sampler.version:  # ranks that share a worker all send theirs
             sampler.set_weights(to_tensor(weights, self.device), version)
         sampler.policy.briefing = briefing
-        batch = sampler.sample(length)
+        with PULSE.allowed(self._allowance):
+            batch = sampler.sample(length)
         assert batch is not None
         return batch.map(to_array), sampler.env.tally.take(), monotonic() - started

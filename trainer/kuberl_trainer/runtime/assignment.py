@@ -18,15 +18,19 @@ log = logging.getLogger(__name__)
 
 class AssignmentFile:
     def __init__(self, path: Path) -> None:
-        self._path, self._text, self._read_at = path, path.read_bytes(), monotonic()
+        self._path, self._text, self.read_at = path, path.read_bytes(), monotonic()
         self.assignment = Assignment.model_validate_json(self._text)
         self._orders: Orders | None = None
+
+    @property
+    def progress_seconds(self) -> int:
+        return (self._orders or self.orders()).job.spec.progress_deadline_seconds
 
     def orders(self) -> Orders:
         """The same object until they change. An edit that cannot be read leaves the last good orders in force."""
         self._orders = self._orders or _orders_in(self.assignment)
-        if monotonic() - self._read_at >= _REREAD_SECONDS:
-            self._read_at = monotonic()
+        if monotonic() - self.read_at >= _REREAD_SECONDS:
+            self.read_at = monotonic()
             try:
                 if (text := self._path.read_bytes()) != self._text:
                     self._text = text

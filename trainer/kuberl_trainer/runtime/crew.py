@@ -56,7 +56,7 @@ def _future(reference: Any) -> Future[Any]:
     return outcome
 
 
-@dataclass
+@dataclass(eq=False)
 class RayMember:
     seat: Seat
     actor: Any
@@ -72,13 +72,20 @@ class RayCrew:
     def __init__(self) -> None:
         self._host: Any = ray.remote(Host)
         self._read_trace: Any = ray.remote(max_retries=0)(read_trace)
+        self._members: set[RayMember] = set()
 
     def hire(self, seat: Seat) -> Member:
-        return RayMember(seat, self._host.options(**_on_node_of(seat)).remote(seat))
+        self._members.add(member := RayMember(seat, self._host.options(**_on_node_of(seat)).remote(seat)))
+        return member
 
     def dismiss(self, member: Member) -> None:
         assert isinstance(member, RayMember)
+        self._members.remove(member)
         ray.kill(member.actor)
+
+    def close(self) -> None:
+        for member in list(self._members):
+            self.dismiss(member)
 
     def examine(self, seat: Seat) -> Future[Trace]:
         return _future(self._read_trace.options(**_on_node_of(seat)).remote(seat))

@@ -1,48 +1,73 @@
 """The first process of a driver pod: the Ray head, the driver and the job's endpoints."""
 
 import logging
+import os
 from collections.abc import Callable
 from pathlib import Path
 from threading import Event
 
-from kuberl_api.contract import ASSIGNMENT_PATH, METRICS_PORT, RAY_PORT, RUNS_PATH
+from kuberl_api import contract
+from kuberl_api.errors import InvalidSpec
 from kuberl_api.report import Report
+from kuberl_api.spec import JobSpec
 from kuberl_trainer.driving.bulletin import Bulletin
 from kuberl_trainer.driving.driver import Driver
 from kuberl_trainer.driving.log_lines import LogLines
+from kuberl_trainer.driving.resuming import Premises
 from kuberl_trainer.driving.server import driver_pages, serving
-from kuberl_trainer.failures import blamed_on
+from kuberl_trainer.failures import INVALID_SPEC, RunError, run_error
 from kuberl_trainer.runtime.assignment import AssignmentFile
 from kuberl_trainer.runtime.crew import RayCrew
 from kuberl_trainer.runtime.node import connect, running_node
 from kuberl_trainer.runtime.pod_seating import Offer, PodSeating, post_offer
-from kuberl_trainer.storage.run_directory import Origin, RunDirectory
-from kuberl_trainer.storage.store import DiskStore
+from kuberl_trainer.runtime.self_watch import watching_self
+from kuberl_trainer.storage.places import open_store
+from kuberl_trainer.storage.run_directory import RunDirectory
 
+_SLACK_SECONDS = 45  # for the waits, each with a deadline, in which the driver does not look at its orders
 log = logging.getLogger(__name__)
 
 
 def drive(offer: Offer, terminated: Event, leave_outcome: Callable[[Report], None]) -> Report:
-    file = AssignmentFile(Path(ASSIGNMENT_PATH))
-    attempt, lines = file.assignment.attempt, LogLines(log.info)
-    latest = Bulletin(Report(attempt=attempt, generation=file.orders().generation))
+    file, lines = AssignmentFile(Path(contract.ASSIGNMENT_PATH)), LogLines(log.info)
+    orders = file.orders()
+    latest = Bulletin(Report(attempt=file.assignment.attempt, generation=orders.generation))
+    premises = _premises(file.assignment, orders.job.spec, offer.code_path)
 
     def publish(bulletin: Bulletin) -> None:
         nonlocal latest
         latest = bulletin
         lines(bulletin)
 
-    run = RunDirectory(DiskStore(Path(RUNS_PATH) / file.assignment.run_path))
-    with blamed_on("StorageUnavailable", retryable=True):
-        run.write_origin(Origin(attempt=attempt))
-        if offer.code_path is not None:
-            run.write_code(Path(offer.code_path))
+    def give_up(error: RunError) -> None:
+        error = error.at(role="driver", pod=offer.pod)
+        ending = {"phase": "Failed", "reason": error.reason, "message": str(error), "retryable": True}
+        leave_outcome(latest.report.model_copy(update=ending | {"failure": error.failure}))
+        os._exit(1)
+
     with (
-        serving(offer.address, METRICS_PORT, driver_pages(lambda: latest)),
-        running_node(offer.address, offer.settings.object_store_bytes, 1, port=RAY_PORT) as node,
+        serving(offer.address, contract.METRICS_PORT, driver_pages(lambda: latest)),
+        running_node(offer.address, offer.settings.object_store_bytes, 1, port=contract.RAY_PORT) as node,
     ):
         connect(node)
         post_offer(node, offer)
-        report = Driver(RayCrew(), PodSeating(node), run, attempt, file.orders, terminated.is_set, publish).run()
+        with watching_self(lambda: file.read_at, lambda: file.progress_seconds + _SLACK_SECONDS, give_up):
+            report = Driver(RayCrew(), PodSeating(node), premises, file.orders, terminated.is_set, publish).run()
         leave_outcome(report)  # before Ray stops, in case the grace period ends first
     return report
+
+
+def _premises(assignment: contract.Assignment, spec: JobSpec, code_path: str | None) -> Premises:
+    runs, own_secret = Path(contract.RUNS_PATH), Path(contract.STORAGE_SECRET_PATH)
+    try:
+        run, source = RunDirectory(open_store(spec.storage, runs, assignment.run_path, own_secret)), None
+        if (wanted := spec.checkpoint.resume_from) is not None:
+            path = (wanted.path or "").lstrip("/")
+            if contract.is_in_own_storage(wanted, spec.storage):
+                source = open_store(spec.storage, runs, path, own_secret)
+            else:
+                source = open_store(wanted, Path(contract.SOURCE_PATH), path, Path(contract.SOURCE_SECRET_PATH))
+    except InvalidSpec as refusal:
+        raise run_error(INVALID_SPEC, str(refusal)) from None
+    earlier = None if source is None else RunDirectory(source)
+    return Premises(run, assignment.attempt, earlier, assignment.has_checkpoint, code_path, copies_code=True)

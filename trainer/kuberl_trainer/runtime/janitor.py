@@ -1,7 +1,8 @@
 """Clears up after a node whose owner was killed.
 
 The kernel then ends Ray's servers, but not the raylet's agents, which go on trying to report that for a minute or
-more. Nor does anything remove the scratch directory.
+more. Nor does anything end a worker that hangs or the processes that its environment started, or remove the scratch
+directory.
 """
 
 import os
@@ -12,11 +13,15 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _AFTER_THE_OWNER = """
-import contextlib, shutil, signal, sys
+import contextlib, os, shutil, signal, sys
 sys.stdin.read()
 for handle in sys.argv[2:]:
     with contextlib.suppress(OSError):
         signal.pidfd_send_signal(int(handle), signal.SIGKILL)
+for name in os.listdir(sys.argv[1]):
+    if name.endswith(".pulse"):  # ROLE-NUMBER.PID.pulse, of a process that leads a group
+        with contextlib.suppress(OSError):
+            os.killpg(int(name.split(".")[1]), signal.SIGKILL)
 shutil.rmtree(sys.argv[1], ignore_errors=True)
 """
 

@@ -2,7 +2,8 @@
 
 import logging
 import socket
-from threading import Event
+from contextlib import suppress
+from threading import Event, Thread
 from time import monotonic, sleep
 
 from ray._private.node import Node
@@ -10,13 +11,15 @@ from ray._private.node import Node
 from kuberl_api.contract import METRICS_PORT, RAY_PORT
 from kuberl_trainer.driving.server import READY, serving
 from kuberl_trainer.failures import run_error
+from kuberl_trainer.log_tail import TAIL
 from kuberl_trainer.runtime.node import running_node
-from kuberl_trainer.runtime.pod_seating import Offer, post_offer
+from kuberl_trainer.runtime.pod_seating import Offer, post_last_lines, post_offer
 
 _JOIN_SECONDS = 24 * 3600  # the operator enforces the job's own, shorter, deadline
 _SILENCE_SECONDS = 30
 _SECONDS_TO_BE_NOTICED = 2
 _SECONDS_TO_CLEAN_UP = 3
+_SECONDS_BETWEEN_SENDS = 0.4
 log = logging.getLogger(__name__)
 
 
@@ -28,6 +31,7 @@ def serve_driver(offer: Offer, terminated: Event) -> None:
     with running_node(offer.address, settings.object_store_bytes, settings.slots, address) as node:
         post_offer(node, offer)
         log.info("Joined the driver at %s.", head)
+        Thread(target=_send_last_lines, args=(node, terminated), daemon=True).start()
         with serving(offer.address, METRICS_PORT, READY):
             if _stay(node, head, terminated) and _answers(head):
                 post_offer(node, offer.model_copy(update={"leaving": True}))
@@ -36,6 +40,16 @@ def serve_driver(offer: Offer, terminated: Event) -> None:
                 leave_at = monotonic() + (grace if offer.role == "learner" else _SECONDS_TO_BE_NOTICED)
                 while monotonic() < leave_at and _answers(head):
                     sleep(0.2)
+
+
+def _send_last_lines(node: Node, terminated: Event) -> None:
+    """As they come, so that the driver has them even if this pod is killed."""
+    sent = 0
+    while not terminated.wait(_SECONDS_BETWEEN_SENDS):
+        if (count := TAIL.count) != sent:
+            with suppress(Exception):  # `_stay` notices a driver that has gone
+                post_last_lines(node, TAIL.text())
+                sent = count
 
 
 def _stay(node: Node, head: str, terminated: Event) -> bool:

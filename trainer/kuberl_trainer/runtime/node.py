@@ -17,6 +17,7 @@ from ray._private.parameter import RayParams
 
 from kuberl_trainer.runtime.janitor import janitor
 from kuberl_trainer.runtime.output import relaying_output
+from kuberl_trainer.runtime.watchdog import watchdog
 from kuberl_trainer.scratch import SCRATCH_VARIABLE
 
 _LONGEST_TEMPORARY_ROOT = 24  # Ray's sockets lie about 80 characters deeper, and their paths may have 103
@@ -62,7 +63,7 @@ def running_node(address: str, store_bytes: int, slots: int, head: str | None = 
         )
         with relaying_output(Path(scratch)):
             node = QuietNode(parameters, head=head is None, shutdown_at_exit=False)
-            with janitor(node.all_processes["raylet"][0].process.pid, scratch):
+            with janitor(node.all_processes["raylet"][0].process.pid, scratch), watchdog(Path(scratch)):
                 try:
                     yield node
                 finally:

@@ -9,12 +9,13 @@ from pathlib import Path
 from threading import Thread
 from time import monotonic
 
+from kuberl_trainer.log_tail import RELAY_LOGGER, TAIL
 from kuberl_trainer.scratch import SCRATCH_VARIABLE
 
 BURST_BYTES, BYTES_PER_SECOND = 256 * 1024, 4 * 1024
 _LONGEST_LINE = 4096
 _END = b"\0end\n"
-log = logging.getLogger("kuberl_trainer.output")
+log = logging.getLogger(RELAY_LOGGER)
 
 
 def send_output_to_relay() -> None:
@@ -44,11 +45,12 @@ def _relay(pipe: int) -> None:
     allowance, refilled_at, dropping = float(BURST_BYTES), monotonic(), False
     with os.fdopen(pipe, "rb") as lines:
         while not (line := lines.readline(_LONGEST_LINE)).endswith(_END):
-            now = monotonic()
+            now, text = monotonic(), line.decode(errors="replace").rstrip()
+            TAIL.add(text)
             allowance, refilled_at = min(BURST_BYTES, allowance + (now - refilled_at) * BYTES_PER_SECOND), now
             if allowance >= len(line):
                 allowance -= len(line)
-                log.info("%s", line.decode(errors="replace").rstrip())
+                log.info("%s", text)
             elif not dropping:
                 dropping = True
                 log.warning("The job prints more than %d bytes a second. The excess is dropped.", BYTES_PER_SECOND)

@@ -13,7 +13,7 @@ from kuberl_api.roles import Role
 from kuberl_api.spec import JobSpec
 from kuberl_trainer.members import Seat
 
-_NAMESPACE = b"kuberl"
+_NAMESPACE, _LOGS = b"kuberl", b"kuberl-logs"
 _REFRESH_SECONDS = 0.5
 _DEADLINE_SECONDS = 10
 
@@ -33,21 +33,46 @@ def post_offer(node: Node, offer: Offer) -> None:
     node.get_gcs_client().internal_kv_put(node.node_id.encode(), value, True, _NAMESPACE, _DEADLINE_SECONDS)
 
 
+def post_last_lines(node: Node, text: str) -> None:
+    node.get_gcs_client().internal_kv_put(
+        node.node_id.encode(), text.encode(errors="replace"), True, _LOGS, _DEADLINE_SECONDS
+    )
+
+
 class PodSeating:
     elastic = True
 
     def __init__(self, node: Node) -> None:
         self._store: Any = node.get_gcs_client()
         self._offers: dict[str, Offer] = {}
+        self._lost: dict[str, str] = {}
         self._read_at = -_REFRESH_SECONDS
 
     def _current(self) -> dict[str, Offer]:
         if monotonic() - self._read_at >= _REFRESH_SECONDS:
             alive = [node["NodeID"].encode() for node in ray.nodes() if node["Alive"]]
             posted = self._store.internal_kv_multi_get(alive, _NAMESPACE, _DEADLINE_SECONDS)
-            self._offers = {host.decode(): Offer.model_validate_json(offer) for host, offer in posted.items()}
-            self._read_at = monotonic()
+            offers = {host.decode(): Offer.model_validate_json(offer) for host, offer in posted.items()}
+            for host in self._offers.keys() - offers.keys():
+                self._forget(host)
+            self._offers, self._read_at = offers, monotonic()
         return self._offers
+
+    def _forget(self, host: str) -> None:
+        if not (offer := self._offers[host]).leaving:
+            self._lost[offer.pod] = self._lines_of(host)
+        for namespace in (_NAMESPACE, _LOGS):
+            self._store.internal_kv_del(host.encode(), False, namespace, _DEADLINE_SECONDS)
+
+    def _lines_of(self, host: str) -> str:
+        return (self._store.internal_kv_get(host.encode(), _LOGS, _DEADLINE_SECONDS) or b"").decode(errors="replace")
+
+    def last_lines(self, pod: str) -> str:
+        return "".join(self._lines_of(host) for host, offer in self._offers.items() if offer.pod == pod)
+
+    def lost_pods(self) -> dict[str, str]:
+        lost, self._lost = self._lost, {}
+        return lost
 
     def seats(self, role: Role, spec: JobSpec) -> list[Seat]:
         pods, slots = {

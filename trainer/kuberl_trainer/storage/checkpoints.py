@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
 
@@ -17,6 +18,8 @@ from kuberl_trainer.spaces import Spaces
 from kuberl_trainer.storage.store import Store
 
 FORMAT_VERSION = 1
+CHECKPOINT_DAMAGED = "CheckpointDamaged"
+_MOST_LOOKS = 3
 _MANIFEST, _ARRAYS, _FACTS = "manifest.json", "state.safetensors", "facts.json"
 log = logging.getLogger(__name__)
 
@@ -47,6 +50,9 @@ class Shelf:
 
     def __init__(self, store: Store, directory: str) -> None:
         self._store, self.directory = store, directory
+        self.damaged: dict[str, str] = {}
+        """Those that were passed over, and why."""
+        self._known_finished: set[str] = set()
 
     def pairs(self) -> list[tuple[int, int]]:
         """Newest first, finished or not."""
@@ -59,7 +65,7 @@ class Shelf:
     def _path(self, pair: tuple[int, int]) -> str:
         return f"{self.directory}/{pair[0]}-{pair[1]}"
 
-    def put(self, checkpoint: Checkpoint, attempt: int, keep: int) -> StoredCheckpoint:
+    def put(self, checkpoint: Checkpoint, attempt: int, keep: int | None) -> StoredCheckpoint:
         pair = attempt, 1 + max((sequence for made_by, sequence in self.pairs() if made_by == attempt), default=0)
         path = self._path(pair)
         files = {_ARRAYS: safetensors.numpy.save(checkpoint.state), _FACTS: checkpoint.facts.model_dump_json().encode()}
@@ -69,32 +75,45 @@ class Shelf:
             for name, data in {**files, _MANIFEST: json.dumps(manifest, indent=1).encode()}.items():
                 self._store.write(f"{path}/{name}", data)
         except OSError:
-            self._store.delete(path)  # or each try would take more of a disk that is full
+            with suppress(OSError):
+                self._remove(path)  # or each try would take more of a disk that is full
             raise
-        self._prune(pair, keep)
+        try:
+            self._prune(pair, keep)
+        except OSError as error:  # this one is safe, and the next prunes again
+            log.warning("Could not delete old checkpoints: %s", error)
         return reference(path, checkpoint)
 
-    def _prune(self, newest: tuple[int, int], keep: int) -> None:
-        earlier, finished = [self._path(pair) for pair in self.pairs() if pair <= newest], self.finished()
-        kept = [path for path in earlier if path in finished][:keep]
+    def _prune(self, newest: tuple[int, int], keep: int | None) -> None:
+        earlier = [self._path(pair) for pair in self.pairs() if pair <= newest]
+        finished = (path for path in earlier if path in self._known_finished or _MANIFEST in self._store.names(path))
+        self._known_finished = set([path for path in finished if path not in self.damaged][:keep])
         for path in earlier:
-            if path not in kept:
-                self._store.delete(f"{path}/{_MANIFEST}")
-                self._store.delete(path)
+            if path not in self._known_finished:
+                self._remove(path)
+
+    def _remove(self, path: str) -> None:
+        self._store.delete(f"{path}/{_MANIFEST}")  # first, or what is left would pass for a damaged checkpoint
+        self._store.delete(path)
 
     def newest(self) -> tuple[str, Checkpoint] | None:
         """None only if none was ever finished: starting again silently would hide the loss of a run."""
         finished = self.finished()
-        for path in finished:
-            try:
-                return path, read_checkpoint(self._store, path)
-            except Damaged as damage:
-                log.warning("Skipping %s: %s", path, damage)
-        if finished:
+        for _ in range(_MOST_LOOKS):
+            self.damaged = {}
+            for path in finished:
+                try:
+                    return path, read_checkpoint(self._store, path)
+                except Damaged as damage:
+                    log.warning("Skipping %s: %s", path, damage)
+                    self.damaged[path] = str(damage)
+            if finished == (finished := self.finished()):  # otherwise a live run pruned them as they were read
+                break
+        if self.damaged:
             raise run_error(
-                "CheckpointDamaged",
+                CHECKPOINT_DAMAGED,
                 f"Every checkpoint in {self._store.location}/{self.directory} is damaged. Restore one from a backup, "
-                "or move that directory away to start again.",
+                "or start a new run, which can take a milestone or the best snapshot through checkpoint.resumeFrom.",
             )
         return None
 
@@ -103,15 +122,19 @@ def reference(path: str, checkpoint: Checkpoint) -> StoredCheckpoint:
     return StoredCheckpoint(path=path, env_steps=checkpoint.facts.env_steps, updates=checkpoint.facts.updates)
 
 
+def check_format(what: str, version: int, written_by: str | None) -> None:
+    if version > FORMAT_VERSION:
+        raise run_error(
+            "VersionMismatch",
+            f"{what} has format version {version}, from KubeRL {written_by or 'of a later release'}. "
+            f"KubeRL {__version__} reads up to version {FORMAT_VERSION}. Upgrade it.",
+        )
+
+
 def read_checkpoint(store: Store, path: str) -> Checkpoint:
     try:
         manifest = json.loads(store.read(f"{path}/{_MANIFEST}"))
-        if manifest["formatVersion"] > FORMAT_VERSION:
-            raise run_error(
-                "VersionMismatch",
-                f"{path} has format version {manifest['formatVersion']}, from KubeRL {manifest.get('writtenBy')}. "
-                f"KubeRL {__version__} reads up to version {FORMAT_VERSION}. Upgrade it.",
-            )
+        check_format(path, manifest["formatVersion"], manifest.get("writtenBy"))
         files = {name: store.read(f"{path}/{name}") for name in (_ARRAYS, _FACTS)}
         for name, data in files.items():
             if sha256(data).hexdigest() != manifest["sha256"][name]:

@@ -8,7 +8,7 @@ from kuberl_api.base import Document
 from kuberl_api.job import RLTrainingJob, parse_job
 from kuberl_api.kubectl_yaml import decode, read_documents, write_document
 from kuberl_api.report import Report
-from kuberl_trainer.storage.checkpoints import FORMAT_VERSION, Shelf
+from kuberl_trainer.storage.checkpoints import FORMAT_VERSION, Shelf, check_format
 from kuberl_trainer.storage.store import Store
 
 JOB_FILE = "job.yaml"
@@ -28,11 +28,14 @@ class RunDirectory:
     def __init__(self, store: Store) -> None:
         self.store = store
         self.checkpoints, self.best = Shelf(store, "checkpoints"), Shelf(store, "best")
+        self.milestones = Shelf(store, "milestones")
+        self.shelves = self.checkpoints, self.best, self.milestones
         self._segment, self._lines = 1, list[str]()
 
     def job(self) -> RLTrainingJob | None:
         if JOB_FILE not in self.store.names(""):
             return None
+        check_format(self.store.location, self.origin().format_version, None)
         source = f"{self.store.location}/{JOB_FILE}"
         documents = read_documents(decode(self.store.read(JOB_FILE), source), source)
         return parse_job(documents[0] if documents and isinstance(documents[0], dict) else {})
@@ -48,10 +51,12 @@ class RunDirectory:
             return Origin()
 
     def write_origin(self, origin: Origin) -> None:
+        """Begins an attempt."""
         self.store.write("run.json", origin.model_dump_json(indent=1).encode())
+        self._segment, self._lines = 1, []
 
     def next_attempt(self) -> int:
-        made = [attempt for shelf in (self.checkpoints, self.best) for attempt, _ in shelf.pairs()]
+        made = [attempt for shelf in self.shelves for attempt, _ in shelf.pairs()]
         return 1 + max([self.origin().attempt, *made])
 
     def write_code(self, directory: Path) -> None:
@@ -69,6 +74,9 @@ class RunDirectory:
     def write_result(self, report: Report) -> None:
         result = {**report.to_dict(), "runDirectory": self.store.location}
         self.store.write("result.json", json.dumps(result, indent=1).encode() + b"\n")
+
+    def write_log(self, name: str, text: str) -> None:
+        self.store.write(f"logs/{name}.log", text.encode(errors="replace"))
 
     def add_to_curve(self, attempt: int, lines: list[dict[str, Any]]) -> None:
         """A segment is rewritten whole until it is full, since object stores cannot append."""

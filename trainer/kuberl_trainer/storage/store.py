@@ -2,14 +2,21 @@
 
 import os
 import shutil
+from io import BytesIO
 from pathlib import Path
+from time import monotonic
 from typing import Protocol
+
+CHUNK_BYTES = 64 * 2**20
 
 
 class Store(Protocol):
-    """Paths are relative and use `/`. Every method raises OSError when the storage fails."""
+    """Paths are relative and use `/`. Every method raises OSError when the storage fails, and PermissionError if
+    only a change of settings or credentials could help."""
 
     location: str
+    moved_at: float
+    """When data last moved, which tells a long transfer from one that hangs."""
 
     def read(self, path: str) -> bytes: ...
 
@@ -24,10 +31,14 @@ class Store(Protocol):
 
 class DiskStore:
     def __init__(self, root: Path) -> None:
-        self._root, self.location = root, str(root)
+        self._root, self.location, self.moved_at = root, str(root), 0.0
 
     def read(self, path: str) -> bytes:
-        return (self._root / path).read_bytes()
+        with (self._root / path).open("rb") as file:
+            whole = BytesIO()
+            while whole.write(file.read(CHUNK_BYTES)):
+                self.moved_at = monotonic()
+        return whole.getvalue()
 
     def write(self, path: str, data: bytes) -> None:
         target = self._root / path
@@ -35,9 +46,11 @@ class DiskStore:
         partial = target.with_name(f".{target.name}.{os.urandom(4).hex()}.partial")
         try:
             with partial.open("wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
+                for start in range(0, len(data), CHUNK_BYTES):
+                    file.write(memoryview(data)[start : start + CHUNK_BYTES])
+                    file.flush()
+                    os.fsync(file.fileno())
+                    self.moved_at = monotonic()
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)

@@ -4,6 +4,8 @@ import asyncio
 import logging
 import os
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import aiohttp
@@ -29,14 +31,16 @@ class Agent:
         self._claims = Claims(api, directory / "claims", tasks)
         self._gpus = Gpus()
         self._pods: dict[str, Pod] = {}  # by uid
+        self._inboxes = {name: asyncio.Queue() for name in nodes.NODES}
 
     async def start(self) -> None:
         api = self._api
         for node in nodes.NODES.values():
             await nodes.register(api, node)
-            self._tasks.create_task(nodes.keep_alive(api, node))
+            self._tasks.create_task(nodes.keep_alive(api, node, self._directory, self._report_again))
+            self._tasks.create_task(self._read_inbox(node.name))
         for watch in (
-            api.watch("/api/v1/pods", self._on_pod, self._on_pod_gone),
+            api.watch("/api/v1/pods", self._by_node(self._on_pod), self._by_node(self._on_pod_gone)),
             api.watch("/api/v1/configmaps", self._on_stored_data),
             api.watch("/api/v1/secrets", self._on_stored_data),
             api.watch("/api/v1/persistentvolumeclaims", self._claims.on_claim),
@@ -50,9 +54,25 @@ class Agent:
         pods = (pod for pod in self._pods.values() if (pod.state.namespace, pod.state.name) == (namespace, pod_name))
         return next((pod.containers.get(name) for pod in pods), None)
 
+    def _by_node(self, handle: Callable[[Manifest], None]) -> Callable[[Manifest], None]:
+        """A silent node learns of changes, in their order, once it is back."""
+
+        def post(manifest: Manifest) -> None:
+            if inbox := self._inboxes.get(manifest["spec"].get("nodeName")):
+                inbox.put_nowait(partial(handle, manifest))
+
+        return post
+
+    async def _read_inbox(self, node: str) -> None:
+        while news := await self._inboxes[node].get():
+            await nodes.connected(self._directory, node)
+            news()
+
+    def _report_again(self) -> None:
+        for pod in self._pods.values():
+            pod.report_again()
+
     def _on_pod(self, manifest: Manifest) -> None:
-        if manifest["spec"].get("nodeName") not in nodes.NODES:
-            return
         uid = manifest["metadata"]["uid"]
         if uid not in self._pods:
             pod = Pod(manifest, self._api, self._directory / "pods", self._registry, self._claims, self._gpus)

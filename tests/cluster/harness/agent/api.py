@@ -10,7 +10,7 @@ from typing import Any
 import aiohttp
 
 Manifest = dict[str, Any]
-_ATTEMPTS = 5
+_ATTEMPTS = 90  # enough to outlast a restart of the API server
 _WATCH_SECONDS = 600
 _NO_ANSWER = (aiohttp.ClientError, TimeoutError)
 
@@ -51,7 +51,7 @@ class Api:
     ) -> Manifest:
         options = {"data": body and json.dumps(body), "headers": {"Content-Type": content_type}}
         for attempt in range(_ATTEMPTS):
-            await asyncio.sleep(attempt)
+            await asyncio.sleep(min(attempt, 1))
             try:
                 async with self._session.request(method, path, **options) as response:
                     if response.ok:

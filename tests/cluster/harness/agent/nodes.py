@@ -1,8 +1,10 @@
 """The Nodes that the agent plays."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from pathlib import Path
 
 from tests.cluster.harness.agent.api import Api, timestamp
 from tests.cluster.harness.process import network
@@ -12,7 +14,7 @@ GPU = "nvidia.com/gpu"
 PROCESSLESS_LABEL = "node-agent.test/processless"
 # Far more than the machine has, so that requests sized for a real cluster can be scheduled.
 CAPACITY = {"cpu": "256", "memory": "1Ti", "ephemeral-storage": "1Ti", "pods": "2500"}
-HEARTBEAT_SECONDS = 30
+HEARTBEAT_SECONDS = 5
 _LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 
 
@@ -33,6 +35,24 @@ NODES = {
 }
 
 
+def silence_mark(directory: Path, node: str) -> Path:
+    """While this file exists, the node is cut off from the API server."""
+    return directory / f"{node}.silent"
+
+
+async def connected(directory: Path, node: str) -> bool:
+    """Waits until it is. Gives whether it had to."""
+    waited = False
+    while silence_mark(directory, node).exists():
+        waited = True
+        await asyncio.sleep(0.2)
+    return waited
+
+
+def _ready() -> dict[str, str]:
+    return {"type": "Ready", "status": "True", "reason": "AgentReady", "lastHeartbeatTime": timestamp()}
+
+
 async def register(api: Api, node: Node) -> None:
     capacity = CAPACITY | {GPU: str(len(node.gpus))}
     labels = {"kubernetes.io/hostname": node.name, "kubernetes.io/os": "linux"}
@@ -41,14 +61,17 @@ async def register(api: Api, node: Node) -> None:
         "allocatable": capacity,
         "addresses": [{"type": "InternalIP", "address": node.address}],
         "daemonEndpoints": {"kubeletEndpoint": {"Port": network.KUBELET_PORT}},
-        "conditions": [{"type": "Ready", "status": "True", "reason": "AgentReady", "lastHeartbeatTime": timestamp()}],
+        "conditions": [_ready()],
     }
     await api.create("/api/v1/nodes", {"metadata": {"name": node.name, "labels": labels}, "status": status})
     await api.create(_LEASES, {"metadata": {"name": node.name}, "spec": {"holderIdentity": node.name}})
 
 
-async def keep_alive(api: Api, node: Node) -> None:
+async def keep_alive(api: Api, node: Node, directory: Path, on_return: Callable[[], None]) -> None:
     while True:
+        if await connected(directory, node.name):
+            await api.patch(f"/api/v1/nodes/{node.name}/status", {"status": {"conditions": [_ready()]}})
+            on_return()
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         await api.patch(f"{_LEASES}/{node.name}", {"spec": {"renewTime": now}})
         await asyncio.sleep(HEARTBEAT_SECONDS)

@@ -11,7 +11,7 @@ from tests.cluster.harness.agent.claims import Claims
 from tests.cluster.harness.agent.container import Container
 from tests.cluster.harness.agent.gpus import Gpus
 from tests.cluster.harness.agent.modelled import unmodelled_fields
-from tests.cluster.harness.agent.nodes import PROCESSLESS_LABEL
+from tests.cluster.harness.agent.nodes import PROCESSLESS_LABEL, connected
 from tests.cluster.harness.agent.sandbox import Sandbox, new_address
 from tests.cluster.harness.agent.state import DeletedError, NotYetError, PodState, first_of
 from tests.cluster.harness.agent.status import pod_status
@@ -27,7 +27,7 @@ class Pod:
         self._init = [Container(state, spec, registry, is_init=True) for spec in state.spec.get("initContainers", [])]
         self._main = [Container(state, spec, registry, is_init=False) for spec in state.spec["containers"]]
         self.containers = {container.name: container for container in [*self._init, *self._main]}
-        self._gpus = gpus
+        self._gpus, self._cluster_directory = gpus, directory.parent
         self._volumes = Volumes(state, claims)
         self._sandbox = Sandbox(state)
         self._files_are_stale = asyncio.Event()
@@ -41,6 +41,11 @@ class Pod:
             self.refresh_files()
         if "deletionTimestamp" in new:
             self.state.delete(new.get("deletionGracePeriodSeconds", 0))
+
+    def report_again(self) -> None:
+        """The node controller may have overwritten the last report."""
+        self._reported = self._reported | {"phase": None}
+        self.state.status_changed.set()
 
     def refresh_files(self) -> None:
         self._files_are_stale.set()
@@ -122,6 +127,7 @@ class Pod:
 
     async def _report_until_ended(self) -> None:
         while True:
+            await connected(self._cluster_directory, self.state.node.name)
             self.state.status_changed.clear()
             has_ended = self._has_ended
             init, main = ([container.status for container in group] for group in (self._init, self._main))

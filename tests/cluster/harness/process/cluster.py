@@ -5,10 +5,12 @@ import select
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from tests.cluster.harness import project
-from tests.cluster.harness.agent.nodes import PROCESSLESS_LABEL
+from tests.cluster.harness.agent.nodes import PROCESSLESS_LABEL, silence_mark
 from tests.cluster.harness.cluster import Cluster
 from tests.cluster.harness.images import catalogue
 from tests.cluster.harness.images.image import Registry
@@ -82,6 +84,22 @@ class ProcessCluster(Cluster):
     def skip_processes(self, namespace: str) -> None:
         """From now on, new pods in this namespace are Running and Ready at once, with no process. For scale tests."""
         self.kubectl("label", "namespace", namespace, f"{PROCESSLESS_LABEL}=true")
+
+    def restart_api_server(self) -> None:
+        """Kills it. Returns once its successor is ready."""
+        print("api-server", file=self._keeper.stdin, flush=True)
+        self.wait_until(lambda: self.run("kubectl", "get", "--raw=/readyz", check=False).returncode, "it to stop")
+        self.wait_until(lambda: self.kubectl("get", "--raw=/readyz"), "the API server", timeout=180)
+
+    @contextmanager
+    def silenced(self, node: str) -> Iterator[None]:
+        """The node neither hears from the API server nor speaks to it. Its pods run on."""
+        (mark := silence_mark(self.directory, node)).touch()
+        try:
+            yield
+        finally:
+            mark.unlink()
+            self.wait_for("node", node, lambda found: not found["spec"].get("taints"), namespace="default")
 
     def diagnostics(self, namespace: str | None = None) -> str:
         log = self.directory / "logs" / "node-agent.log"

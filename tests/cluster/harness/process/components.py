@@ -55,8 +55,6 @@ def controller_manager(credentials: Credentials) -> list[str]:
         f"--service-account-private-key-file={credentials.token_key}",
         # The default is a directory of the host's, which the controller manager would create.
         f"--flex-volume-plugin-dir={credentials.kubeconfig.parent / 'volume-plugins'}",
-        # A starved machine must not be taken for a lost node.
-        "--node-monitor-grace-period=10m",
         "--kube-api-qps=200",
         "--kube-api-burst=400",
     ]

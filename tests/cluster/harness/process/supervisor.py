@@ -1,4 +1,5 @@
 """PID 1 of a cluster's namespaces: starts the components and lives until its standard input closes.
+A line there names a component to kill and start again.
 
 When it exits, the kernel ends every process in the namespace, and their mounts and links go with them.
 """
@@ -27,7 +28,7 @@ class Supervisor:
         self._deadline = time.monotonic() + START_SECONDS
 
     def start(self, name: str, argv: list[str]) -> None:
-        with (self._logs / f"{name}.log").open("w") as log:
+        with (self._logs / f"{name}.log").open("a") as log:
             self._processes[name] = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
     def wait_for(self, name: str, is_ready: Callable[[], bool]) -> None:
@@ -40,12 +41,20 @@ class Supervisor:
         """Sleeps, but exits as soon as the owner has gone or a component has died."""
         exits = {os.pidfd_open(process.pid): name for name, process in self._processes.items()}
         woken, _, _ = select.select([sys.stdin, *exits], [], [], seconds)
-        if sys.stdin in woken:
-            sys.exit(0)
         for descriptor, name in exits.items():
             os.close(descriptor)
             if descriptor in woken:
                 self._fail(name, f"exited with status {self._processes[name].wait()}")
+        if sys.stdin in woken:
+            if not (name := sys.stdin.readline().strip()):
+                sys.exit(0)
+            self._restart(name)
+
+    def _restart(self, name: str) -> None:
+        process = self._processes[name]
+        process.kill()
+        process.wait()
+        self.start(name, process.args)
 
     def _fail(self, name: str, problem: str) -> None:
         sys.exit(f"{name} {problem}. Its log ends:\n{(self._logs / f'{name}.log').read_text()[-4000:]}")
@@ -84,7 +93,8 @@ def main(directory: Path) -> None:
     supervisor.wait_for("controller-manager", lambda: _serves(api, account))
     supervisor.wait_for("coredns", lambda: _serves(dns, "/ready"))
     print(READY, flush=True)
-    supervisor.watch(seconds=None)
+    while True:
+        supervisor.watch(seconds=None)
 
 
 if __name__ == "__main__":

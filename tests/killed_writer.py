@@ -1,0 +1,75 @@
+"""Usage: python -m tests.killed_writer ROOT, a directory or an s3:// URI.
+
+Stores a second checkpoint in run after run, and kills the writer with SIGKILL one call to the system later each time.
+Prints the steps that the next attempt resumes at, for each.
+"""
+
+import json
+import os
+import signal
+import sys
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+
+from kuberl_api.job import API_VERSION, KIND, parse_job
+from kuberl_api.storage import Place
+from kuberl_trainer.driving.notices import Notices
+from kuberl_trainer.driving.resuming import Premises, open_run
+from kuberl_trainer.spaces import Spaces
+from kuberl_trainer.storage.checkpoints import Checkpoint, Facts
+from kuberl_trainer.storage.places import open_store
+from kuberl_trainer.storage.run_directory import RunDirectory
+
+CALLS = {"mkdir", "open", "write", "flush", "fsync", "replace", "unlink", "rmdir", "sendall"}
+SPEC = {"environment": {"id": "CartPole-v1"}, "algorithm": {"ppo": {}}, "stop": {"updates": 9}}
+JOB = parse_job({"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": "killed"}, "spec": SPEC})
+
+
+def checkpoint(steps):
+    spaces = Spaces(observation=(), action=())
+    facts = Facts(
+        env_steps=steps, updates=1, seconds=1, spaces=spaces, mean_return=None, recent_returns=[], evaluation=None
+    )
+    return Checkpoint(facts, {"weights": np.full(50_000, steps, np.float32)})
+
+
+def was_killed(run, at_call):
+    if pid := os.fork():
+        status = os.waitpid(pid, 0)[1]
+        assert status in (0, signal.SIGKILL), status
+        return bool(status)
+    calls = count()
+
+    def watch(frame, event, function):
+        if event == "c_call" and function.__name__ in CALLS and next(calls) == at_call:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    sys.setprofile(watch)
+    run.checkpoints.put(checkpoint(2), 1, keep=1)
+    return os._exit(0)
+
+
+def main(root):
+    place, resumed = Place(uri=root) if root.startswith("s3://") else None, []
+    for at_call in count():
+        store = open_store(place, Path(root), str(at_call))
+        open_run(Premises(run := RunDirectory(store), 1), JOB, Notices())
+        run.checkpoints.put(checkpoint(1), 1, keep=1)
+        killed = was_killed(run, at_call)
+
+        run, notices = RunDirectory(open_store(place, Path(root), str(at_call))), Notices()
+        found = open_run(Premises(run, 2, has_checkpoint=True), JOB, notices).checkpoint
+        assert (found.state["weights"] == found.facts.env_steps).all()
+        assert not notices.firsts, "what a killed writer leaves must not pass for damage"
+        resumed.append(found.facts.env_steps)
+        run.checkpoints.put(checkpoint(3), 2, keep=1)
+        assert [pair for pair in run.checkpoints.pairs() if store.names(f"checkpoints/{pair[0]}-{pair[1]}")] == [(2, 1)]
+        if not killed:
+            return print(json.dumps(resumed))
+    return None
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,17 @@
+"""Warnings that should reach the job's Events as well as its log."""
+
+import logging
+
+from kuberl_api.report import MAX_NOTICES, MAX_TEXT, Notice
+
+log = logging.getLogger(__name__)
+
+
+class Notices:
+    def __init__(self) -> None:
+        self.firsts: list[Notice] = []
+
+    def add(self, reason: str, message: str) -> None:
+        log.warning("%s", message)
+        if all(notice.reason != reason for notice in self.firsts):
+            self.firsts = [*self.firsts, Notice(reason=reason, message=message[:MAX_TEXT])][:MAX_NOTICES]

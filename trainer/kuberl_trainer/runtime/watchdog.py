@@ -1,0 +1,82 @@
+"""Ends a node's ranks, workers and evaluator when they hang, and whatever they started once they have ended."""
+
+import os
+import re
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Event, Thread
+
+from kuberl_trainer.failures import STALLED, run_error
+from kuberl_trainer.pulse import read_pulse
+from kuberl_trainer.runtime.traces import leave_verdict, trace_at
+
+_TICK_SECONDS = 0.5
+_COMPILER = re.compile(
+    r"/torch/(_dynamo/convert_frame|_inductor/(compile_fx|codecache|async_compile)|utils/cpp_extension)\.py"
+    r"|/(triton|numba|jax)/.*compiler\.py"
+)
+
+
+@dataclass
+class _Silence:
+    """Counted in ticks, so that a machine which was itself frozen blames nobody when it wakes."""
+
+    beat: float
+    seconds: float = 0.0
+    excused: float = 0.0
+
+
+@contextmanager
+def watchdog(scratch: Path) -> Iterator[None]:
+    over = Event()
+    Thread(target=_watch, args=(scratch, over), daemon=True).start()
+    try:
+        yield
+    finally:
+        over.set()
+
+
+def _watch(scratch: Path, over: Event) -> None:
+    silences: dict[Path, _Silence] = {}
+    while not over.wait(_TICK_SECONDS):
+        earlier, silences = silences, {}
+        for pulse in scratch.glob("*.pulse"):
+            with suppress(OSError):
+                silences[pulse] = _look_at(pulse, earlier.get(pulse))
+
+
+def _look_at(pulse: Path, silence: _Silence | None) -> _Silence:
+    seat, pid, _ = pulse.name.split(".")
+    beat, allowance = read_pulse(pulse)
+    if not _is_alive(int(pid)):
+        pulse.unlink()
+        os.killpg(int(pid), signal.SIGKILL)
+    if silence is None or silence.beat != beat or not allowance.seconds:
+        return _Silence(beat)
+    silence.seconds += _TICK_SECONDS
+    if silence.seconds - silence.excused < allowance.seconds:
+        return silence
+    os.kill(int(pid), signal.SIGCONT)  # one that was merely stopped goes on
+    frames = trace_at(trace := pulse.with_name(f"{seat}.trace")).frames
+    message = f"It gave no sign of life for {allowance.field} ({allowance.seconds}). If it is only slow, raise that."
+    if any(map(_COMPILER.search, frames)):
+        if silence.seconds < allowance.compiling_seconds:
+            silence.excused = silence.seconds
+            return silence
+        message = f"It was still compiling after startDeadlineSeconds ({allowance.compiling_seconds})."
+    elif read_pulse(pulse)[0] != beat:
+        return _Silence(beat)
+    leave_verdict(trace, run_error(STALLED, message, retryable=True, frames=frames))
+    os.killpg(int(pid), signal.SIGKILL)
+    return _Silence(beat)
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    return True

@@ -1,0 +1,128 @@
+"""A store in an S3 bucket. An object appears whole or not at all, as a Store's files must."""
+
+import errno
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO
+from pathlib import Path
+from time import monotonic
+from typing import TYPE_CHECKING
+
+import boto3
+import botocore.session
+from boto3.exceptions import Boto3Error
+from boto3.s3.transfer import TransferConfig
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, PartialCredentialsError
+
+from kuberl_trainer.storage.store import CHUNK_BYTES
+
+if TYPE_CHECKING:
+    from types_boto3_s3 import S3Client
+
+_UPLOADS = TransferConfig(multipart_threshold=CHUNK_BYTES, multipart_chunksize=CHUNK_BYTES, use_threads=False)
+_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+_NO_CREDENTIALS = (
+    "there are no credentials. On a cluster, set secretName or give the driver a service account with an identity. "
+    "On one machine, set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+)
+
+
+class S3Store:
+    def __init__(self, uri: str, endpoint: str | None, region: str | None, secret: Path | None) -> None:
+        """`secret` is a directory with a file for each credential."""
+        self.location, self.moved_at = uri.rstrip("/"), 0.0
+        self._bucket, _, self._prefix = self.location.removeprefix("s3://").partition("/")
+        self._endpoint, self._region, self._secret = endpoint, region, secret
+        self._client: S3Client | None = None
+
+    def read(self, path: str) -> bytes:
+        with self._connected(path) as client:
+            whole = BytesIO()
+            for chunk in client.get_object(Bucket=self._bucket, Key=self._key(path))["Body"].iter_chunks(2**20):
+                self._moved(whole.write(chunk))
+            return whole.getvalue()
+
+    def write(self, path: str, data: bytes) -> None:
+        with self._connected(path) as client:
+            client.upload_fileobj(BytesIO(data), self._bucket, self._key(path), Callback=self._moved, Config=_UPLOADS)
+
+    def names(self, directory: str) -> list[str]:
+        prefix, found = self._key(directory) and f"{self._key(directory)}/", set[str]()
+        with self._connected(directory) as client:
+            pages = client.get_paginator("list_objects_v2").paginate(Bucket=self._bucket, Prefix=prefix, Delimiter="/")
+            for page in pages:
+                found.update(each["Key"] for each in page.get("Contents", []))
+                found.update(each["Prefix"] for each in page.get("CommonPrefixes", []))
+        return sorted({key.removeprefix(prefix).rstrip("/") for key in found} - {""})
+
+    def delete(self, path: str) -> None:
+        for name in self.names(path):
+            self.delete(f"{path}/{name}")
+        with self._connected(path) as client:
+            client.delete_object(Bucket=self._bucket, Key=self._key(path))
+
+    def _key(self, path: str) -> str:
+        return "/".join(filter(None, [self._prefix, path]))
+
+    def _moved(self, count: int) -> None:
+        self.moved_at = monotonic()
+
+    @contextmanager
+    def _connected(self, path: str) -> Iterator["S3Client"]:
+        try:
+            self._client = self._client or self._connect()
+            yield self._client
+            self.moved_at = monotonic()
+        except (BotoCoreError, ClientError, Boto3Error) as cause:
+            error = _as_os_error(cause, path)
+            if not isinstance(error, FileNotFoundError):
+                self._client = None  # so that the next try reads credentials that have been replaced
+            raise error from None
+
+    def _connect(self) -> "S3Client":
+        session = botocore.session.Session()
+        # The metadata service would hand every job its node's rights, and off EC2 it only makes a job wait.
+        if os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() != "false":
+            session.get_component("credential_provider").remove("iam-role")
+        if self._secret is not None:
+            session.set_credentials(*_read_secret(self._secret))
+        config = Config(
+            connect_timeout=5,
+            read_timeout=30,
+            retries={"mode": "standard", "total_max_attempts": 2},
+            # Checkpoints carry checksums of their own, and many servers lack the newer kinds.
+            request_checksum_calculation="when_required",
+            response_checksum_validation="when_required",
+        )
+        client: S3Client = boto3.Session(botocore_session=session).client(
+            "s3", endpoint_url=self._endpoint, region_name=self._region, config=config
+        )
+        return client
+
+
+def _read_secret(directory: Path) -> tuple[str, str, str | None]:
+    key, secret, token = (
+        (directory / name).read_text().strip() if (directory / name).exists() else "" for name in _KEYS
+    )
+    if not key or not secret:
+        raise PermissionError(f"the Secret in secretName needs the keys {_KEYS[0]} and {_KEYS[1]}")
+    if not all(text.isascii() and text.isprintable() for text in (key, secret, token)):
+        raise PermissionError("a key in the Secret in secretName holds more than one line of plain text")
+    return key, secret, token or None
+
+
+def _as_os_error(cause: Exception, path: str) -> OSError:
+    if isinstance(cause, NoCredentialsError | PartialCredentialsError):
+        return PermissionError(_NO_CREDENTIALS)
+    if not isinstance(cause, ClientError):
+        return OSError(str(cause))
+    code, status = cause.response.get("Error", {}).get("Code"), cause.response["ResponseMetadata"]["HTTPStatusCode"]
+    if code == "NoSuchKey":
+        return FileNotFoundError(errno.ENOENT, "No such object", path)
+    if code == "NoSuchBucket":
+        return PermissionError("the bucket does not exist. Create it, or correct the uri")
+    if status in (401, 403):
+        return PermissionError(f"{code}. Check the credentials, and that they may list, get, put and delete objects")
+    return OSError(str(cause))
