@@ -1,4 +1,4 @@
-.PHONY: tools cluster test-kind test-long
+.PHONY: tools cluster test-kind test-long chaos soak
 
 tools: install
 	$(BIN)/python -m tests.tools
@@ -11,6 +11,12 @@ cluster: tools
 
 test-long: tools
 	$(BIN)/pytest -m long
+
+chaos: tools
+	$(BIN)/pytest -m chaos --capture=no
+
+soak: tools
+	$(BIN)/pytest -m soak --capture=no
 
 test-kind: tools
 	KUBERL_TEST_CLUSTER=kind $(BIN)/pytest tests/cluster

@@ -8,6 +8,8 @@ import json
 import os
 import signal
 import sys
+from datetime import datetime
+from io import BytesIO, StringIO
 from itertools import count
 from pathlib import Path
 
@@ -35,6 +37,10 @@ def checkpoint(steps):
     return Checkpoint(facts, {"weights": np.full(50_000, steps, np.float32)})
 
 
+def _is_to_the_system(function):
+    return not isinstance(function.__self__, BytesIO | StringIO | str | bytes | datetime)
+
+
 def was_killed(run, at_call):
     if pid := os.fork():
         status = os.waitpid(pid, 0)[1]
@@ -43,7 +49,7 @@ def was_killed(run, at_call):
     calls = count()
 
     def watch(frame, event, function):
-        if event == "c_call" and function.__name__ in CALLS and next(calls) == at_call:
+        if event == "c_call" and function.__name__ in CALLS and _is_to_the_system(function) and next(calls) == at_call:
             os.kill(os.getpid(), signal.SIGKILL)
 
     sys.setprofile(watch)
@@ -52,20 +58,24 @@ def was_killed(run, at_call):
 
 
 def main(root):
-    place, resumed = Place(uri=root) if root.startswith("s3://") else None, []
+    place, resumed, client = Place(uri=root) if root.startswith("s3://") else None, [], None
     for at_call in count():
         store = open_store(place, Path(root), str(at_call))
+        if place:
+            client = store._client = client or store._connect()  # making one takes longer than all the rest
         open_run(Premises(run := RunDirectory(store), 1), JOB, Notices())
         run.checkpoints.put(checkpoint(1), 1, keep=1)
+        if client:
+            client.close()  # or the writer would share its connection
         killed = was_killed(run, at_call)
 
-        run, notices = RunDirectory(open_store(place, Path(root), str(at_call))), Notices()
+        run, notices = RunDirectory(store), Notices()
         found = open_run(Premises(run, 2, has_checkpoint=True), JOB, notices).checkpoint
         assert (found.state["weights"] == found.facts.env_steps).all()
         assert not notices.firsts, "what a killed writer leaves must not pass for damage"
         resumed.append(found.facts.env_steps)
         run.checkpoints.put(checkpoint(3), 2, keep=1)
-        assert [pair for pair in run.checkpoints.pairs() if store.names(f"checkpoints/{pair[0]}-{pair[1]}")] == [(2, 1)]
+        assert run.checkpoints.finished() == ["checkpoints/2-1"]
         if not killed:
             return print(json.dumps(resumed))
     return None

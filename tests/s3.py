@@ -87,7 +87,7 @@ def _wait_until_it_stores(endpoint):
         try:
             if not client.list_buckets()["Buckets"]:
                 client.create_bucket(Bucket=BUCKET)
-            return client.put_object(Bucket=BUCKET, Key="probe", Body=b"probe")
+            return client.put_object(Bucket=BUCKET, Key="probe", Body=bytes(200_000))
         except (BotoCoreError, ClientError):
             if time.monotonic() > deadline:
                 raise

@@ -7,8 +7,10 @@ import pytest
 from tests.cluster.harness import project
 from tests.cluster.harness.choice import UnavailableError, chosen_cluster
 from tests.cluster.harness.cluster import Cluster
+from tests.cluster.harness.process import network
 from tests.cluster.harness.process.cluster import ProcessCluster
 from tests.cluster.harness.prometheus import Prometheus
+from tests.s3 import S3Server
 
 
 @pytest.fixture(scope="session")
@@ -54,3 +56,11 @@ def prometheus(cluster: Cluster) -> Prometheus:
     server = Prometheus(cluster)
     server.start()
     return server
+
+
+@pytest.fixture(scope="session")
+def s3(process_cluster: ProcessCluster, tmp_path_factory: pytest.TempPathFactory) -> Iterator[S3Server]:
+    server = S3Server(tmp_path_factory.mktemp("s3"), network.GATEWAY, process_cluster.command())
+    server.start()
+    yield server
+    server.kill()

@@ -5,12 +5,21 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from kuberl_api.contract import METRICS_PORT
 from tests.cluster.harness import project
 from tests.cluster.harness.cluster import Cluster, Manifest
+from tests.s3 import BUCKET, CREDENTIALS, S3Server
 
 # Its pods are scheduled but never start, so a test that uses it costs no trainer.
 MISSING_IMAGE = "kuberl/no-such-image:1"
 _SMALL = {"resources": {"requests": {"cpu": "50m", "memory": "256Mi"}}}
+
+_TOYS = project.ROOT / "tests" / "toys"
+_READ = """
+import sys
+from kuberl_trainer.storage.s3 import S3Store
+print(S3Store(sys.argv[1], None, None, None).read(sys.argv[2]).decode())
+"""
 
 
 def manifest(name: str = "job", **spec: Any) -> Manifest:
@@ -61,6 +70,37 @@ class Job:
 
     def status(self) -> Manifest:
         return self.get()["status"]
+
+    def pod(self, role: str, index: int = 0) -> Manifest:
+        """Of the current attempt."""
+        return self.pods()[f"{self.status()['attempt']}-{role}-{index}"]
+
+    def report(self) -> Manifest:
+        """The driver's own, which is newer than the status."""
+        job = self.get()
+        driver = f"{self.name}-{job['metadata']['uid'][:8]}-{job['status']['attempt']}-driver-0"
+        return json.loads(self.cluster.http_get(driver, METRICS_PORT, "/status", namespace=self.namespace))
+
+    def evict(self, pod: Manifest) -> None:
+        name = pod["metadata"]["name"]
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+        path = f"/api/v1/namespaces/{self.namespace}/pods/{name}/eviction"
+        self.cluster.kubectl("create", "--raw", path, "--filename=-", stdin=json.dumps(eviction))
+
+    def with_toys(self) -> Manifest:
+        """A `code` section with the toy environments."""
+        self.kubectl("create", "configmap", "toys", *(f"--from-file={file}" for file in _TOYS.glob("*.py")))
+        return {"configMap": "toys"}
+
+    def in_s3(self, server: S3Server) -> Manifest:
+        """A `storage` section, and the Secret that it names."""
+        self.kubectl("create", "secret", "generic", "s3", *(f"--from-literal={k}={v}" for k, v in CREDENTIALS.items()))
+        return {"uri": f"s3://{BUCKET}/cluster", "endpoint": server.endpoint, "secretName": "s3"}
+
+    def stored_text(self, server: S3Server, path: str) -> str:
+        """A file of a run in S3."""
+        variables = [f"{name}={value}" for name, value in server.environment.items()]
+        return self.cluster.run("env", *variables, "python", "-c", _READ, self.status()["runDirectory"], path).stdout
 
     def wait(self, test: Callable[[Manifest], object] = bool, *, timeout: float = 60, **fields: object) -> Manifest:
         """The status, once it has these fields and passes `test`. A job that ends otherwise fails at once."""

@@ -95,6 +95,33 @@ def test_without_a_default_storage_class_the_job_waits(cluster, job):
     job.wait_for_pods(*FIRST_PODS)
 
 
+@pytest.mark.parametrize(
+    ("spec", "reason", "words"),
+    [
+        pytest.param({"storage": {"claimName": "absent"}}, "Unschedulable", '"absent" not found', id="no claim"),
+        pytest.param({"storage": {"claimName": "unbound"}}, "Unschedulable", "unbound", id="unbound claim"),
+        pytest.param({"storage": {"uri": "s3://runs", "secretName": "keys"}}, "PodSetupFailed", '"keys"', id="Secret"),
+        pytest.param(
+            {"learner": {"podTemplate": {"spec": {"volumes": [{"name": "maps", "configMap": {"name": "mazes"}}]}}}},
+            "PodSetupFailed",
+            '"mazes" not found',
+            id="ConfigMap",
+        ),
+    ],
+)
+def test_a_volume_that_is_missing_is_named(job, spec, reason, words):
+    claim = {"storageClassName": "", "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    unbound = {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "unbound"}, "spec": claim}
+    job.cluster.apply(unbound, namespace=job.namespace)
+    idle = {"driver": IDLE, "learner": IDLE, "rollout": {"replicas": 0}}
+    job.create(**idle | spec).wait(lambda status: words in status["message"], phase="Pending", reason=reason)
+
+
+def test_the_active_deadline_frees_the_pods(job):
+    job.create(image=MISSING_IMAGE, activeDeadlineSeconds=2).wait(phase="Failed", reason="DeadlineExceeded")
+    job.wait_for_pods()
+
+
 def test_code_is_fixed_at_the_first_attempt(job):
     job.create(image=MISSING_IMAGE, code={"configMap": "mine"}).wait(phase="Pending", reason="NoCode")
     job.kubectl("create", "configmap", "mine", "--from-literal=maze.py=first")
@@ -144,11 +171,9 @@ def test_scaling_down_takes_only_the_highest_index_and_a_lost_rollout_pod_is_rep
 
 
 def test_an_evicted_learner_costs_no_retry(job):
-    name = job.create(image=MISSING_IMAGE, backoffLimit=0).wait_for_pods(*FIRST_PODS)["1-learner-0"]["metadata"]["name"]
+    learner = job.create(image=MISSING_IMAGE, backoffLimit=0).wait_for_pods(*FIRST_PODS)["1-learner-0"]
     job.wait(lambda status: status["currentAttempt"]["coreCreated"])
-    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
-    path = f"/api/v1/namespaces/{job.namespace}/pods/{name}/eviction"
-    job.cluster.kubectl("create", "--raw", path, "--filename=-", stdin=json.dumps(eviction))
+    job.evict(learner)
     job.wait_for_pods("2-driver-0", "2-learner-0", "2-rollout-0")
     assert job.wait(attempt=2, failedAttempts=0)["currentAttempt"]["cause"] == "Disrupted"
 

@@ -101,3 +101,18 @@ class SlowToCompile(torch.nn.Module):
             self.compiled = self.compiled or [torch.compile(lambda values: values.tanh(), backend=self._backend)]
             return self.compiled[0](features)
         return features.tanh()
+
+
+class Paced(gymnasium.Wrapper):
+    """Leaves the processor idle for most of each step, and pads the observation to `width` numbers."""
+
+    def __init__(self, env, seconds, width=0):
+        if width:
+            padding, space = np.zeros(width - env.observation_space.shape[0], np.float32), spaces.Box(-9, 9, (width,))
+            env = gymnasium.wrappers.TransformObservation(env, lambda obs: np.concatenate([obs, padding]), space)
+        super().__init__(env)
+        self.seconds = seconds
+
+    def step(self, action):
+        time.sleep(self.seconds)
+        return self.env.step(action)

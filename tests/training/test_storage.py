@@ -73,7 +73,7 @@ def test_a_store_reads_lists_and_deletes_what_it_wrote(root):
 def test_a_writer_killed_at_any_step_leaves_a_run_that_resumes(root):
     command = [sys.executable, "-m", "tests.killed_writer", root]
     resumed = json.loads(subprocess.check_output(command, cwd=ROOT, timeout=600))
-    assert resumed == sorted(resumed)
+    assert (resumed[0], resumed[-1], set(resumed)) == (1, 2, {1, 2})
     assert min(resumed.count(1), resumed.count(2)) >= 5
 
 

@@ -14,9 +14,10 @@ from kuberl_trainer.pulse import read_pulse
 from kuberl_trainer.runtime.traces import leave_verdict, trace_at
 
 _TICK_SECONDS = 0.5
+# The files that are left out are those through which code runs once it has been compiled.
 _COMPILER = re.compile(
-    r"/torch/(_dynamo/convert_frame|_inductor/(compile_fx|codecache|async_compile)|utils/cpp_extension)\.py"
-    r"|/(triton|numba|jax)/.*compiler\.py"
+    r"/torch/_(dynamo|inductor)/(?!eval_frame|external_utils|output_code|utils\.|runtime/|cudagraph)"
+    r"|/torch/utils/cpp_extension\.py|/(triton|numba|jax)/.*compiler\.py"
 )
 
 

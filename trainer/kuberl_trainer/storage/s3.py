@@ -2,8 +2,10 @@
 
 import errno
 import os
+from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import contextmanager
+from hashlib import md5
 from io import BytesIO
 from pathlib import Path
 from time import monotonic
@@ -16,12 +18,11 @@ from boto3.s3.transfer import TransferConfig
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, PartialCredentialsError
 
-from kuberl_trainer.storage.store import CHUNK_BYTES
-
 if TYPE_CHECKING:
     from types_boto3_s3 import S3Client
 
-_UPLOADS = TransferConfig(multipart_threshold=CHUNK_BYTES, multipart_chunksize=CHUNK_BYTES, use_threads=False)
+_PART_BYTES = 16 * 2**20
+_UPLOADS = TransferConfig(multipart_threshold=_PART_BYTES, multipart_chunksize=_PART_BYTES, use_threads=False)
 _KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 _NO_CREDENTIALS = (
     "there are no credentials. On a cluster, set secretName or give the driver a service account with an identity. "
@@ -46,7 +47,13 @@ class S3Store:
 
     def write(self, path: str, data: bytes) -> None:
         with self._connected(path) as client:
-            client.upload_fileobj(BytesIO(data), self._bucket, self._key(path), Callback=self._moved, Config=_UPLOADS)
+            body, key = BytesIO(data), self._key(path)
+            if len(data) >= _PART_BYTES:
+                client.upload_fileobj(body, self._bucket, key, Callback=self._moved, Config=_UPLOADS)
+                return
+            # Without the digest, some servers keep what they have of an upload whose sender has died.
+            digest = b64encode(md5(data, usedforsecurity=False).digest()).decode()
+            client.put_object(Bucket=self._bucket, Key=key, Body=body, ContentMD5=digest)
 
     def names(self, directory: str) -> list[str]:
         prefix, found = self._key(directory) and f"{self._key(directory)}/", set[str]()
@@ -77,7 +84,7 @@ class S3Store:
             self.moved_at = monotonic()
         except (BotoCoreError, ClientError, Boto3Error) as cause:
             error = _as_os_error(cause, path)
-            if not isinstance(error, FileNotFoundError):
+            if isinstance(error, PermissionError):
                 self._client = None  # so that the next try reads credentials that have been replaced
             raise error from None
 
