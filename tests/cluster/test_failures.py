@@ -7,7 +7,7 @@ import pytest
 from tests.cluster.harness import project
 from tests.cluster.harness.agent.nodes import NODES
 from tests.cluster.harness.process import faults
-from tests.cluster.jobs import Job
+from tests.cluster.jobs import MISSING_IMAGE, Job
 
 pytestmark = pytest.mark.usefixtures("chart")
 SECONDS = 240
@@ -106,6 +106,17 @@ def test_a_frozen_rollout_pod_is_replaced_alone(job):
     for workers in (1, 2):
         job.until(lambda workers=workers: job.report()["workers"] == workers, f"{workers} workers", SECONDS)
     assert training(job, attempt=1)["workerRestarts"] == 0
+
+
+@pytest.mark.long
+def test_a_job_without_workers_does_not_keep_its_learner(job):
+    start(job, progressDeadlineSeconds=20)
+    job.edit(rollout={"image": MISSING_IMAGE})
+    assert MISSING_IMAGE in job.wait(lambda status: "pull" in status["message"], reason="WaitingForWorkers")["message"]
+    status = job.wait(phase="Failed", reason="BackoffLimitExceeded")
+    assert "No rollout worker is ready" in status["message"]
+    assert status["checkpoint"]["updates"] == status["updates"]
+    job.wait_for_pods()
 
 
 @pytest.fixture

@@ -83,3 +83,11 @@ def test_immutability_follows_the_marks_to_any_depth():
     whole, nested = immutability_rules(Root)
     assert (whole["fieldPath"], nested["fieldPath"]) == (".whole", ".mostlyLive.namespace")
     assert nested["rule"].startswith("has(self.mostlyLive) && has(self.mostlyLive.__namespace__) ? ")
+
+
+def test_every_failure_mode_in_the_docs_names_a_test():
+    tables = [block for block in (ROOT / "docs/failures.md").read_text().split("\n\n") if "| Test |" in block]
+    named = [row.split("|")[-2].strip("` ") for block in tables for row in block.splitlines()[2:]]
+    source = "".join(file.read_text() for file in (ROOT / "tests").rglob("test_*.py"))
+    assert len(named) > 30
+    assert [name for name in named if f"def test_{name}(" not in source] == []
