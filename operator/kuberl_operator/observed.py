@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -23,6 +23,7 @@ GENERATION_ANNOTATION = "kuberl.dev/generation"
 
 # The second is Kueue's, set when it preempts.
 _DISRUPTION_CONDITIONS = ("DisruptionTarget", "TerminationTarget")
+_UNRESPONSIVE = timedelta(seconds=20)
 
 
 class Key(NamedTuple):
@@ -142,14 +143,12 @@ class Pod:
         evicted = self.condition("DisruptionTarget").get("reason") == "DeletionByTaintManager"
         return (by_controller and ready.get("reason") != "ReadinessGatesNotReady") or (evicted and self.deleting)
 
-    @property
-    def unresponsive(self) -> bool:
-        """Whether its kubelet is there, and says that the pod does not answer."""
-        return self.unresponsive_since is not None
+    def given_up(self, now: datetime) -> bool:
+        return self.unresponsive_since is not None and now - self.unresponsive_since >= _UNRESPONSIVE
 
     @property
     def unresponsive_since(self) -> datetime | None:
-        """None for one that has never been ready, and so may still be starting."""
+        """As its kubelet's probes say. None for one that has never been ready, and so may still be starting."""
         trainer = next((each for each in self.containers if each["name"] == CONTAINER_NAME), {})
         started = _time(self._trainer.get("running", {}).get("startedAt"))
         changed = _time(self.condition("ContainersReady").get("lastTransitionTime"))

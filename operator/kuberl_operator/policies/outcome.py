@@ -46,6 +46,8 @@ def outcome(
         return _reported(word, driver)
     if driver and driver.exit:
         return crash_of(driver)
+    if driver and report is None and driver.given_up(now):
+        return _silent_driver(driver)
     for pod in sorted(learners, key=lambda pod: pod is not crashed):
         if pod.exit and pod.exit_follows_from_driver and driver and report is None and current.quiet_since:
             return None if _node_is_in_doubt(driver, current, now) else _silent_driver(driver)
@@ -65,14 +67,14 @@ def _node_is_in_doubt(pod: Pod, current: CurrentAttempt, now: datetime) -> bool:
     """Ray misses a pod sooner than Kubernetes misses its node, and only the second makes the loss free."""
     return (
         pod.active
-        and not pod.unresponsive
+        and not pod.unresponsive_since
         and current.quiet_since is not None
         and now - current.quiet_since < _NODE_DOUBT
     )
 
 
 def _silent_driver(driver: Pod) -> Ending:
-    message = "It stopped answering both the learners and the operator: it is frozen, or cut off."
+    message = "It stopped answering the operator, and its own node or learners too: it is frozen, or cut off."
     failure = Failure(role="driver", pod=driver.name, message=message)
     return Ending(Verdict.CRASHED, "DriverLost", failure.summary(), failure)
 

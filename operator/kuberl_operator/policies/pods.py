@@ -26,7 +26,6 @@ CORE: tuple[Role, ...] = ("driver", "learner")
 # Of each kind, in one pass. The rest follow in the next, so one large job cannot hold a worker for long.
 MOST_WRITES = 50
 _OVERDUE = timedelta(seconds=30)
-_UNRESPONSIVE = timedelta(seconds=20)
 
 
 def absent(blueprint: Blueprint, pods: Sequence[Pod], roles: Sequence[Role]) -> list[tuple[Role, int]]:
@@ -91,7 +90,7 @@ def _unwanted_rollouts(blueprint: Blueprint, pods: Sequence[Pod], now: datetime)
             yield DeletePod(pod.name, pod.uid)
         elif pod.disruption:
             yield DeletePod(pod.name, pod.uid, Event("Normal", "RolloutPodLost", f"{pod.name} was {pod.disruption}."))
-        elif pod.unresponsive_since and now - pod.unresponsive_since >= _UNRESPONSIVE:
+        elif pod.given_up(now):
             yield DeletePod(pod.name, pod.uid, Event("Warning", "RolloutPodLost", f"{pod.name} stopped answering."))
         elif due_for_replacement(pod, now):
             yield DeletePod(pod.name, pod.uid, Event("Warning", "RolloutPodLost", crash_of(pod).message))

@@ -45,6 +45,16 @@ def test_a_learner_that_leaves_a_silent_driver_is_not_blamed(news, expected):
     assert (counts(status), status.failure and status.failure.role) == (expected, "driver" if expected[1] else None)
 
 
+@pytest.mark.parametrize(
+    ("answers", "seconds", "expected"), [(False, 20, (1, 0)), (False, 21, (2, 1)), (True, 99, (1, 0))]
+)
+def test_a_driver_that_answers_neither_its_node_nor_the_operator_is_lost(answers, seconds, expected):
+    world = World.training()
+    world.report = world.report if answers else None
+    world.fail_probes(DRIVER)
+    assert counts(world.step(seconds).status) == expected
+
+
 def test_a_silent_node_that_still_trains_is_left_to_and_one_that_does_not_blocks_nothing():
     world = World.training()
     world.strand(DRIVER)
