@@ -29,7 +29,7 @@ class Archivist:
     """Holds at most one unwritten thing of each kind, the newest, and tries again for as long as storage fails."""
 
     def __init__(self, run: RunDirectory, attempt: int, notices: Notices, source: RunDirectory | None = None) -> None:
-        self.run, self._attempt, self._notices = run, attempt, notices
+        self.run, self.attempt, self._notices = run, attempt, notices
         self._stores = [each.store for each in (run, source) if each]
         self._waiting: dict[str, Callable[[], Any]] = {}
         self._errand: _Errand | None = None
@@ -61,16 +61,16 @@ class Archivist:
 
     def keep(self, checkpoint: Checkpoint, keep: int) -> None:
         def write() -> None:
-            self.stored = self.run.checkpoints.put(checkpoint, self._attempt, keep)
+            self.stored = self.run.checkpoints.put(checkpoint, self.attempt, keep)
 
         self.write("checkpoint", write)
 
     def keep_as_best(self, checkpoint: Checkpoint) -> None:
-        self.write("best snapshot", lambda: self.run.best.put(checkpoint, self._attempt, keep=1))
+        self.write("best snapshot", lambda: self.run.best.put(checkpoint, self.attempt, keep=1))
 
     def keep_as_milestone(self, checkpoint: Checkpoint) -> None:
         kind = f"milestone at {checkpoint.facts.env_steps:,} steps"
-        self.write(kind, lambda: self.run.milestones.put(checkpoint, self._attempt, keep=None))
+        self.write(kind, lambda: self.run.milestones.put(checkpoint, self.attempt, keep=None))
 
     def keep_log(self, name: str, text: str) -> None:
         self.write(f"log {name}", lambda: self.run.write_log(name, text))
@@ -81,13 +81,13 @@ class Archivist:
 
     def _write_lines(self) -> None:
         if lines := list(self._lines):
-            self.run.add_to_curve(self._attempt, lines)
+            self.run.add_to_curve(self.attempt, lines)
             for _ in lines:
                 self._lines.popleft()
 
     def write(self, kind: str, write: Callable[[], Any]) -> None:
         def unless_superseded() -> None:
-            if (latest := self.run.origin().attempt) > self._attempt:
+            if (latest := self.run.origin().attempt) > self.attempt:
                 raise run_error("Superseded", f"Attempt {latest} has taken over the run.", retryable=True)
             write()
 

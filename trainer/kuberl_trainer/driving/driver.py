@@ -7,24 +7,22 @@ from time import monotonic, sleep
 from typing import Any
 
 from kuberl_api.plan import make_plan
-from kuberl_api.report import MAX_TEXT, STORAGE_UNAVAILABLE, Phase, RankDevice, Report
+from kuberl_api.report import MAX_TEXT, STORAGE_UNAVAILABLE, Phase, Report
 from kuberl_api.spec import JobSpec
 from kuberl_trainer.driving.archivist import Archivist
+from kuberl_trainer.driving.books import Books
 from kuberl_trainer.driving.bulletin import Bulletin, Orders
 from kuberl_trainer.driving.crew import Crew, Seating
-from kuberl_trainer.driving.ending import Ending, ending
-from kuberl_trainer.driving.evaluations import Evaluations
-from kuberl_trainer.driving.expectations import check_mask, check_spaces, warn_of_absent_metrics
+from kuberl_trainer.driving.ending import Ending
+from kuberl_trainer.driving.expectations import check_mask, check_spaces
 from kuberl_trainer.driving.goals import Goals
 from kuberl_trainer.driving.keeper import Keeper
 from kuberl_trainer.driving.last_lines import LastLines
-from kuberl_trainer.driving.ledger import Ledger
 from kuberl_trainer.driving.notices import Notices
 from kuberl_trainer.driving.outages import Outages
 from kuberl_trainer.driving.ranks import Ranks
 from kuberl_trainer.driving.restarts import Restarts
 from kuberl_trainer.driving.resuming import Past, Premises, open_run
-from kuberl_trainer.driving.roster import Roster
 from kuberl_trainer.driving.stalls import Stalls
 from kuberl_trainer.failures import STALLED, RunError, from_exception, run_error
 from kuberl_trainer.storage.checkpoints import Checkpoint
@@ -48,7 +46,7 @@ class Driver:
         told_to_stop: Callable[[], bool],
         publish: Callable[[Bulletin], None],
     ) -> None:
-        self._crew, self._seating, self._premises, self._attempt = crew, seating, premises, premises.attempt
+        self._crew, self._seating, self._premises = crew, seating, premises
         self._read_orders, self._told_to_stop, self._publish = orders, told_to_stop, publish
         self._orders, self._began_at = orders(), monotonic()
         self._plan = make_plan(self._spec)
@@ -57,8 +55,6 @@ class Driver:
         self._outages = Outages(archivist, self._heed_orders, self._stopping, self._announce_outage)
         self._last_lines = LastLines(archivist, seating, premises.attempt)
         self._restarts = Restarts(self._last_lines.note)
-        self._devices: list[RankDevice] = []
-        self._ranks: Ranks | None = None
         self._keeper: Keeper | None = None
         """There is one once training has begun."""
         self._advancing = self._opened = False
@@ -70,29 +66,24 @@ class Driver:
         return self._orders.job.spec
 
     def _open_books(self, past: Past) -> None:
-        crew, seating = self._crew, self._seating
-        ledger = self._ledger = Ledger(past.checkpoint.facts if past.checkpoint else None)
-        self._roster = Roster(crew, seating, self._restarts, ledger.env_steps)
-        self._stalls = Stalls(crew, self._roster, self._restarts)
-        self._evaluations = Evaluations(crew, seating, self._archivist, self._restarts, ledger.env_steps)
-        self._evaluations.latest, self._evaluations.best = past.latest, past.best
-        self._archivist.stored = self._resumed_from = past.stored
+        self._books = Books(self._crew, self._seating, self._archivist, self._restarts, self._notices, past)
+        self._stalls = Stalls(self._crew, self._books.roster, self._restarts)
 
     def run(self) -> Report:
         try:
             outcome = self._attempt_job()
             self._outages.flush()
-            report = self._report(outcome.phase, outcome.reason, outcome.message)
+            last = self._bulletin(outcome.phase, outcome.reason, outcome.message)
         except _Stopped:
-            report = self._report(_STOPPED.phase, _STOPPED.reason, _STOPPED.message)
+            last = self._bulletin(_STOPPED.phase, _STOPPED.reason, _STOPPED.message)
         except Exception as cause:
             error = from_exception(cause, "DriverError", retryable=True)
             with suppress(Exception):
                 self._salvage(error)
-            report = self._report("Failed", error.reason, str(error), failure=error.failure, retryable=error.retryable)
-        self._store_result(report)
-        self._publish(Bulletin(report, self._ledger.means, self._ledger.totals))
-        return report
+            last = self._bulletin("Failed", error.reason, str(error), failure=error.failure, retryable=error.retryable)
+        self._store_result(last.report)
+        self._publish(last)
+        return last.report
 
     def _attempt_job(self) -> Ending:
         past = self._open()
@@ -121,31 +112,32 @@ class Driver:
     def _start(self, past: Past) -> tuple[Ranks, Keeper]:
         self._wait_for("learner pods", lambda: len(self._seating.seats("learner", self._spec)) == self._plan.ranks)
         self._announce("Pending", "Starting", "Starting the learner.")
-        ranks = self._ranks = Ranks(self._crew, self._seating.seats("learner", self._spec), self._tick)
-        self._devices = ranks.start(self._spec, self._ledger.env_steps, self._ledger.updates)
+        ranks = Ranks(self._crew, self._seating.seats("learner", self._spec), self._tick)
+        self._books.devices = ranks.start(self._spec, self._books.ledger.env_steps, self._books.ledger.updates)
+        self._books.learner = ranks.status
         self._wait_for("rollout workers", self._enough_workers)
         if not self._plan.workers:
             for own in ranks.all("spaces"):
-                self._roster.agree_on(own)
-        spaces, resumed = self._roster.spaces, past.checkpoint
+                self._books.roster.agree_on(own)
+        spaces, resumed = self._books.roster.spaces, past.checkpoint
         assert spaces is not None
         check_mask(self._spec.environment, spaces)
         if resumed is not None:
             check_spaces(resumed.facts.spaces, spaces)
         if self._spec.evaluation is not None and not spaces.tensors:
-            self._evaluations.prepare(self._spec)
+            self._books.evaluations.prepare(self._spec)
         ranks.all("build", self._plan, spaces, resumed and ranks.members[0].share(resumed.state), past.inheritance)
         log.info("The environment has %s.", spaces.summary())
-        self._keeper = Keeper(ranks, spaces, self._ledger, self._evaluations, self._archivist)
+        self._keeper = Keeper(ranks, spaces, self._books.ledger, self._books.evaluations, self._archivist)
         if resumed is not None and past.stored is None:
             self._keeper.keep_inherited(self._spec)
-        self._ledger.begin()
+        self._books.ledger.begin()
         self._stalls.moved()
         self._announce_training()
         return ranks, self._keeper
 
     def _enough_workers(self) -> bool:
-        return len(self._roster.working()) >= (
+        return len(self._books.roster.working()) >= (
             min(self._plan.workers, 1) if self._seating.elastic else self._plan.workers
         )
 
@@ -172,8 +164,8 @@ class Driver:
         self._last_lines.tend()
         try:
             if self._trouble is None:
-                self._roster.tend(spec)
-                self._evaluations.tend(spec)
+                self._books.roster.tend(spec)
+                self._books.evaluations.tend(spec)
         except RunError as error:
             self._trouble = error
         if self._trouble is not None and not self._advancing:  # or the counters would not match the salvaged weights
@@ -185,11 +177,11 @@ class Driver:
         return spec
 
     def _advance(self, ranks: Ranks, keeper: Keeper) -> None:
-        spec, ledger = self._spec, self._ledger
+        spec, ledger = self._spec, self._books.ledger
         batch_end = ledger.env_steps if keeper.due(spec) and not ledger.between_batches else None
-        pauses = self._evaluations.due_at(spec), keeper.next_milestone(spec), batch_end
+        pauses = self._books.evaluations.due_at(spec), keeper.next_milestone(spec), batch_end
         self._advancing = True
-        advances = ranks.advance(self._goals.next(spec, self._plan, self._roster.working(), *pauses))
+        advances = ranks.advance(self._goals.next(spec, self._plan, self._books.roster.working(), *pauses))
         self._advancing = False
         if ledger.enter(advances):
             self._stalls.moved()
@@ -200,7 +192,7 @@ class Driver:
                 if fault.key is None:
                     self._restarts.spend(fault.error.at(**member.seat.place), spec.rollout.max_restarts, monotonic())
                 else:
-                    self._roster.report(fault.key, fault.error, spec)
+                    self._books.roster.report(fault.key, fault.error, spec)
         self._stalls.check(spec)
         if ledger.report_due:
             self._close_interval()
@@ -209,8 +201,8 @@ class Driver:
         self._announce_training()
 
     def _between_advances(self, ranks: Ranks, keeper: Keeper) -> None:
-        spec, ledger = self._spec, self._ledger
-        due = self._evaluations.due_at(spec)
+        spec, ledger = self._spec, self._books.ledger
+        due = self._books.evaluations.due_at(spec)
         if due is not None and ledger.env_steps >= due and ledger.between_batches:
             self._evaluate(ranks, keeper.snapshot())
         if ledger.between_batches and keeper.due(spec):  # so that a checkpoint holds all of a batch's updates
@@ -219,29 +211,20 @@ class Driver:
             self._outages.pause()
 
     def _ending(self) -> Ending | None:
-        ledger, best = self._ledger, self._evaluations.best
-        return ending(
-            self._spec.stop, ledger.env_steps, ledger.updates, ledger.between_batches, ledger.settled_return, best
-        )
+        return self._books.ending(self._spec.stop)
 
     def _close_interval(self) -> None:
-        if self._ledger.unreported:
-            had_episodes = bool(self._ledger.totals["episodes"])
-            line = {"attempt": self._attempt, **self._ledger.close_interval(), "workers": len(self._goals.worker_keys)}
-            if line["episodes"] and not had_episodes:
-                warn_of_absent_metrics(self._spec.environment, self._ledger.means)
-            latest = self._evaluations.latest
-            self._archivist.note(line | ({"evaluation": latest.to_dict()} if latest else {}))
+        self._books.close_interval(self._spec, len(self._goals.worker_keys))
 
     def _evaluate(self, ranks: Ranks, snapshot: Checkpoint) -> None:
         if snapshot.facts.spaces.tensors:
             shares = ranks.all("evaluate", self._spec.evaluation)
-            self._evaluations.record(snapshot, [score for share in shares for score in share])
+            self._books.evaluations.record(snapshot, [score for share in shares for score in share])
         else:
-            self._evaluations.begin(snapshot, self._spec)
+            self._books.evaluations.begin(snapshot, self._spec)
 
     def _evaluate_last(self, ranks: Ranks, snapshot: Checkpoint) -> None:
-        evaluations = self._evaluations
+        evaluations = self._books.evaluations
         while self._spec.evaluation is not None and not self._stopping():
             if evaluations.busy:
                 sleep(0.02)
@@ -264,7 +247,7 @@ class Driver:
         archivist, run = self._archivist, self._premises.run
 
         def write() -> None:
-            if run.origin().attempt == self._attempt:
+            if (self._opened or report.failure) and run.origin().attempt == archivist.attempt:
                 run.write_result(report)
 
         try:
@@ -280,38 +263,13 @@ class Driver:
         self._announce("Pending", STORAGE_UNAVAILABLE, message[:MAX_TEXT])
 
     def _announce_training(self) -> None:
-        if self._plan.workers and not self._roster.working():
+        if self._plan.workers and not self._books.roster.working():
             self._announce("Running", "WaitingForWorkers", "No rollout worker is ready.")
         else:
             self._announce("Running", "Training", "")
 
     def _announce(self, phase: Phase, reason: str, message: str) -> None:
-        ledger = self._ledger
-        self._publish(Bulletin(self._report(phase, reason, message), ledger.means, ledger.totals, ledger.gpus))
+        self._publish(self._bulletin(phase, reason, message))
 
-    def _report(self, phase: Phase, reason: str, message: str, **more: Any) -> Report:
-        ledger = self._ledger
-        return Report(
-            attempt=self._attempt,
-            generation=self._orders.generation,
-            phase=phase,
-            reason=reason,
-            message=message,
-            seconds=round(ledger.seconds, 3),
-            env_steps=ledger.env_steps,
-            updates=ledger.updates,
-            mean_return=ledger.mean_return,
-            env_steps_per_second=ledger.speed and round(ledger.speed, 1),
-            evaluation=self._evaluations.latest,
-            best_evaluation=self._evaluations.best,
-            checkpoint=self._archivist.stored,
-            resumed_from=self._resumed_from,
-            devices=self._devices,
-            learner=self._ranks.status if self._ranks else None,
-            plan=self._plan,
-            workers=len(self._roster.working()),
-            worker_restarts=self._restarts.count,
-            last_worker_failure=self._restarts.last,
-            notices=self._notices.firsts,
-            **more,
-        )
+    def _bulletin(self, phase: Phase, reason: str, message: str, **more: Any) -> Bulletin:
+        return self._books.bulletin(self._orders.generation, self._plan, phase, reason, message, **more)

@@ -1,0 +1,73 @@
+"""What an attempt knows of itself, and the reports and curve that are made from it."""
+
+from typing import Any
+
+from kuberl_api.plan import Plan
+from kuberl_api.report import LearnerStatus, Phase, RankDevice, Report
+from kuberl_api.spec import JobSpec, Stop
+from kuberl_trainer.driving.archivist import Archivist
+from kuberl_trainer.driving.bulletin import Bulletin
+from kuberl_trainer.driving.crew import Crew, Seating
+from kuberl_trainer.driving.ending import Ending, ending
+from kuberl_trainer.driving.evaluations import Evaluations
+from kuberl_trainer.driving.expectations import warn_of_absent_metrics
+from kuberl_trainer.driving.ledger import Ledger
+from kuberl_trainer.driving.notices import Notices
+from kuberl_trainer.driving.restarts import Restarts
+from kuberl_trainer.driving.resuming import Past
+from kuberl_trainer.driving.roster import Roster
+
+
+class Books:
+    def __init__(
+        self, crew: Crew, seating: Seating, archivist: Archivist, restarts: Restarts, notices: Notices, past: Past
+    ) -> None:
+        self._archivist, self._restarts, self._notices = archivist, restarts, notices
+        self.ledger = Ledger(past.checkpoint.facts if past.checkpoint else None)
+        self.roster = Roster(crew, seating, restarts, self.ledger.env_steps)
+        self.evaluations = Evaluations(crew, seating, archivist, restarts, self.ledger.env_steps)
+        self.evaluations.latest, self.evaluations.best = past.latest, past.best
+        archivist.stored = self._resumed_from = past.stored
+        self.devices: list[RankDevice] = []
+        self.learner: LearnerStatus | None = None
+
+    def ending(self, stop: Stop) -> Ending | None:
+        ledger, best = self.ledger, self.evaluations.best
+        return ending(stop, ledger.env_steps, ledger.updates, ledger.between_batches, ledger.settled_return, best)
+
+    def close_interval(self, spec: JobSpec, workers: int) -> None:
+        if self.ledger.unreported:
+            had_episodes = bool(self.ledger.totals["episodes"])
+            line = {"attempt": self._archivist.attempt, **self.ledger.close_interval(), "workers": workers}
+            if line["episodes"] and not had_episodes:
+                warn_of_absent_metrics(spec.environment, self.ledger.means)
+            latest = self.evaluations.latest
+            self._archivist.note(line | ({"evaluation": latest.to_dict()} if latest else {}))
+
+    def bulletin(self, generation: int, plan: Plan, phase: Phase, reason: str, message: str, **more: Any) -> Bulletin:
+        ledger = self.ledger
+        report = Report(
+            attempt=self._archivist.attempt,
+            generation=generation,
+            phase=phase,
+            reason=reason,
+            message=message,
+            seconds=round(ledger.seconds, 3),
+            env_steps=ledger.env_steps,
+            updates=ledger.updates,
+            mean_return=ledger.mean_return,
+            env_steps_per_second=ledger.speed and round(ledger.speed, 1),
+            evaluation=self.evaluations.latest,
+            best_evaluation=self.evaluations.best,
+            checkpoint=self._archivist.stored,
+            resumed_from=self._resumed_from,
+            devices=self.devices,
+            learner=self.learner,
+            plan=plan,
+            workers=len(self.roster.working()),
+            worker_restarts=self._restarts.count,
+            last_worker_failure=self._restarts.last,
+            notices=self._notices.firsts,
+            **more,
+        )
+        return Bulletin(report, ledger.means, ledger.totals, ledger.gpus)
