@@ -93,6 +93,23 @@ def test_changed_settings_apply_and_weights_only_takes_just_the_policy(tmp_path,
     np.testing.assert_equal([state[copy + key] for key in weights], [before.state[original + key] for key in weights])
 
 
+def test_a_directory_that_holds_a_run_does_not_pretend_to_start_from_another(source, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(source.parent))
+    wanted = {"path": f"~/{source.name}", "weightsOnly": True}
+    train_serially(tmp_path, algorithm=SMALL, checkpoint={"resumeFrom": wanted}, stop={"updates": 1})
+    with pytest.raises(InvalidSpec, match="resumeFrom: starts a new run, but"):
+        train_serially(tmp_path, algorithm=SMALL, checkpoint={"resumeFrom": wanted | {"checkpoint": "best"}})
+    assert train_serially(tmp_path, algorithm=SMALL, stop={"updates": 2}).updates == 2
+
+
+def test_a_damaged_source_names_what_else_it_has(source, tmp_path):
+    copy = shutil.copytree(source, tmp_path / "source")
+    for file in copy.glob("checkpoints/*/facts.json"):
+        file.unlink()
+    with pytest.raises(InvalidSpec, match=r"resumeFrom\.checkpoint: latest in .* is damaged.*milestones/1-4"):
+        train_serially(tmp_path / "run", algorithm=SMALL, checkpoint={"resumeFrom": {"path": str(copy)}})
+
+
 def test_new_environment_kwargs_apply_and_old_returns_meet_no_target(tmp_path, caplog):
     def chain(reward):
         return {"environment": {"factory": "known:Chain", "kwargs": {"rewards": [reward, 0, 0]}}, "algorithm": SMALL}
@@ -112,9 +129,10 @@ def test_new_environment_kwargs_apply_and_old_returns_meet_no_target(tmp_path, c
     [
         ({"algorithm": {"appo": {}}}, {}, "spec.algorithm: is appo, but .* was trained by ppo"),
         ({"model": {"activation": "relu", "recurrent": {}}}, {}, r"model\.activation: differs.*\n.*model\.recurrent"),
-        ({"stop": {"envSteps": 2048}}, {}, r"spec\.stop\.envSteps: counts the 2,048 of"),
-        ({}, {"checkpoint": "9-9"}, r"resumeFrom\.checkpoint: this run has no 9-9. It has: .*milestones/1-4"),
+        ({"stop": {"envSteps": 2048}}, {}, r"spec\.stop\.envSteps: is used up, since .* has 2,048"),
+        ({}, {"checkpoint": "9-9"}, r"resumeFrom\.checkpoint: .* has no 9-9. It has: .*milestones/1-4"),
         ({}, {"path": "nowhere"}, "resumeFrom: nowhere has no job.yaml"),
+        ({}, {"path": "one/best/1-2"}, "end the path at one and set checkpoint: best/1-2"),
     ],
 )
 def test_what_cannot_work_is_refused_before_anything_is_stored(source, tmp_path, spec, wanted, words):

@@ -53,8 +53,16 @@ def describe_plan(name: str, spec: "JobSpec", planned: "Plan") -> list[str]:
         f"  {counted(planned.ranks, 'rank')}, {samplers}",
         f"  batchSize {planned.batch_size}, fragmentLength {planned.fragment_length}, "
         f"minibatchSize {planned.minibatch_size}",
+        *_describe_source(spec),
         *(f"  note: {note}" for note in planned.notes),
     ]
+
+
+def _describe_source(spec: "JobSpec") -> list[str]:
+    if (source := spec.checkpoint.resume_from) is None:
+        return []
+    place = " ".join(filter(None, [source.uri, source.path, source.claim_name and f"on claim {source.claim_name}"]))
+    return [f"  starts from {'the weights of ' if source.weights_only else ''}{source.checkpoint} in {place}"]
 
 
 def _pod_table(pods: "list[PodPlan]") -> list[str]:

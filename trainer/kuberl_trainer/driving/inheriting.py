@@ -1,6 +1,7 @@
 """What a new run takes from the one in `checkpoint.resumeFrom`."""
 
 import json
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,7 +41,10 @@ def inherit(spec: JobSpec, source: RunDirectory) -> Bequest:
     wanted, location = spec.checkpoint.resume_from, source.store.location
     assert wanted is not None
     if (earlier := source.job()) is None:
-        raise refuse(FIELD, f"{location} has no {JOB_FILE}. Name a run, as in its job's status.runDirectory.")
+        advice = "Name a run directory: an earlier --output, or a job's status.runDirectory."
+        if inside := re.search(r"^(.*)/((checkpoints|best|milestones)/\d+-\d+)", location):
+            advice = f"For one checkpoint of a run, end the path at {inside[1]} and set checkpoint: {inside[2]}."
+        raise refuse(FIELD, f"{location} has no {JOB_FILE}. {advice}")
     before, name = earlier.spec, spec.algorithm.name
     if before.algorithm.name != name:
         raise refuse("spec.algorithm", f"is {name}, but {location} was trained by {before.algorithm.name}. Use that.")
@@ -57,7 +61,7 @@ def inherit(spec: JobSpec, source: RunDirectory) -> Bequest:
     path, checkpoint = choose_checkpoint(source, wanted.checkpoint, f"{FIELD}.checkpoint")
     # Returns that were scored under other settings must not meet this job's targets.
     facts = checkpoint.facts.model_copy(update={"mean_return": None, "recent_returns": [], "evaluation": None})
-    what = "The weights of" if wanted.weights_only else "Going on from"
+    what = "Taking the weights of" if wanted.weights_only else "Going on from"
     notes = [f"{what} {location}/{path}, at {facts.env_steps:,} steps."]
     notes += [f"{each} changes from {_value(before, each)} to {_value(spec, each)}." for each in differing]
     if wanted.weights_only:
@@ -71,7 +75,7 @@ def inherit(spec: JobSpec, source: RunDirectory) -> Bequest:
     ):
         if budget is not None and used >= budget:
             raise refuse(
-                f"spec.stop.{field}", f"counts the {used:,} of {path} too. Raise it above that, or set weightsOnly."
+                f"spec.stop.{field}", f"is used up, since {path} has {used:,} already. Raise it, or set weightsOnly."
             )
     state, (shared, shards) = checkpoint.state, split_shards(checkpoint.state)
     if shards and any(each in _SPOIL_REPLAY or each.startswith("environment.") for each in settings):

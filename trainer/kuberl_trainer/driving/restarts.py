@@ -30,6 +30,12 @@ class Restarts:
             raise recent[0][1]
         self.count, self.last = self.count + 1, error.failure
         self._on_restart(error.failure)
-        what = "the evaluator" if error.failure.role == "driver" else "a sampler"
+        what = (
+            "the evaluator"
+            if error.failure.role == "driver"
+            else "a worker"
+            if error.failure.role == "rollout"
+            else "its sampler"
+        )
         where = "".join(f"\n  {frame}" for frame in error.failure.frames[-1:])
         log.warning("Replacing %s (%d of %d in ten minutes) after: %s%s", what, len(recent), allowed, error, where)

@@ -60,7 +60,7 @@ def open_run(premises: Premises, job: RLTrainingJob, notices: Notices) -> Past:
         if premises.has_checkpoint:  # it once worked, so its credentials can be mended
             raise
         raise run_error("StorageRefused", f"Cannot use {run.store.location}: {error}.") from None
-    return past if past.checkpoint or premises.source is None else _inherited(job, premises.source)
+    return past if past.checkpoint or premises.source is None else _inherited(job, premises.source, notices)
 
 
 def _own_past(premises: Premises, notices: Notices) -> Past:
@@ -82,7 +82,7 @@ def _own_past(premises: Premises, notices: Notices) -> Past:
     return Past(checkpoint, reference(path, checkpoint), last or checkpoint.facts.evaluation, best)
 
 
-def _inherited(job: RLTrainingJob, source: RunDirectory) -> Past:
+def _inherited(job: RLTrainingJob, source: RunDirectory, notices: Notices) -> Past:
     try:
         bequest = inherit(job.spec, source)
     except InvalidSpec as refusal:
@@ -91,6 +91,8 @@ def _inherited(job: RLTrainingJob, source: RunDirectory) -> Past:
         raise run_error("StorageRefused", f"{FIELD}: cannot read {source.store.location}: {error}.") from None
     except OSError as error:
         raise OSError(f"{FIELD} ({source.store.location}) fails: {error}") from None
+    if damaged := [*source.checkpoints.damaged, *source.best.damaged]:
+        notices.add(CHECKPOINT_DAMAGED, f"{FIELD}: falling back past damage in {', '.join(damaged)}.")
     for note in bequest.notes:
         log.info("%s", note)
     return Past(bequest.checkpoint, inheritance=bequest.inheritance)

@@ -14,7 +14,7 @@ from kuberl_trainer.failures import RunError
 from kuberl_trainer.storage.run_directory import RunDirectory
 from kuberl_trainer.storage.store import DiskStore
 
-_NOT_USED_ON_A_RESUME = ("storage", "code", "checkpoint.resumeFrom")
+_ONLY_FOR_CLUSTERS = ("storage", "code")
 
 
 @contextmanager
@@ -55,9 +55,13 @@ def _check_contents(run: RunDirectory, job: RLTrainingJob) -> None:
     differing = [
         path
         for path, edit in changes(earlier.spec, job.spec).items()
-        if edit is Edit.FIXED and not path.startswith(_NOT_USED_ON_A_RESUME)
+        if edit is Edit.FIXED and not path.startswith(_ONLY_FOR_CLUSTERS)
     ]
-    if differing:
+    if any(path.startswith("checkpoint.resumeFrom") for path in differing) and job.spec.checkpoint.resume_from:
+        raise refuse(
+            "spec.checkpoint.resumeFrom", f"starts a new run, but {location} holds one. Choose another --output."
+        )
+    if differing := [path for path in differing if not path.startswith("checkpoint.resumeFrom")]:
         advice = (
             f"differs from the run in {location}, and cannot change on a resume. Undo it, or choose another "
             "--output and set checkpoint.resumeFrom."

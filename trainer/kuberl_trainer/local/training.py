@@ -1,6 +1,7 @@
 """A job, trained on this machine by the same driver as on a cluster."""
 
 import logging
+import os
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from itertools import count
@@ -85,7 +86,8 @@ def _source(spec: JobSpec, run: RunDirectory) -> RunDirectory | None:
     """Tried here, so that a mistake is refused before anything starts."""
     if (wanted := spec.checkpoint.resume_from) is None or run.checkpoints.finished():
         return None
-    source = RunDirectory(open_store(wanted, Path(), wanted.path or ""))
+    path = wanted.path or ""
+    source = RunDirectory(open_store(wanted, Path(), path if wanted.uri else os.path.expanduser(path)))  # noqa: PTH111
     try:
         inherit(spec, source)
     except (RunError, OSError) as error:

@@ -113,7 +113,8 @@ class Shelf:
             raise run_error(
                 CHECKPOINT_DAMAGED,
                 f"Every checkpoint in {self._store.location}/{self.directory} is damaged. Restore one from a backup, "
-                "or start a new run, which can take a milestone or the best snapshot through checkpoint.resumeFrom.",
+                "or start a new run from a milestone or a best snapshot, if it has one: name that in "
+                "checkpoint.resumeFrom.checkpoint.",
             )
         return None
 
