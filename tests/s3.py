@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
@@ -16,6 +17,7 @@ from tests import tools
 BUCKET, KEY, SECRET = "runs", "tester", "not-a-real-secret"
 CREDENTIALS = {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET}
 _START_SECONDS = 120
+_PARENT = ThreadPoolExecutor(1)  # the server dies with the thread that started it, so that must be one that stays
 
 
 def _free_ports(count):
@@ -53,7 +55,9 @@ class S3Server:
         flags = [f"-{name}={value}" for name, value in self._options.items()]
         command = [*self._enter, "setpriv", "--pdeathsig=KILL", tools.BIN / "weed", "server", *flags]
         with (self._directory / "log").open("a") as log:
-            self._process = subprocess.Popen(command, stdout=log, stderr=log, cwd=self._directory)
+            self._process = _PARENT.submit(
+                subprocess.Popen, command, stdout=log, stderr=log, cwd=self._directory
+            ).result()
         probe = [*self._enter, sys.executable, "-m", __spec__.name, self.endpoint]
         ready = subprocess.run(probe, cwd=tools.PREFIX.parents[1], capture_output=True, timeout=_START_SECONDS + 60)
         assert ready.returncode == 0, f"{ready.stderr[-1000:]}\n{(self._directory / 'log').read_text()[-3000:]}"

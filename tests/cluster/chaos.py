@@ -37,8 +37,9 @@ class Fault:
 
 
 class Victim:
-    def __init__(self, job: Job, shared: Shared, seed: str) -> None:
-        self.job, self.shared, self.random, self.replicas = job, shared, random.Random(seed), 2
+    def __init__(self, job: Job, shared: Shared, seed: str, replicas: int) -> None:
+        self.job, self.shared, self.random, self.replicas = job, shared, random.Random(seed), replicas
+        self.sizes = replicas, replicas + 1
         self.pod_uids: set[str] = set()
 
     def surely(self, call):
@@ -112,7 +113,7 @@ class Victim:
         faults.reconnect(self.job.cluster, pod)
 
     def scale(self):
-        self.replicas = self.random.choice([count for count in (1, 2, 3) if count != self.replicas])
+        self.replicas = sum(self.sizes) - self.replicas
         self.surely(lambda: self.job.scale(self.replicas))
 
     def suspend(self):

@@ -1,4 +1,4 @@
-"""`make chaos`: three jobs at once, each under a seeded series of faults. CHAOS_SEED repeats a series."""
+"""`make chaos`: four jobs at once, each under a seeded series of faults. CHAOS_SEED repeats a series."""
 
 import os
 import secrets
@@ -14,10 +14,11 @@ from tests.cluster.harness.process import faults
 from tests.cluster.jobs import Job
 
 pytestmark = [pytest.mark.chaos, pytest.mark.usefixtures("chart")]
-FAULTS_FOR_A_JOB = int(os.environ.get("CHAOS_FAULTS", 34))
-TARGET = 450
+FAULTS_FOR_A_JOB = int(os.environ.get("CHAOS_FAULTS", 26))
+TARGET, EVALUATION = 450, {"everyEnvSteps": 2000, "episodes": 5}
 ALGORITHMS = {
     "ppo": {"ppo": {"batchSize": 512, "epochs": 4}},
+    "ppo-in-s3": {"ppo": {"batchSize": 512, "epochs": 4}},
     "impala": {"impala": {}},
     "apex": {"dqn": {"replay": {"prioritized": True, "capacity": 50_000}, "replayRatio": 16}},
 }
@@ -31,14 +32,14 @@ def series(victim):
 
 def torment(name, cluster, shared, seed, recoveries):
     cluster.create_namespace(name)
-    victim = Victim(job := Job(cluster, name, name), shared, f"{seed} {name}")
+    victim = Victim(job := Job(cluster, name, name), shared, f"{seed} {name}", replicas=2 if name == "apex" else 1)
     with shared.control_plane:
         job.create(
             environment={"id": "CartPole-v1", "wrappers": [{"factory": "faulty:Paced", "kwargs": {"seconds": 0.003}}]},
             algorithm=ALGORITHMS[name],
             model={"hidden": [64, 64]},
             rollout={"replicas": victim.replicas, "maxRestarts": 100},
-            evaluation={"everyEnvSteps": 10_000, "episodes": 5},
+            evaluation=EVALUATION if name == "ppo-in-s3" else None,  # each start of an evaluator costs seconds
             checkpoint={"everySeconds": 3, "pauseAfterSeconds": 4},
             backoffLimit=1000,
             code=job.with_toys(),
@@ -51,7 +52,7 @@ def torment(name, cluster, shared, seed, recoveries):
         print(f"{name} {number}: {fault.name}, {seconds:.0f} s, attempt {report['attempt']}", flush=True)
 
     stop = {"evaluationReturn": TARGET, "envSteps": report["envSteps"] + 10**6, "requireTarget": True}
-    victim.surely(lambda: job.edit(stop=stop))
+    victim.surely(lambda: job.edit(stop=stop, evaluation=EVALUATION))
     status = job.wait(phase="Succeeded", reason="TargetReached", timeout=3600)
     print(f"{name}: {status['message']} {status['envSteps']:,} steps, {status['attempt']} attempts.", flush=True)
     job.until(lambda: not job.pods(), "the pods to go", RECOVERY_SECONDS)

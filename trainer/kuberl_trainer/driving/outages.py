@@ -11,7 +11,7 @@ from kuberl_trainer.failures import run_error
 _OPENING_SECONDS = 60  # a new attempt has nothing to lose, so it soon frees its pods
 _STOPPING_SECONDS = 30
 _SALVAGE_SECONDS = 5
-_SECONDS_BEFORE_TELLING = 2
+_SECONDS_BEFORE_TELLING = 10  # a busy node can take several to make its first connection
 
 
 class Outages:
