@@ -162,7 +162,7 @@ def test_precision_changes_the_arithmetic_but_not_the_checkpoint(name, precision
     succeeded(drive(gpu_job(name, kwargs, 1, learner={"gpusPerPod": 1, "precision": precision}, **spec), tmp_path))
     assert (torch.bfloat16 in products) == (precision == "bf16")
     assert torch.backends.cuda.matmul.allow_tf32 == torch.backends.cudnn.allow_tf32 == (precision != "fp32")
-    assert {array.dtype.name for array in newest_state(tmp_path).values()} <= {"float32", "float64", "int64"}
+    assert {array.dtype.name for array in newest_state(tmp_path).values()} <= {"float32", "float64", "int64", "bool"}
 
 
 def test_one_seed_gives_one_run(machine, tmp_path):

@@ -45,6 +45,7 @@ def started(crew, learner):
 
     def within_deadline():
         assert monotonic() - born < 10 * DEADLINE_SECONDS
+        return spec
 
     ranks = Ranks(crew, LocalSeating(None, 1).seats("learner", spec), within_deadline)
     ranks.start(spec, 0, 0)

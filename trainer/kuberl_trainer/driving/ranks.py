@@ -46,16 +46,16 @@ class Ranks:
         return devices
 
     def first(self, method: str, *args: Any) -> Any:
-        return self._collect([self.members[0].call(method, *args)], patient=True)[0]
+        return self.collect([self.members[0].call(method, *args)])[0]
 
     def all(self, method: str, *args: Any) -> list[Any]:
-        return self._collect([member.call(method, *args) for member in self.members], patient=True)
+        return self.collect([member.call(method, *args) for member in self.members])
 
     def advance(self, goals: Sequence[Goal]) -> list[Advance]:
         calls = [member.call("advance", goal) for member, goal in zip(self.members, goals, strict=True)]
-        return self._collect(calls, patient=False)
+        return self.collect(calls, patient=False)
 
-    def _collect(self, calls: list[Future[Any]], patient: bool) -> list[Any]:
+    def collect(self, calls: list[Future[Any]], patient: bool = True) -> list[Any]:
         """`calls` are in the order of the ranks."""
         since = monotonic()
         while True:
