@@ -90,6 +90,7 @@ def test_the_rank_that_hangs_is_named_and_not_the_one_that_waits_for_it(tmp_path
     assert any("faulty.py" in frame for frame in result["failure"]["frames"])
 
 
+@pytest.mark.long
 def test_a_hung_collective_names_the_rank_that_is_missing_from_it(tmp_path):
     learner = {"ranksPerPod": 2, "collectiveDeadlineSeconds": 5}
     with training(tmp_path, learner=learner, rollout={"replicas": 0}) as run:
@@ -100,6 +101,7 @@ def test_a_hung_collective_names_the_rank_that_is_missing_from_it(tmp_path):
     assert (result["reason"], result["failure"]["rank"]) == ("Stalled", 1)
 
 
+@pytest.mark.long
 def test_a_hung_evaluator_is_named(tmp_path):
     spec = {"evaluation": {"everyEnvSteps": 1}, "rollout": {"maxRestarts": 0, "stepDeadlineSeconds": 5}}
     result, _ = finished(tmp_path, environment={"factory": "faulty:HangsInEvaluation"}, **spec)
@@ -108,6 +110,7 @@ def test_a_hung_evaluator_is_named(tmp_path):
     assert result["checkpoint"]["updates"] == result["updates"] > 0
 
 
+@pytest.mark.long
 def test_a_slow_environment_and_a_long_compile_are_no_hang(tmp_path):
     """A fragment, an evaluation and a compile each take longer than every deadline."""
     result, _ = finished(
@@ -131,6 +134,7 @@ def test_a_step_of_a_second_needs_no_setting(tmp_path):
     assert (result["phase"], result["envSteps"], result["workerRestarts"]) == ("Succeeded", 128, 0)
 
 
+@pytest.mark.long
 def test_a_slow_worker_is_replaced_only_on_request(tmp_path):
     rollout = {"envsPerWorker": 1, "fragmentDeadlineSeconds": 2, "maxRestarts": 0}
     result, _ = finished(tmp_path, environment=faulty(pause=0.2), rollout=rollout)

@@ -14,6 +14,7 @@ from kuberl_trainer.storage.checkpoints import Checkpoint, Facts, Shelf
 from kuberl_trainer.storage.run_directory import RunDirectory
 from kuberl_trainer.storage.store import DiskStore
 from tests.jobs import job
+from tests.runs import eventually
 
 
 def checkpoint(steps):
@@ -111,7 +112,7 @@ def test_what_storage_refused_is_written_once_it_is_back(tmp_path):
     for steps in (1, 2):
         archivist.note({"envSteps": steps})
         archivist.keep(checkpoint(steps), keep=3)
-    archivist.rest(30)
+    eventually(lambda: archivist.tend() or notices.firsts)
     assert [(notice.reason, "no room" in notice.message) for notice in notices.firsts] == [("StorageError", True)]
     store.left = 100
     Outages(archivist, lambda: job().spec, lambda: True, print).flush()
