@@ -127,8 +127,13 @@ class Pod:
         return [*self.status.get("initContainerStatuses", []), *self.status.get("containerStatuses", [])]
 
     @property
+    def _trainer_status(self) -> dict[str, Any]:
+        return next((each for each in self.containers if each["name"] == CONTAINER_NAME), {})
+
+    @property
     def _trainer(self) -> dict[str, Any]:
-        return next((each.get("state", {}) for each in self.containers if each["name"] == CONTAINER_NAME), {})
+        state: dict[str, Any] = self._trainer_status.get("state", {})
+        return state
 
     @property
     def address(self) -> str | None:
@@ -149,10 +154,10 @@ class Pod:
     @property
     def unresponsive_since(self) -> datetime | None:
         """As its kubelet's probes say. None for one that has never been ready, and so may still be starting."""
-        trainer = next((each for each in self.containers if each["name"] == CONTAINER_NAME), {})
+        unready = self._trainer_status.get("ready") is False
         started = _time(self._trainer.get("running", {}).get("startedAt"))
         changed = _time(self.condition("ContainersReady").get("lastTransitionTime"))
-        return changed if trainer.get("ready") is False and started and changed and changed > started else None
+        return changed if unready and started and changed and changed > started else None
 
     @property
     def creating(self) -> bool:

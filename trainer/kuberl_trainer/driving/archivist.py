@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from kuberl_api.report import StoredCheckpoint
 from kuberl_trainer.driving.notices import Notices
-from kuberl_trainer.failures import run_error
 from kuberl_trainer.storage.checkpoints import Checkpoint
 from kuberl_trainer.storage.run_directory import RunDirectory
 
@@ -87,8 +86,7 @@ class Archivist:
 
     def write(self, kind: str, write: Callable[[], Any]) -> None:
         def unless_superseded() -> None:
-            if (latest := self.run.origin().attempt) > self.attempt:
-                raise run_error("Superseded", f"Attempt {latest} has taken over the run.", retryable=True)
+            self.run.check_not_superseded(self.attempt)
             write()
 
         self.later(kind, unless_superseded)

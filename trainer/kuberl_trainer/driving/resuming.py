@@ -45,10 +45,8 @@ def open_run(premises: Premises, job: RLTrainingJob, notices: Notices) -> Past:
     """A directory that cannot be resumed is left as it is."""
     run = premises.run
     try:
-        origin = run.origin()
-        check_format(run.store.location, origin.format_version, None)
-        if origin.attempt > premises.attempt:
-            raise run_error("Superseded", f"Attempt {origin.attempt} has taken over the run.", retryable=True)
+        check_format(run.store.location, run.origin().format_version, None)
+        run.check_not_superseded(premises.attempt)
         past = _own_past(premises, notices)
         run.write_origin(
             Origin(attempt=premises.attempt, code_path=None if premises.copies_code else premises.code_path)

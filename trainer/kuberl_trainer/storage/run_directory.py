@@ -8,6 +8,7 @@ from kuberl_api.base import Document
 from kuberl_api.job import RLTrainingJob, parse_job
 from kuberl_api.kubectl_yaml import decode, read_documents, write_document
 from kuberl_api.report import Report
+from kuberl_trainer.failures import run_error
 from kuberl_trainer.storage.checkpoints import FORMAT_VERSION, Shelf, check_format
 from kuberl_trainer.storage.store import Store
 
@@ -54,6 +55,10 @@ class RunDirectory:
         """Begins an attempt."""
         self.store.write("run.json", origin.model_dump_json(indent=1).encode())
         self._segment, self._lines = 1, []
+
+    def check_not_superseded(self, attempt: int) -> None:
+        if (latest := self.origin().attempt) > attempt:
+            raise run_error("Superseded", f"Attempt {latest} has taken over the run.", retryable=True)
 
     def next_attempt(self) -> int:
         made = [attempt for shelf in self.shelves for attempt, _ in shelf.pairs()]
