@@ -23,8 +23,9 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# One process takes the cluster's tests, which mostly wait, and the other starts on the rest.
 test: lint tools
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=2 --dist=loadgroup
 
 returns: install
 	$(BIN)/python -m benchmarks.returns $(if $(JOBS),--jobs $(JOBS)) $(ROW)

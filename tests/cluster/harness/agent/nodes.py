@@ -69,8 +69,10 @@ async def register(api: Api, node: Node) -> None:
 
 async def keep_alive(api: Api, node: Node, directory: Path, on_return: Callable[[], None]) -> None:
     while True:
-        if await connected(directory, node.name):
-            await api.patch(f"/api/v1/nodes/{node.name}/status", {"status": {"conditions": [_ready()]}})
+        was_silent = await connected(directory, node.name)
+        # Each time, as a kubelet does: the node controller looks at a node's taints again only when its status changes.
+        await api.patch(f"/api/v1/nodes/{node.name}/status", {"status": {"conditions": [_ready()]}})
+        if was_silent:
             on_return()
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         await api.patch(f"{_LEASES}/{node.name}", {"spec": {"renewTime": now}})
