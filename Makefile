@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install run generate test lint returns bench bench-memory bench-replay
+.PHONY: install run generate test lint returns bench bench-scaling bench-waiting bench-memory bench-replay
 
 install: $(INSTALLED)
 
@@ -38,9 +38,16 @@ $(PEERS)/.installed: benchmarks/requirements.txt
 	touch $@
 
 bench: install $(PEERS)/.installed
-	$(BIN)/python -m benchmarks.speed --peers-python $(PEERS)/bin/python $(if $(ROUNDS),--rounds $(ROUNDS))
+	$(BIN)/python -m benchmarks.speed $(if $(ROUNDS),--rounds $(ROUNDS)) $(if $(ONLY),--only $(ONLY))
+	$(if $(ONLY),,$(BIN)/python -m benchmarks.scaling)
 
-bench-memory: install
+bench-scaling: install
+	$(BIN)/python -m benchmarks.scaling
+
+bench-waiting: install $(PEERS)/.installed
+	$(BIN)/python -m benchmarks.waiting
+
+bench-memory: install $(PEERS)/.installed
 	$(BIN)/python -m benchmarks.memory
 
 bench-replay: install

@@ -1,17 +1,21 @@
-"""Whether an Atari job's memory stays flat: the PSS of all its processes, over 200,000 frames. Linux only."""
+"""The proportional set size (PSS) of all of a run's processes: beside RLlib's, and over a long run. Linux only."""
 
 import re
 import subprocess
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 from time import monotonic, sleep
+from typing import Any
 
-from benchmarks.common import KUBERL, ROOT, as_overrides, commit, curve_of, isolation, machine, publish, table
+from benchmarks.common import commit, curve_of, isolation, machine, publish, table
+from benchmarks.contenders import WORKLOADS, conditions, kuberl_command, peer_command, prepare
 
 FRAMES, FRAME_SKIP, PARTS = 200_000, 4, 5
+PPO_STEPS = 500_000
 LARGEST_GROWTH = 1.05
 
 
@@ -25,29 +29,39 @@ def pss_of_tree(pid: int) -> int:
     return 0
 
 
-def main() -> int:
-    steps, samples, deadline = FRAMES // FRAME_SKIP, [], monotonic() + 3600
-    settings = as_overrides({"rollout.replicas": 1, "stop.envSteps": steps})
-    with TemporaryDirectory() as directory:
-        command = [
-            *isolation(),
-            KUBERL,
-            "run",
-            ROOT / "examples" / "pong.yaml",
-            "--cpu",
-            "--output",
-            directory,
-            *settings,
-        ]
-        with subprocess.Popen(command) as run:
-            while run.poll() is None:
-                if monotonic() > deadline:
-                    run.terminate()
-                if (curve := curve_of(Path(directory))) and 0 < curve[-1]["envSteps"] < steps:
-                    samples.append((curve[-1]["envSteps"] * PARTS // steps, pss_of_tree(run.pid) / 2**20))
-                sleep(0.5)
+def mebibytes_during(command: list[Any]) -> Iterator[float]:
+    deadline = monotonic() + 3600
+    with subprocess.Popen([*isolation(), *map(str, command)], stdout=subprocess.DEVNULL) as run:
+        while run.poll() is None:
+            if monotonic() > deadline:
+                run.terminate()
+            yield pss_of_tree(run.pid) / 2**20
+            sleep(0.5)
     if run.returncode:
-        return 1
+        raise RuntimeError(f"{command} exited {run.returncode}")
+
+
+def ppo() -> bool:
+    peaks = {}
+    for steps in (PPO_STEPS, 10 * PPO_STEPS):
+        with TemporaryDirectory() as directory:
+            command = kuberl_command(WORKLOADS / "ppo.yaml", directory, {"stop.envSteps": steps})
+            peaks[f"KubeRL, {steps:,} steps"] = max(mebibytes_during(command))
+    with peer_command("rllib", "ppo", "--workers", 2) as command:
+        peaks["RLlib, 15 s"] = max(mebibytes_during(command))
+    short, long, rllib = peaks.values()
+    rows = [[name, f"{peak:,.0f}", f"{peak / short:.2f}"] for name, peak in peaks.items()]
+    head = ["PPO with two workers on", "Peak MiB", "Over the first"]
+    publish("benchmarks.md", "peak", f"{table(head, rows)}\n\n{conditions()}")
+    return long < rllib and long <= LARGEST_GROWTH * short
+
+
+def atari() -> bool:
+    steps, samples = FRAMES // FRAME_SKIP, []
+    with TemporaryDirectory() as directory:
+        for size in mebibytes_during(kuberl_command(WORKLOADS / "pong.yaml", directory, {"stop.envSteps": steps})):
+            if (curve := curve_of(Path(directory))) and 0 < curve[-1]["envSteps"] < steps:
+                samples.append((curve[-1]["envSteps"] * PARTS // steps, size))
     parts = [[size for part, size in samples if part == index] for index in range(PARTS)]
     rows = [
         [f"{(index + 1) * FRAMES // PARTS:,}", f"{median(sizes):,.0f}", f"{max(sizes):,.0f}"]
@@ -56,8 +70,9 @@ def main() -> int:
     growth = median(parts[-1]) / median(parts[1])
     summary = f"The last fifth holds {growth:.3f} times the memory of the second. On {machine()}, at commit {commit()}."
     publish("benchmarks.md", "memory", f"{table(['Up to frame', 'Median MiB', 'Peak MiB'], rows)}\n\n{summary}")
-    return int(growth > LARGEST_GROWTH)
+    return growth <= LARGEST_GROWTH
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    prepare()
+    sys.exit(not all([ppo(), atari()]))

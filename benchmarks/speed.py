@@ -1,78 +1,103 @@
-"""Steps trained on each second, beside peers that do the same work, in interleaved rounds."""
+"""Steps that reach an update each second, beside peers that do the same work, in interleaved rounds."""
 
 import argparse
 import json
-import os
 import sys
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from statistics import median
-from tempfile import TemporaryDirectory
+from typing import Any
 
-from benchmarks.common import KUBERL, ROOT, commit, curve_of, isolation, machine, output_of, publish, table
+from benchmarks.common import ROOT, publish, table
+from benchmarks.contenders import conditions, kuberl_curve, last_line_of, peer_command, prepare
+from benchmarks.speed_plot import plot
 
-HERE = ROOT / "benchmarks"
-SECONDS = 15
-WARM_UP_SECONDS = 2
-VERSIONS = """
-from importlib.metadata import version
-print(", ".join(f"{name} {version(name)}" for name in ("ray", "stable-baselines3", "torch")))
-"""
+RESULTS = ROOT / "benchmarks" / "speed.json"
+SECONDS, START_SECONDS, WARM_UP_SECONDS = 10, 7, 2
 
 
-def kuberl(workload: str) -> float:
-    with TemporaryDirectory() as directory:
-        output_of([KUBERL, "run", HERE / "workloads" / f"{workload}.yaml", "--output", directory], 1800)
-        first, *_, last = (line for line in curve_of(Path(directory)) if line["seconds"] >= WARM_UP_SECONDS)
-    return (last["envSteps"] - first["envSteps"]) / (last["seconds"] - first["seconds"])
+def kuberl(workload: str, seconds: int = SECONDS, **settings: Any) -> float:
+    curve = [line for line in kuberl_curve(workload, seconds + START_SECONDS, settings) if line["updates"]]
+    first, *_, last = (line for line in curve if line["seconds"] >= curve[0]["seconds"] + WARM_UP_SECONDS)
+    count = "updates" if workload == "sac" else "envSteps"
+    return (last[count] - first[count]) / (last["seconds"] - first["seconds"])
 
 
-def script(python: str, name: str, *arguments: object) -> float:
-    with TemporaryDirectory() as home:
-        # With this file present, and these variables, the Ray under RLlib makes no call to the outside.
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        quiet = {"HOME": home, "RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": ""}
-        output = output_of([python, HERE / name, *arguments], 600, env=os.environ | quiet)
-    return float(json.loads(output.splitlines()[-1])["envStepsPerSecond"])
+def peer(name: str, workload: str, workers: int = 0, threads: int = 2, seconds: int = SECONDS) -> float:
+    with peer_command(name, workload, "--workers", workers, "--threads", threads, "--seconds", seconds) as command:
+        return last_line_of(command)["envStepsPerSecond"]
 
 
-def contenders(python: str) -> dict[str, Callable[[], float]]:
-    peer = partial(script, python, "peers.py", "--seconds", SECONDS, "--threads", 2)
-    return {
-        "KubeRL, through Ray": partial(kuberl, "ppo"),
-        "RLlib, 2 workers, batched environment": partial(peer, "rllib", "ppo", "--workers", 2),
-        "Stable-Baselines3, stock": partial(peer, "sb3", "ppo"),
-        "Stable-Baselines3, batched environment": partial(peer, "sb3-batched", "ppo"),
-        "The bare loop": partial(script, sys.executable, "floor.py", 2),
-    }
+def bare_loop() -> float:
+    return last_line_of([sys.executable, ROOT / "benchmarks" / "floor.py", 2])["envStepsPerSecond"]
+
+
+# For each workload, KubeRL comes first. Each peer has the ratio that KubeRL aims for, if there is one.
+CONTENDERS: dict[str, dict[str, tuple[Callable[[], float], float | None]]] = {
+    "PPO": {
+        "KubeRL": (partial(kuberl, "ppo"), None),
+        "RLlib": (partial(peer, "rllib", "ppo", 2), 6),
+        "SB3, stock": (partial(peer, "sb3", "ppo"), 2.5),
+        "SB3, batched environment": (partial(peer, "sb3", "ppo-batched"), 1.5),
+        "TorchRL": (partial(peer, "torchrl", "ppo"), None),
+        "The bare loop": (bare_loop, 0.9),
+    },
+    "IMPALA": {
+        "KubeRL": (partial(kuberl, "impala"), None),
+        "RLlib": (partial(peer, "rllib", "impala", 1, 1), 15),
+    },
+    "SAC": {
+        "KubeRL": (partial(kuberl, "sac"), None),
+        "RLlib": (partial(peer, "rllib", "sac"), 10),
+        "SB3": (partial(peer, "sb3", "sac"), 1.5),
+    },
+    "Pong": {
+        "KubeRL": (partial(kuberl, "pong", 25), None),
+        "RLlib": (partial(peer, "rllib", "pong", 1, 1, 20), 1.5),
+    },
+}
+
+
+def measure(workload: str, rounds: int) -> dict[str, Any]:
+    speeds: dict[str, list[float]] = {name: [] for name in CONTENDERS[workload]}
+    for _ in range(rounds):
+        for name, (run, _) in CONTENDERS[workload].items():
+            speeds[name].append(round(run(), 1))
+            print(f"{workload} on {name}: {speeds[name][-1]:,}", flush=True)
+    return {"speeds": speeds, "conditions": f"{rounds} rounds. {conditions()}"}
+
+
+def rows_of(workload: str, speeds: dict[str, list[float]]) -> list[list[str]]:
+    rows = []
+    for name, each in speeds.items():
+        ratio, aim = median(speeds["KubeRL"]) / median(each), CONTENDERS[workload][name][1]
+        verdict = "" if aim is None else f"{aim:g}: {'met' if ratio >= aim else '**missed**'}"
+        spread = f"{min(each):,.0f} to {max(each):,.0f}"
+        rows.append(
+            [workload, name, f"{median(each):,.0f}", spread, "" if name == "KubeRL" else f"{ratio:.2f}", verdict]
+        )
+    return rows
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peers-python", required=True, help="a Python with benchmarks/requirements.txt installed")
+    parser.add_argument("--only", nargs="*", choices=list(CONTENDERS), help="the others keep their stored figures")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    if not isolation():
-        print("There are no network namespaces here, so the peers run on this machine's own network.", file=sys.stderr)
-    measures = contenders(arguments.peers_python)
-    speeds: dict[str, list[float]] = {name: [] for name in measures}
-    for _ in range(arguments.rounds):
-        for name, measure in measures.items():
-            speeds[name].append(measure())
-            print(f"{name}: {speeds[name][-1]:,.0f}", flush=True)
-    ours = median(next(iter(speeds.values())))
-    rows = [
-        [name, f"{median(each):,.0f}", f"{min(each):,.0f} to {max(each):,.0f}", f"{ours / median(each):.2f}"]
-        for name, each in speeds.items()
-    ]
-    versions = output_of([arguments.peers_python, "-c", VERSIONS], 60).strip()
-    method = f"{arguments.rounds} rounds on {machine()}, at commit {commit()}, with {versions}."
-    publish(
-        "benchmarks.md",
-        "speed",
-        f"{table(['PPO on', 'Median steps a second', 'Range', 'KubeRL over it'], rows)}\n\n{method}",
-    )
+    prepare()
+    results = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+    for workload in arguments.only or CONTENDERS:
+        results[workload] = measure(workload, arguments.rounds)
+        RESULTS.write_text(json.dumps(results, indent=1) + "\n")
+    speeds = {workload: results[workload]["speeds"] for workload in CONTENDERS if workload in results}
+    head = ["Workload", "On", "Median steps a second", "Range", "KubeRL over it", "Aim"]
+    methods: dict[str, list[str]] = {}
+    for workload in speeds:
+        methods.setdefault(results[workload]["conditions"], []).append(workload)
+    notes = "\n\n".join(f"{', '.join(workloads)}: {method}" for method, workloads in methods.items())
+    rows = [row for workload, each in speeds.items() for row in rows_of(workload, each)]
+    publish("benchmarks.md", "speed", f"{table(head, rows)}\n\n{notes}")
+    plot(speeds, ROOT / "docs" / "speed.png")
 
 
 if __name__ == "__main__":

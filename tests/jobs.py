@@ -13,6 +13,7 @@ from kuberl_api.plan import make_plan
 from kuberl_trainer.algorithms.base import Clock, Setup
 from kuberl_trainer.algorithms.catalogue import ALGORITHMS
 from kuberl_trainer.collectives import Collectives
+from kuberl_trainer.compiling import EAGER
 from kuberl_trainer.devices import HOST
 from kuberl_trainer.envs.building import build_envs
 from kuberl_trainer.local.training import train
@@ -66,19 +67,19 @@ def train_serially(directory, **spec):
     return train(job(**spec), directory, str(TOYS), serial=True)
 
 
-def build_algorithm(spec, spaces, collectives=None, device=HOST):
-    setup = Setup(spaces, spec.model, make_plan(spec), device, collectives or Collectives(), Clock(), spec.seed)
+def build_algorithm(spec, spaces, collectives=None, device=HOST, **more):
+    setup = Setup(spaces, spec.model, make_plan(spec), device, collectives or Collectives(), Clock(), spec.seed, **more)
     return ALGORITHMS[spec.algorithm.name](spec.algorithm.settings, setup)
 
 
-def sampling_algorithm(**spec):
+def sampling_algorithm(compiler=EAGER, **spec):
     """A seeded algorithm, and a sampler that acts with its policy."""
     spec = job(**spec).spec
     make_importable(str(TOYS))
     torch.manual_seed(spec.seed)
     env = build_envs(spec.environment, spec.rollout.envs_per_worker, 1000 * spec.seed, HOST)
-    algorithm = build_algorithm(spec, env.spaces)
-    sampler = Sampler(env, algorithm.policy, HOST)
+    algorithm = build_algorithm(spec, env.spaces, compiler=compiler)
+    sampler = Sampler(env, algorithm.policy, HOST, compiler)
     sampler.version = algorithm.version
     return algorithm, sampler
 

@@ -84,7 +84,7 @@ class Document(BaseModel):
         alias_generator=to_camel,
         validate_by_name=True,
         serialize_by_alias=True,
-        use_attribute_docstrings=True,
+        defer_build=True,
         allow_inf_nan=False,
         frozen=True,
     )

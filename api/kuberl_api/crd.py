@@ -10,6 +10,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from kuberl_api.base import Edit, Section, section_in
+from kuberl_api.descriptions import descriptions
 from kuberl_api.edits import edit_of
 from kuberl_api.job import GROUP, KIND, MAX_NAME_LENGTH, PLURAL, VERSION, RLTrainingJob
 from kuberl_api.spec import JobSpec
@@ -100,7 +101,7 @@ def _job_schema() -> Schema:
             "apiVersion": {"type": "string"},
             "kind": {"type": "string"},
             "metadata": {"type": "object"},
-            "spec": spec | {"description": RLTrainingJob.model_fields["spec"].description},
+            "spec": spec | {"description": descriptions(RLTrainingJob)["spec"]},
             "status": status | {"description": "What the job is doing, and how far it has come."},
         },
     }
@@ -109,7 +110,10 @@ def _job_schema() -> Schema:
 class _WithRules(GenerateJsonSchema):
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
         result = super().model_schema(schema)
-        if rules := getattr(schema["cls"], "rules", ()):
+        model: Any = schema["cls"]
+        for key, text in descriptions(model).items():
+            result["properties"][key]["description"] = text
+        if rules := getattr(model, "rules", ()):
             result[VALIDATIONS] = [{"rule": rule.cel, "message": rule.message} for rule in rules]
         return result
 

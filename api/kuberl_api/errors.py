@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from kuberl_api.base import PATTERN_WORDS, Section, section_in
+from kuberl_api.descriptions import descriptions
 
 _MOST_PROBLEMS = 20
 _TYPE_WORDS = {
@@ -135,6 +136,4 @@ def _unknown_field(location: tuple[int | str, ...], root: type[Section]) -> str:
 
 
 def _missing_field(location: tuple[int | str, ...], root: type[Section]) -> str:
-    fields = _parent(location, root).model_fields.values()
-    description = next(field.description for field in fields if field.alias == location[-1])
-    return f"is missing. Add it. {' '.join((description or '').split())}".strip()
+    return f"is missing. Add it. {descriptions(_parent(location, root)).get(str(location[-1]), '')}".strip()

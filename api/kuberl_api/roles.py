@@ -96,6 +96,9 @@ class Learner(GpuPodSettings):
 
     precision: Literal["fp32", "tf32", "bf16"] = "fp32"
     """The arithmetic of updates. Weights, losses and checkpoints stay fp32. `tf32` changes nothing on a CPU."""
+    compile: bool = False
+    """Run each update, and a simulator that a rank steps itself, through torch.compile; on a GPU, updates also use CUDA
+    graphs. Whatever cannot be compiled runs as usual, with an Event. It needs a C++ compiler in the image."""
     collective_deadline_seconds: int = Field(600, ge=1, le=86_400)
     """Fail the attempt if ranks wait this long for one another."""
 

@@ -53,7 +53,7 @@ class ForkedMember:
         """`method` may also be a function, which is called as (guest, *args) in the member's process."""
         return self._process.submit(_call, self.seat, *self._world, method, *args)
 
-    def share(self, value):
+    def share(self, value, takers):
         return value
 
     def end(self):

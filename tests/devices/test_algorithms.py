@@ -170,3 +170,22 @@ def test_one_seed_gives_one_run(machine, tmp_path):
         succeeded(drive(gpu_job(rollout={"replicas": 0}), tmp_path / run, seating=LocalSeating))
     for key, array in newest_state(tmp_path / "a").items():
         np.testing.assert_allclose(newest_state(tmp_path / "b")[key], array, atol=1e-6, err_msg=key)
+
+
+@pytest.mark.parametrize("name", [name for name in ALGORITHMS if name not in ON_POLICY])
+def test_replay_on_the_card_trains_as_on_the_host_and_never_waits(name, watched, tmp_path):
+    for on_device in (False, True):
+        replay = {"capacity": 8192, "onDevice": on_device, "saveInCheckpoints": True}
+        spec = {"algorithm": small(name, replay=replay), "rollout": {"replicas": 0}}
+        for updates in (2, 4):
+            assert not succeeded(drive(gpu_job(name, updates=updates, **spec), tmp_path / str(on_device))).notices
+    for key, array in newest_state(tmp_path / "False").items():
+        np.testing.assert_allclose(newest_state(tmp_path / "True")[key], array, atol=1e-5, err_msg=key)
+
+
+def test_replay_that_does_not_fit_the_card_stays_on_the_host_with_a_note(machine, monkeypatch, tmp_path):
+    monkeypatch.setattr("kuberl_trainer.algorithms.off_policy.observation_bytes", lambda spaces: 2**30)
+    report = succeeded(
+        drive(gpu_job("dqn", algorithm=small("dqn", replay={"capacity": 8192, "onDevice": True})), tmp_path)
+    )
+    assert [notice.reason for notice in report.notices] == ["ReplayOnHost"]

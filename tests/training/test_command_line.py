@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from kuberl.cli import main
 from tests.isolation import KUBERL, kuberl
-from tests.jobs import EXAMPLES, job_file, result_of
+from tests.jobs import EXAMPLES, job_file, result_of, small
 
 
 @pytest.mark.parametrize(
@@ -65,7 +65,22 @@ def test_plan_prints_the_move_and_imports_neither_torch_nor_ray():
     assert (plan["batchSize"], plan["fragmentLength"], plan["ranks"]) == (500, 50, 2)
     assert "512 becomes 500" in plan["notes"][0]
     assert "pydantic" in imported
-    assert not imported & {"torch", "ray"}
+    assert not imported & {"torch", "ray", "numpy", "gymnasium"}
+
+
+@pytest.mark.parametrize("command", ["", *main.commands])
+def test_help_imports_neither_torch_nor_ray(command):
+    words = [sys.executable, "-X", "importtime", "-m", "kuberl", *command.split(), "--help"]
+    result = subprocess.run(words, capture_output=True, text=True, timeout=60, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert imported & {"click", "torch", "ray"} == {"click"}
+
+
+def test_the_profile_finds_a_slow_environment(tmp_path):
+    environment = {"factory": "benchmarks.workloads.sleeping:make", "kwargs": {"seconds": 0.002}}
+    path = job_file(tmp_path, environment=environment, algorithm=small("impala"), stop={"envSteps": 1024})
+    result = CliRunner().invoke(main, ["run", str(path), "--serial", "--profile", "--output", str(tmp_path / "run")])
+    assert "The limit is environment. The setting to change is rollout.replicas." in result.output
 
 
 def test_the_quick_start_reaches_its_target(tmp_path):

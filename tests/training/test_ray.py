@@ -5,10 +5,11 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 from kuberl_trainer.runtime.output import BURST_BYTES
 from tests.isolation import KUBERL, isolated, kuberl
-from tests.jobs import job_file, result_of
+from tests.jobs import curve_of, job_file, result_of
 from tests.runs import SMALL, eventually, training
 
 
@@ -92,3 +93,16 @@ def test_the_product_itself_stops_rays_outside_calls(tmp_path):
     assert json.loads(result.stdout) == [0, 0, 1], result.stderr
     assert (hooks / "contacts").read_text() == "192.0.2.1\n"
     assert not list(home.iterdir())
+
+
+def test_a_worker_starts_by_itself_once_the_fork_server_has_gone(tmp_path):
+    with training(tmp_path) as run:
+        trace = run.scratch() / "rollout-0.trace"
+        worker = int(trace.read_text().split()[0])
+        server = int(Path(f"/proc/{worker}/stat").read_text().rpartition(")")[2].split()[1])
+        assert "fork_server" in run.processes()[server]
+        for pid in (server, worker):
+            os.kill(pid, signal.SIGKILL)
+        eventually(lambda: trace.read_text().split()[:1] not in ([], [str(worker)]))
+        steps = curve_of(run.directory)[-1]["envSteps"]
+        eventually(lambda: curve_of(run.directory)[-1]["envSteps"] > steps + 5000)

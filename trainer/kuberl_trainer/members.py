@@ -38,5 +38,5 @@ class Member(Protocol):
     def call(self, method: str, *args: Any) -> Future[Any]:
         """Calls run in order. The only error that the future can hold is a RunError."""
 
-    def share(self, value: Any) -> Any:
+    def share(self, value: Any, takers: int) -> Any:
         """A stand-in for a large argument, so that passing it to many members copies it only once."""

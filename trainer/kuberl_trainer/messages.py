@@ -92,3 +92,5 @@ class Advance:
     tally: Tally
     faults: list[WorkerFault] = field(default_factory=list)
     gpu: GpuUse | None = None
+    notices: dict[str, str] = field(default_factory=dict)
+    """The first of each reason so far."""

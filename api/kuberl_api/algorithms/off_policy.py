@@ -20,6 +20,9 @@ class Replay(Section):
     save_in_checkpoints: bool = False
     """Store the buffer in every checkpoint. Without it, a resumed job samples learningStarts steps before it
     updates."""
+    on_device: bool = False
+    """Keep observations on each rank's GPU, if they fit half of its free memory. If not, they stay on the host, with an
+    Event."""
 
 
 class PrioritizedReplay(Replay):

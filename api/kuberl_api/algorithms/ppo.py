@@ -46,6 +46,9 @@ class PPOSettings(OnPolicySettings):
     target_kl: float | None = Field(None, gt=0, le=100)
     """The KL divergence from the sampling policy to aim for. Without the adaptive schedule, a batch's remaining
     epochs are skipped once an epoch exceeds 1.5 times this."""
+    overlap: bool = False
+    """Workers sample the next batch during the updates, with the weights from before them: a policy lag of exactly
+    one. It helps when sampling and updates take similar times and have cores of their own."""
 
     def sizes(self, layout: Layout, path: str) -> Sizes:
         notes: list[str] = []
@@ -53,6 +56,8 @@ class PPOSettings(OnPolicySettings):
         rank_batch = batch // layout.ranks
         minibatch = self._minibatch(batch, layout, path, notes)
         length = self.fragment_length or _soonest_length(rank_batch, minibatch // layout.ranks, layout)
+        if self.overlap and not layout.workers:
+            notes.append("overlap has no effect while the ranks sample for themselves. Set rollout.replicas.")
         return Sizes(batch, length, minibatch, (*notes, *_waste_notes(rank_batch // length, length, layout)))
 
     def _minibatch(self, batch: int, layout: Layout, path: str, notes: list[str]) -> int:

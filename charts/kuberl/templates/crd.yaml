@@ -357,6 +357,11 @@ spec:
                           Immutable.
                         minimum: 0
                         exclusiveMinimum: true
+                      overlap:
+                        description: 'Workers sample the next batch during the updates, with the weights from before
+                          them: a policy lag of exactly one. It helps when sampling and updates take similar times
+                          and have cores of their own. Immutable. Default: false.'
+                        type: boolean
                   appo:
                     type: object
                     description: IMPALA with PPO's clipped loss, a target network and several passes over each batch.
@@ -648,6 +653,10 @@ spec:
                             description: 'Store the buffer in every checkpoint. Without it, a resumed job samples
                               learningStarts steps before it updates. Immutable. Default: false.'
                             type: boolean
+                          onDevice:
+                            description: 'Keep observations on each rank''s GPU, if they fit half of its free memory.
+                              If not, they stay on the host, with an Event. Immutable. Default: false.'
+                            type: boolean
                           prioritized:
                             description: 'Replay steps in proportion to their errors (Schaul et al., arXiv:1511.05952).
                               Immutable. Default: false.'
@@ -812,6 +821,10 @@ spec:
                           saveInCheckpoints:
                             description: 'Store the buffer in every checkpoint. Without it, a resumed job samples
                               learningStarts steps before it updates. Immutable. Default: false.'
+                            type: boolean
+                          onDevice:
+                            description: 'Keep observations on each rank''s GPU, if they fit half of its free memory.
+                              If not, they stay on the host, with an Event. Immutable. Default: false.'
                             type: boolean
                           prioritized:
                             description: 'Replay steps in proportion to their errors (Schaul et al., arXiv:1511.05952).
@@ -990,6 +1003,10 @@ spec:
                             description: 'Store the buffer in every checkpoint. Without it, a resumed job samples
                               learningStarts steps before it updates. Immutable. Default: false.'
                             type: boolean
+                          onDevice:
+                            description: 'Keep observations on each rank''s GPU, if they fit half of its free memory.
+                              If not, they stay on the host, with an Event. Immutable. Default: false.'
+                            type: boolean
                           prioritized:
                             description: 'Replay steps in proportion to their errors (Schaul et al., arXiv:1511.05952).
                               Immutable. Default: false.'
@@ -1122,6 +1139,10 @@ spec:
                           saveInCheckpoints:
                             description: 'Store the buffer in every checkpoint. Without it, a resumed job samples
                               learningStarts steps before it updates. Immutable. Default: false.'
+                            type: boolean
+                          onDevice:
+                            description: 'Keep observations on each rank''s GPU, if they fit half of its free memory.
+                              If not, they stay on the host, with an Event. Immutable. Default: false.'
                             type: boolean
                       replayRatio:
                         description: 'Steps trained on for each step sampled, counted from learningStarts. Whichever
@@ -1500,6 +1521,12 @@ spec:
                     - bf16
                     type: string
                     maxLength: 4
+                  compile:
+                    description: 'Run each update, and a simulator that a rank steps itself, through torch.compile;
+                      on a GPU, updates also use CUDA graphs. Whatever cannot be compiled runs as usual, with an
+                      Event. It needs a C++ compiler in the image. An edit restarts the job from a checkpoint. Default:
+                      false.'
+                    type: boolean
                   collectiveDeadlineSeconds:
                     description: 'Fail the attempt if ranks wait this long for one another. An edit restarts the
                       job from a checkpoint. Default: 600.'

@@ -3,6 +3,7 @@
 import shlex
 import signal
 import sys
+from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack
 from datetime import datetime
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 @click.option("--cpu", is_flag=True, help="Keep the job's ranks, but drop its GPUs.")
 @click.option("--serial", is_flag=True, help="One process and one rank, with no Ray, for debuggers.")
 @click.option("--metrics-port", type=click.IntRange(1, 65535), help="Serve /metrics and /status on 127.0.0.1.")
+@click.option("--profile", is_flag=True, help="At the end, show where the time went and what to change.")
 def run(
     file: Path,
     output: Path | None,
@@ -41,6 +43,7 @@ def run(
     cpu: bool,
     serial: bool,
     metrics_port: int | None,
+    profile: bool,
 ) -> None:
     """Train the job in FILE on this machine. Modules beside FILE are importable.
 
@@ -63,7 +66,8 @@ def run(
         planned = make_plan(job.spec)
         check_names(job.spec, code_path)
         choose_cards(job.spec, devices)
-        listeners = [_serving(stack, metrics_port)] if metrics_port else []
+        latest: deque[Bulletin] = deque(maxlen=1)
+        listeners = [latest.append, *([_serving(stack, metrics_port)] if metrics_port else [])]
         directory = output or _new_directory(job.metadata.name)
         click.echo("\n".join([*describe_plan(job.metadata.name, job.spec, planned), f"  output {directory}"]))
         listeners.append(stack.enter_context(showing_progress(job.spec.stop)))
@@ -82,6 +86,10 @@ def run(
         except KeyboardInterrupt:
             click.echo("Stopped without a new checkpoint.", err=True)
             sys.exit(128 + signals[0])
+    if profile:
+        from kuberl.profile import describe_profile
+
+        click.echo("\n".join(describe_profile(latest[0])))
     _conclude(report, directory, signals)
 
 

@@ -51,3 +51,22 @@ def test_a_silent_worker_holds_nobody_up_and_is_reported_at_its_deadline(monkeyp
     feed.deadline_seconds = 0
     (fault,) = learner.advance(feed, 60, env_steps=None).faults
     assert (fault.key, fault.error.reason, fault.error.failure.worker) == (0, "Stalled", 0)
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_with_overlap_every_batch_but_the_first_lags_by_exactly_one(workers):
+    feed, _ = fed({"ppo": {"batchSize": 512, "fragmentLength": 16, "epochs": 1, "overlap": True}}, *[True] * workers)
+    learner = Learner(feed.algorithm)
+    tallies = [learner.advance(feed, 60, env_steps=512 * batches).tally for batches in range(1, 6)]
+    assert [(tally.means()["policy_lag"], tally.peaks["policy_lag_max"]) for tally in tallies] == [(0, 0)] + [
+        (1, 1)
+    ] * 4
+    assert sum(tally.totals["discarded_steps"] for tally in tallies) == 0
+
+
+def test_with_overlap_the_next_batch_is_ordered_before_the_updates(monkeypatch):
+    feed, (worker,) = fed({"ppo": {"batchSize": 512, "fragmentLength": 16, "epochs": 1, "overlap": True}}, True)
+    train, orders = feed.algorithm.train, []
+    monkeypatch.setattr(feed.algorithm, "train", lambda updates: orders.append(len(worker.orders)) or train(updates))
+    Learner(feed.algorithm).advance(feed, 60, env_steps=512)
+    assert orders[0] == 2 * 512 // (16 * 8)

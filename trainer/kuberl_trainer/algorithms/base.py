@@ -12,6 +12,7 @@ from kuberl_api.algorithms.base import AlgorithmSettings
 from kuberl_api.plan import Plan
 from kuberl_api.spec import Model
 from kuberl_trainer.collectives import Collectives
+from kuberl_trainer.compiling import EAGER, Eager, Warn
 from kuberl_trainer.devices import seed_generators
 from kuberl_trainer.fragment import Batch
 from kuberl_trainer.messages import State
@@ -56,6 +57,8 @@ class Setup:
     seed: int
     precision: str = "fp32"
     memory: Memory | None = None
+    compiler: Eager = EAGER
+    warn: Warn = lambda reason, message: None
 
 
 class Metrics:
@@ -82,6 +85,8 @@ class Algorithm(ABC, Generic[Settings]):
 
     policy: Policy
     ingests_on_host = False
+    orders_ahead: float = 2
+    """The most that one worker may owe: by default one in hand and one waiting, so that it does not idle."""
 
     def __init__(self, settings: Settings, setup: Setup) -> None:
         self.settings, self.setup, self.clock, self.collectives = settings, setup, setup.clock, setup.collectives
@@ -94,6 +99,7 @@ class Algorithm(ABC, Generic[Settings]):
         """What to ask samplers for now, and what the plan would like once that can change."""
         self.envs_feeding = setup.plan.envs_per_worker
         """Environments that sample for this rank."""
+        self.fed_by_workers = False
         self.autocast = torch.autocast(setup.device.type, torch.bfloat16, enabled=setup.precision == "bf16")
 
     @classmethod
@@ -116,6 +122,14 @@ class Algorithm(ABC, Generic[Settings]):
     @abstractmethod
     def train(self, updates: int) -> Metrics:
         """At most that many updates, each counted on the clock, with the same collectives on every rank."""
+
+    @property
+    def sampling_version(self) -> int:
+        """That of the weights that workers should sample with now."""
+        return self.version
+
+    def sampling_weights(self) -> Tensor:
+        return self.policy.flat_weights()
 
     @property
     def between_batches(self) -> bool:

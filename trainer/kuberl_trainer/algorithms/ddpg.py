@@ -58,32 +58,33 @@ class DDPG(QLearning[DDPGSettings]):
         self.target_actor, self.target_critics = frozen_copy(self.policy.actor), frozen_copy(self.critics)
         self.modules().to(setup.device)
         self.optimiser, self.actor_optimiser = self.adam(self.critics), self.adam(self.policy.actor)
+        self._assess, self._policy_loss = setup.compiler(self._values_and_target), setup.compiler(self._actor_loss)
 
     @classmethod
     def make_policy(cls, settings: DDPGSettings, model: Model, spaces: Spaces) -> NoisyPolicy:
         return NoisyPolicy(settings, model, spaces)
 
-    def learn(self, drawn: Transitions[Tensor], weights: Tensor | None, metrics: Metrics) -> Tensor:
-        settings = self.settings
+    def _values_and_target(self, drawn: Transitions[Tensor]) -> tuple[Tensor, Tensor]:
+        scale, clip = self.settings.target_noise, self.settings.target_noise_clip
         with self.autocast:
             with torch.no_grad():
-                next_action = self.target_actor.forward(drawn.next_obs).tanh()
-                if settings.target_noise:
-                    noise = torch.randn_like(next_action) * settings.target_noise
-                    next_action = (
-                        next_action + noise.clamp(-settings.target_noise_clip, settings.target_noise_clip)
-                    ).clamp(-1, 1)
-                target = drawn.reward + drawn.discount * self.target_critics.forward(drawn.next_obs, next_action).amin(
-                    0
-                )
-            values = self.critics.forward(drawn.obs, drawn.action)
+                action = self.target_actor.forward(drawn.next_obs).tanh()
+                if scale:
+                    action = (action + (torch.randn_like(action) * scale).clamp(-clip, clip)).clamp(-1, 1)
+                next_value = self.target_critics.forward(drawn.next_obs, action).amin(0)
+            return self.critics.forward(drawn.obs, drawn.action), drawn.reward + drawn.discount * next_value
+
+    def _actor_loss(self, obs: dict[str, Tensor]) -> Tensor:
+        with self.autocast:
+            return -self.critics.forward(obs, self.policy.actor.forward(obs).tanh(), only_first=True).mean()
+
+    def learn(self, drawn: Transitions[Tensor], weights: Tensor | None, metrics: Metrics) -> Tensor:
+        settings, (values, target) = self.settings, self._assess(drawn)
         value_loss = weighted_mean((target - values).square().sum(0), weights)
         metrics.add(value_loss=value_loss, q_value=values.mean(), gradient_norm=self.optimiser.step(value_loss))
 
         if (self.clock.updates + 1) % settings.policy_delay == 0:
-            with self.autocast:
-                action = self.policy.actor.forward(drawn.obs).tanh()
-                policy_loss = -self.critics.forward(drawn.obs, action, only_first=True).mean()
+            policy_loss = self._policy_loss(drawn.obs)
             self.actor_optimiser.step(policy_loss)
             metrics.add(policy_loss=policy_loss)
             if self.targets_due():

@@ -66,20 +66,22 @@ class DQN(QLearning[DQNSettings]):
         self.target = frozen_copy(self.policy.values)
         self.modules().to(setup.device)
         self.optimiser = self.adam(self.policy.values)
+        self._assess = setup.compiler(self._value_and_target)
 
     @classmethod
     def make_policy(cls, settings: DQNSettings, model: Model, spaces: Spaces) -> GreedyPolicy:
         return GreedyPolicy(settings, model, spaces)
 
-    def learn(self, drawn: Transitions[Tensor], weights: Tensor | None, metrics: Metrics) -> Tensor:
+    def _value_and_target(self, drawn: Transitions[Tensor]) -> tuple[Tensor, Tensor]:
         with self.autocast:
             with torch.no_grad():
                 next_values = self.target.forward(drawn.next_obs)
                 judge = self.policy.values.forward(drawn.next_obs) if self.settings.double else next_values
-                target = drawn.reward + drawn.discount * next_values.gather(
-                    1, best_allowed(judge, drawn.next_obs)
-                ).squeeze(1)
-            value = self.policy.value_of(drawn.obs, drawn.action)
+                next_value = next_values.gather(1, best_allowed(judge, drawn.next_obs)).squeeze(1)
+            return self.policy.value_of(drawn.obs, drawn.action), drawn.reward + drawn.discount * next_value
+
+    def learn(self, drawn: Transitions[Tensor], weights: Tensor | None, metrics: Metrics) -> Tensor:
+        value, target = self._assess(drawn)
         loss = weighted_mean(huber_loss(value, target, reduction="none"), weights)
         metrics.add(value_loss=loss, q_value=value.mean(), gradient_norm=self.optimiser.step(loss))
         if self.targets_due():

@@ -4,7 +4,7 @@ Workers sample with weights that are a few batches old, and V-trace corrects for
 several times: a target network then stands in for the learner in V-trace, and anchors a clipped loss and a KL term.
 """
 
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -25,6 +25,15 @@ _BATCHES_HELD = 2  # with this many waiting, more sampling would only add lag
 _LARGEST_WEIGHT = 2.0  # APPO's cap on the target network's probability over the sampler's
 
 
+class _Looks(NamedTuple):
+    log_prob: Tensor
+    entropy: Tensor
+    prediction: Tensor
+    states: Tensor | None
+    anchor_log_prob: Tensor
+    divergence: Tensor | None
+
+
 class IMPALA(ActorCritic[Settings]):
     epochs = 1
 
@@ -32,6 +41,7 @@ class IMPALA(ActorCritic[Settings]):
         super().__init__(settings, setup)
         self._minibatches = setup.plan.batch_size // setup.plan.minibatch_size
         self._pending: list[Batch] = []
+        self._look, self._vtrace = setup.compiler(self._look_at), setup.compiler(vtrace)
 
     def ingest(self, fragment: Batch) -> None:
         if self._stale(fragment):
@@ -58,7 +68,7 @@ class IMPALA(ActorCritic[Settings]):
     def train(self, updates: int) -> Metrics:
         metrics = Metrics()
         if not self._pending:
-            batch = self.next_batch()
+            self.begin_batch(batch := self.queue.take(self.rank_batch // self.fragment_length))
             width = batch.width // self._minibatches
             self._pending = [
                 columns(batch, start, start + width) for start in range(0, batch.width, width)
@@ -72,20 +82,28 @@ class IMPALA(ActorCritic[Settings]):
             self.finish_batch()
         return metrics
 
-    def _update(self, batch: Batch, metrics: Metrics) -> None:
-        settings, shape = self.settings, batch.reward.shape
-        obs, action = self.policy.normalizer.forward(batch.obs), batch.action.flatten(0, 1)
+    def _look_at(self, obs: dict[str, Tensor], state0: Tensor, first: Tensor, action: Tensor) -> _Looks:
+        """All that has the same shape in every batch."""
+        obs, action = self.policy.normalizer.forward(obs), action.flatten(0, 1)
         with self.autocast:
-            features, states = self.policy.unroll(obs, batch.state0, batch.first)
+            features, states = self.policy.unroll(obs, state0, first)
             distribution = _distribution(self.policy, features, obs)
             prediction = self.critic.forward(features)
-            value = self.critic.units.restore(prediction.detach())
+            anchor = self.anchor(obs, state0, first)
+        log_prob, entropy = distribution.log_prob(action), distribution.entropy().mean()
+        if anchor is None:
+            return _Looks(log_prob, entropy, prediction, states, log_prob.detach(), None)
+        return _Looks(log_prob, entropy, prediction, states, anchor.log_prob(action), anchor.kl(distribution).mean())
+
+    def _update(self, batch: Batch, metrics: Metrics) -> None:
+        settings, shape = self.settings, batch.reward.shape
+        looks = self._look(batch.obs, batch.state0, batch.first, batch.action)
+        log_prob, entropy, prediction, states, anchor_log_prob, divergence = looks
+        value = self.critic.units.restore(prediction.detach())
+        with self.autocast:
             next_value = self.next_values(batch, value, states)
-            anchor = self.anchor(batch, obs)
-        log_prob = distribution.log_prob(action)
-        anchor_log_prob = log_prob.detach() if anchor is None else anchor.log_prob(action)
-        log_ratio = anchor_log_prob.view(shape) - batch.extras["log_prob"]
-        target, advantage = vtrace(
+        log_ratio = anchor_log_prob.detach().view(shape) - batch.extras["log_prob"]
+        target, advantage = self._vtrace(
             log_ratio,
             self.rewards(batch),
             value[:-1],
@@ -100,12 +118,10 @@ class IMPALA(ActorCritic[Settings]):
         if settings.normalize_advantages:
             advantage = standardised(advantage, self.collectives)
 
-        divergence = None if anchor is None else anchor.kl(distribution).mean()
         policy_loss = self.policy_loss(
-            log_prob - anchor_log_prob, log_ratio.flatten(), advantage.flatten(), divergence, metrics
+            log_prob - anchor_log_prob.detach(), log_ratio.flatten(), advantage.flatten(), divergence, metrics
         )
         value_loss = mse_loss(prediction[:-1], self.critic.units.forward(target))
-        entropy = distribution.entropy().mean()
         loss = policy_loss + settings.value_coefficient * value_loss - self.entropy_weight * entropy
 
         gradient_norm = self.optimiser.step(loss)
@@ -122,7 +138,7 @@ class IMPALA(ActorCritic[Settings]):
             learning_rate=self.optimiser.learning_rate,
         )
 
-    def anchor(self, batch: Batch, obs: dict[str, Tensor]) -> Distribution | None:
+    def anchor(self, obs: dict[str, Tensor], state0: Tensor, first: Tensor) -> Distribution | None:
         """The policy that V-trace evaluates, if it is not the one being trained."""
         return None
 
@@ -155,9 +171,9 @@ class APPO(IMPALA[APPOSettings]):
         self._divergence = self.anchoring.kl_weight.new_zeros(())
 
     @torch.no_grad()
-    def anchor(self, batch: Batch, obs: dict[str, Tensor]) -> Distribution:
+    def anchor(self, obs: dict[str, Tensor], state0: Tensor, first: Tensor) -> Distribution:
         target = self.anchoring.target
-        return _distribution(target, target.unroll(obs, batch.state0, batch.first)[0], obs)
+        return _distribution(target, target.unroll(obs, state0, first)[0], obs)
 
     def policy_loss(
         self, log_step: Tensor, log_ratio: Tensor, advantage: Tensor, divergence: Tensor | None, metrics: Metrics

@@ -12,13 +12,14 @@ class Surrogate(NamedTuple):
     clipfrac: Tensor
 
 
-def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, clip_range: float) -> Surrogate:
+def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, clip_range: float | Tensor) -> Surrogate:
     """Schulman et al., arXiv:1707.06347, equation 7."""
     assert log_ratio.shape == advantage.shape
     ratio = log_ratio.exp()
-    loss = -torch.minimum(ratio * advantage, ratio.clamp(1 - clip_range, 1 + clip_range) * advantage).mean()
-    change = ratio.detach() - 1
-    return Surrogate(loss, (change - log_ratio.detach()).mean(), (change.abs() > clip_range).float().mean())
+    with torch.no_grad():  # wherever the clipped term is the smaller, it is constant
+        clipped = ratio.clamp(1 - clip_range, 1 + clip_range)  # type: ignore[arg-type]
+        approx_kl, clipfrac = (ratio - log_ratio).sub_(1).mean(), (clipped != ratio).mean(dtype=ratio.dtype)
+    return Surrogate(-(ratio * advantage).clamp(max=clipped * advantage.detach()).mean(), approx_kl, clipfrac)
 
 
 def explained_variance(value: Tensor, target: Tensor) -> Tensor:

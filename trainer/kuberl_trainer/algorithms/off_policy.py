@@ -13,12 +13,12 @@ from torch import Tensor
 
 from kuberl_api.algorithms.off_policy import OffPolicySettings, PrioritizedReplay
 from kuberl_trainer.algorithms.base import Algorithm, Metrics, Setup
-from kuberl_trainer.devices import Uploader, to_array
+from kuberl_trainer.devices import HOST, Uploader, to_array
 from kuberl_trainer.failures import run_error
 from kuberl_trainer.fragment import Batch
 from kuberl_trainer.messages import State
 from kuberl_trainer.replay.buffer import PRIORITY_BYTES, ReplayBuffer
-from kuberl_trainer.replay.storage import Array, slot_bytes
+from kuberl_trainer.replay.storage import Array, observation_bytes, slot_bytes
 from kuberl_trainer.seeds import derived
 
 Settings = TypeVar("Settings", bound=OffPolicySettings)
@@ -37,9 +37,10 @@ class OffPolicy(Algorithm[Settings]):
     def __init__(self, settings: Settings, setup: Setup) -> None:
         super().__init__(settings, setup)
         ranks, replay = self.collectives.size, settings.replay
-        _check_memory(settings, setup)
+        home = _home_of_observations(settings, setup)
+        _check_memory(settings, setup, home)
         alpha = replay.alpha if isinstance(replay, PrioritizedReplay) and replay.prioritized else None
-        self.replay = ReplayBuffer(setup.spaces, replay.capacity // ranks, alpha)
+        self.replay = ReplayBuffer(setup.spaces, replay.capacity // ranks, alpha, home)
         self.rank_batch = setup.plan.batch_size // ranks
         self._unpaid = -float(ceil(settings.learning_starts / ranks))
         """Steps sampled beyond those that updates have made up for. Learning starts when this first reaches 0."""
@@ -89,7 +90,9 @@ class OffPolicy(Algorithm[Settings]):
         def send(value: Any, upload: Callable[[Array], Tensor]) -> Any:
             if isinstance(value, tuple):
                 return type(value)(*(send(item, upload) for item in value))
-            return {key: upload(item) for key, item in value.items()} if isinstance(value, dict) else upload(value)
+            if isinstance(value, dict):
+                return {key: send(item, upload) for key, item in value.items()}
+            return value if isinstance(value, Tensor) else upload(value)
 
         with self._uploader.copying() as upload:
             return send(drawn, upload)
@@ -105,10 +108,24 @@ class OffPolicy(Algorithm[Settings]):
             self._started = self._unpaid == 0
 
 
-def _check_memory(settings: OffPolicySettings, setup: Setup) -> None:
+def _home_of_observations(settings: OffPolicySettings, setup: Setup) -> torch.device:
+    if not settings.replay.on_device or setup.device == HOST:
+        return HOST
+    each, ranks = observation_bytes(setup.spaces), setup.collectives.size
+    usable = torch.cuda.mem_get_info(setup.device)[0] // 2  # the rest is for the networks, and for a checkpoint's copy
+    if each * (settings.replay.capacity // ranks) <= usable:
+        return setup.device
+    message = f"replay.onDevice: the observations stay on the host. A capacity of {usable // each * ranks:,} would fit."
+    setup.warn("ReplayOnHost", message)
+    return HOST
+
+
+def _check_memory(settings: OffPolicySettings, setup: Setup, home: torch.device) -> None:
     if setup.memory is None:
         return
     each, ranks = slot_bytes(setup.spaces) + PRIORITY_BYTES * settings.prioritized, setup.collectives.size
+    if home != HOST and not settings.replay.save_in_checkpoints:
+        each -= observation_bytes(setup.spaces)
     # A stored buffer is copied as it leaves the rank.
     usable = setup.memory.bytes_for_a_rank * _REPLAY_SHARE_OF_MEMORY / (3 if settings.replay.save_in_checkpoints else 1)
     if each * (settings.replay.capacity // ranks) > usable:

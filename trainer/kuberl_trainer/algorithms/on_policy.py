@@ -31,25 +31,24 @@ class ActorCritic(Algorithm[Settings]):
         )
         self.queue = TrajectoryQueue()
         self.rank_batch = setup.plan.batch_size // self.collectives.size
-        self.entropy_weight = settings.entropy_coefficient
+        self.entropy_weight: float | Tensor = settings.entropy_coefficient
 
     @classmethod
     def make_policy(cls, settings: Settings, model: Model, spaces: Spaces) -> Actor:
         return Actor(spaces, model)
 
-    def next_batch(self) -> Batch:
-        """Take a batch from the queue, count it, and bring schedules and the observation normaliser up to date."""
+    def begin_batch(self, batch: Batch) -> None:
+        """Count it, and bring schedules and the observation normaliser up to date."""
         settings, fraction = self.settings, self.clock.fraction
         if settings.learning_rate_schedule != "adaptive":
             rate = scheduled(settings.learning_rate, settings.learning_rate_schedule, fraction)
             self.optimiser.learning_rate.fill_(rate)
-        self.entropy_weight = scheduled(settings.entropy_coefficient, settings.entropy_coefficient_schedule, fraction)
-        batch = self.queue.take(self.rank_batch // self.fragment_length)
+        weight = scheduled(settings.entropy_coefficient, settings.entropy_coefficient_schedule, fraction)
+        self.entropy_weight = self.setup.compiler.number(weight)
         self.steps_used += batch.steps
         self.tally.observe("policy_lag", self.version - batch.policy_version)
         self.tally.note_peak("policy_lag_max", self.version - batch.policy_version)
         self.policy.normalizer.update({key: value[:-1] for key, value in batch.obs.items()}, self.collectives)
-        return batch
 
     def rewards(self, batch: Batch) -> Tensor:
         reward = batch.reward.sign() if self.settings.clip_rewards else batch.reward

@@ -6,6 +6,7 @@ one gradient norm for actor and critic; and ratios taken to the probabilities th
 """
 
 from dataclasses import dataclass
+from math import inf
 
 import torch
 from torch import Tensor
@@ -37,23 +38,45 @@ class PPO(ActorCritic[PPOSettings]):
     def __init__(self, settings: PPOSettings, setup: Setup) -> None:
         super().__init__(settings, setup)
         self._minibatches = setup.plan.batch_size // setup.plan.minibatch_size
-        self._clip_range = settings.clip_range
+        self._clip_range: float | Tensor = settings.clip_range
         self._batch: _Prepared | None = None
         self._updates_left = 0
         self._epoch: list[Tensor] = []  # the columns of each minibatch still to come
         self._epoch_kl: list[Tensor] = []
+        self._gathered: Batch | None = None  # whole, and next to be trained on
+        self._ahead: tuple[int, Tensor] | None = None  # with overlap, the version and weights for the batch after it
+        self.orders_ahead = inf if settings.overlap else self.orders_ahead
+        self._losses = setup.compiler(self.losses)
+
+    @property
+    def sampling_version(self) -> int:
+        return self._ahead[0] if self._ahead else self.version
+
+    def sampling_weights(self) -> Tensor:
+        return self._ahead[1] if self._ahead else super().sampling_weights()
 
     def ingest(self, fragment: Batch) -> None:
-        if self.room() and (fragment.policy_version, fragment.length) == (self.version, self.fragment_length):
+        if self.room() and (fragment.policy_version, fragment.length) == (self.sampling_version, self.fragment_length):
             self.queue.put(fragment)
+            self._gather()
         else:
             self.tally.count("discarded_steps", fragment.steps)
 
+    def _gather(self) -> None:
+        """Between batches, sets a whole one aside. With overlap, that opens the queue for the next."""
+        if self._gathered is None and self.between_batches and self.queue.steps >= self.rank_batch:
+            self._gathered = self.queue.take(self.rank_batch // self.fragment_length)
+            self.tally.count("discarded_steps", self.queue.discard(lambda _: True))
+            overlaps = self.settings.overlap and self.fed_by_workers
+            self._ahead = (self.version, self.policy.flat_weights()) if overlaps else None
+            self.fragment_length = self.planned_length
+
     def room(self) -> int:
-        return max(self.rank_batch - self.queue.steps, 0) if self.between_batches else 0
+        is_open = self._ahead is not None or (self._gathered is None and self.between_batches)
+        return max(self.rank_batch - self.queue.steps, 0) if is_open else 0
 
     def ready(self) -> int:
-        return self._updates_left or (0 if self.room() else self.settings.epochs * self._minibatches)
+        return self._updates_left or (0 if self._gathered is None else self.settings.epochs * self._minibatches)
 
     @property
     def between_batches(self) -> bool:
@@ -62,8 +85,10 @@ class PPO(ActorCritic[PPOSettings]):
     def train(self, updates: int) -> Metrics:
         metrics = Metrics()
         if self._batch is None:
-            self._updates_left = self.ready()
-            self._batch = self._prepare(self.next_batch(), metrics)
+            assert self._gathered is not None
+            self._updates_left, gathered, self._gathered = self.ready(), self._gathered, None
+            self.begin_batch(gathered)
+            self._batch = self._prepare(gathered, metrics)
         while updates and self._updates_left:
             if not self._epoch:
                 self.reseed()
@@ -74,14 +99,16 @@ class PPO(ActorCritic[PPOSettings]):
             if not self._epoch:
                 self._heed_kl()
         if not self._updates_left:
-            self._batch, self.version, self.fragment_length = None, self.version + 1, self.planned_length
-            self.tally.count("discarded_steps", self.queue.discard(lambda _: True))
+            self._batch, self.version = None, self.version + 1
+            self.fragment_length = self.fragment_length if self._ahead else self.planned_length
+            self._gather()
         return metrics
 
     @torch.no_grad()
     def _prepare(self, batch: Batch, metrics: Metrics) -> _Prepared:
         settings = self.settings
-        self._clip_range = scheduled(settings.clip_range, settings.clip_range_schedule, self.clock.fraction)
+        clip_range = scheduled(settings.clip_range, settings.clip_range_schedule, self.clock.fraction)
+        self._clip_range = self.setup.compiler.number(clip_range)
         obs = self.policy.normalizer.forward(batch.obs)
         value, next_value = self._values(batch, obs)
         advantage = gae(
@@ -124,7 +151,14 @@ class PPO(ActorCritic[PPOSettings]):
         return torch.cat(values, 1), torch.cat(next_values, 1)
 
     def _update(self, batch: _Prepared, chosen: Tensor, metrics: Metrics) -> None:
-        old_log_prob, advantage, target = batch.numbers.index_select(2, chosen).flatten(1)
+        loss, numbers = self._losses(batch, chosen)
+        metrics.add(**numbers, gradient_norm=self.optimiser.step(loss))
+        self.clock.updates += 1
+        self._epoch_kl.append(numbers["approx_kl"])
+
+    def losses(self, batch: _Prepared, chosen: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """The loss of those columns, and the numbers to report."""
+        old_log_prob, advantage, target = batch.numbers.flatten(0, 1).index_select(1, chosen).view(3, -1)
         with self.autocast:
             if self.policy.core is None:
                 obs = {key: rows[0].index_select(0, chosen) for key, rows in batch.obs.items()}
@@ -137,21 +171,16 @@ class PPO(ActorCritic[PPOSettings]):
 
         surrogate = clipped_surrogate(distribution.log_prob(action) - old_log_prob, advantage, self._clip_range)
         value_loss = mse_loss(value, target)
-        with torch.set_grad_enabled(self.entropy_weight > 0):
+        with torch.set_grad_enabled(self.settings.entropy_coefficient > 0):
             entropy = distribution.entropy().mean()
         loss = surrogate.loss + self.settings.value_coefficient * value_loss - self.entropy_weight * entropy
-
-        gradient_norm = self.optimiser.step(loss)
-        self.clock.updates += 1
-        self._epoch_kl.append(surrogate.approx_kl)
-        metrics.add(
-            policy_loss=surrogate.loss,
-            value_loss=value_loss,
-            entropy=entropy,
-            approx_kl=surrogate.approx_kl,
-            clipfrac=surrogate.clipfrac,
-            gradient_norm=gradient_norm,
-        )
+        return loss, {
+            "policy_loss": surrogate.loss,
+            "value_loss": value_loss,
+            "entropy": entropy,
+            "approx_kl": surrogate.approx_kl,
+            "clipfrac": surrogate.clipfrac,
+        }
 
     def _heed_kl(self) -> None:
         if (target := self.settings.target_kl) is None:

@@ -107,7 +107,7 @@ class QLearning(OffPolicy[Settings]):
         self._unseen = []
 
     def _all_unseen(self) -> dict[str, Array]:
-        nothing = self.replay.storage.obs(np.zeros(0, np.int64))
+        nothing = {leaf.key: np.zeros((0, *leaf.shape), leaf.stored_dtype) for leaf in self.setup.spaces.inputs}
         return {key: np.concatenate([nothing[key], *(part[key] for part in self._unseen)]) for key in self._box_keys}
 
     def _weights(self, slots: Array) -> Array:

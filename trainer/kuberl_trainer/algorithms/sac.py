@@ -64,27 +64,33 @@ class SAC(QLearning[SACSettings]):
         self.optimiser, self.actor_optimiser = self.adam(self.critics), self.adam(self.policy.actor)
         self.temperature_optimiser = self.adam(self.temperature)
         self._target_entropy = -setup.spaces.continuous if settings.target_entropy is None else settings.target_entropy
+        self._sample, self._assess = setup.compiler(self._sample_actions), setup.compiler(self._values_and_target)
+        self._criticise = setup.compiler(self.critics.forward)
 
     @classmethod
     def make_policy(cls, settings: SACSettings, model: Model, spaces: Spaces) -> SquashedPolicy:
         return SquashedPolicy(settings, model, spaces)
 
+    def _sample_actions(self, obs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        with self.autocast:
+            return squashed_sample(self.policy.actor.forward(obs))
+
+    def _values_and_target(self, drawn: Transitions[Tensor], temperature: Tensor) -> tuple[Tensor, Tensor]:
+        with self.autocast:
+            with torch.no_grad():
+                action, log_prob = squashed_sample(self.policy.actor.forward(drawn.next_obs))
+                next_value = self.target_critics.forward(drawn.next_obs, action).amin(0) - temperature * log_prob
+            return self.critics.forward(drawn.obs, drawn.action), drawn.reward + drawn.discount * next_value
+
     def learn(self, drawn: Transitions[Tensor], weights: Tensor | None, metrics: Metrics) -> Tensor:
         temperature = self.temperature.log.detach().exp()
-        with self.autocast:
-            action, log_prob = squashed_sample(self.policy.actor.forward(drawn.obs))
-            with torch.no_grad():
-                next_action, next_log_prob = squashed_sample(self.policy.actor.forward(drawn.next_obs))
-                next_value = (
-                    self.target_critics.forward(drawn.next_obs, next_action).amin(0) - temperature * next_log_prob
-                )
-                target = drawn.reward + drawn.discount * next_value
-            values = self.critics.forward(drawn.obs, drawn.action)
+        action, log_prob = self._sample(drawn.obs)
+        values, target = self._assess(drawn, temperature)
         value_loss = 0.5 * weighted_mean((target - values).square().sum(0), weights)
         gradient_norm = self.optimiser.step(value_loss)
 
         with self.autocast:
-            policy_loss = (temperature * log_prob - self.critics.forward(drawn.obs, action).amin(0)).mean()
+            policy_loss = (temperature * log_prob - self._criticise(drawn.obs, action).amin(0)).mean()
         self.actor_optimiser.step(policy_loss)
         entropy = -log_prob.detach().mean()
         if self.settings.tune_temperature:

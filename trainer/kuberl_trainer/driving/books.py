@@ -6,6 +6,7 @@ from kuberl_api.plan import Plan
 from kuberl_api.report import LearnerStatus, Phase, RankDevice, Report
 from kuberl_api.spec import JobSpec, Stop
 from kuberl_trainer.driving.archivist import Archivist
+from kuberl_trainer.driving.bottleneck import Bottleneck, find_bottleneck
 from kuberl_trainer.driving.bulletin import Bulletin
 from kuberl_trainer.driving.crew import Crew, Seating
 from kuberl_trainer.driving.ending import Ending, ending
@@ -29,18 +30,20 @@ class Books:
         self.evaluations.latest, self.evaluations.best = past.latest, past.best
         archivist.stored = self._resumed_from = past.stored
         self.devices: list[RankDevice] = []
+        self._bottleneck: Bottleneck | None = None
         self.learner: LearnerStatus | None = None
 
     def ending(self, stop: Stop) -> Ending | None:
         ledger, best = self.ledger, self.evaluations.best
         return ending(stop, ledger.env_steps, ledger.updates, ledger.between_batches, ledger.settled_return, best)
 
-    def close_interval(self, spec: JobSpec, workers: int) -> None:
+    def close_interval(self, spec: JobSpec, plan: Plan, workers: int) -> None:
         if self.ledger.unreported:
             had_episodes = bool(self.ledger.totals["episodes"])
             line = {"attempt": self._archivist.attempt, **self.ledger.close_interval(), "workers": workers}
             if line["episodes"] and not had_episodes:
                 warn_of_absent_metrics(spec.environment, self.ledger.means)
+            self._bottleneck = find_bottleneck(self.ledger.recent_totals, spec, plan)
             latest = self.evaluations.latest
             self._archivist.note(line | ({"evaluation": latest.to_dict()} if latest else {}))
 
@@ -70,4 +73,4 @@ class Books:
             notices=self._notices.firsts,
             **more,
         )
-        return Bulletin(report, ledger.means, ledger.totals, ledger.gpus)
+        return Bulletin(report, ledger.means, ledger.totals, ledger.gpus, self._bottleneck)

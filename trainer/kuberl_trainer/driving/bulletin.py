@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from kuberl_api.job import RLTrainingJob
 from kuberl_api.report import Report
+from kuberl_trainer.driving.bottleneck import Bottleneck
 from kuberl_trainer.messages import GpuUse
 
 
@@ -23,3 +24,4 @@ class Bulletin:
     """Counts and seconds over this attempt."""
     gpus: Mapping[int, GpuUse] = field(default_factory=dict)
     """By rank."""
+    bottleneck: Bottleneck | None = None

@@ -126,7 +126,8 @@ class Driver:
             check_spaces(resumed.facts.spaces, spaces)
         if self._spec.evaluation is not None and not spaces.tensors:
             self._books.evaluations.prepare(self._spec)
-        ranks.all("build", self._plan, spaces, resumed and ranks.members[0].share(resumed.state), past.inheritance)
+        state = resumed and ranks.members[0].share(resumed.state, len(ranks.members))
+        ranks.all("build", self._plan, spaces, state, past.inheritance)
         log.info("The environment has %s.", spaces.summary())
         self._keeper = Keeper(ranks, spaces, self._books.ledger, self._books.evaluations, self._archivist)
         if resumed is not None and past.stored is None:
@@ -188,6 +189,7 @@ class Driver:
         if self._trouble is not None:
             raise self._trouble
         for member, advance in zip(ranks.members, advances, strict=True):
+            self._notices.add_new(advance.notices)
             for fault in advance.faults:
                 if fault.key is None:
                     self._restarts.spend(fault.error.at(**member.seat.place), spec.rollout.max_restarts, monotonic())
@@ -214,7 +216,7 @@ class Driver:
         return self._books.ending(self._spec.stop)
 
     def _close_interval(self) -> None:
-        self._books.close_interval(self._spec, len(self._goals.worker_keys))
+        self._books.close_interval(self._spec, self._plan, len(self._goals.worker_keys))
 
     def _evaluate(self, ranks: Ranks, snapshot: Checkpoint) -> None:
         if snapshot.facts.spaces.tensors:

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic.alias_generators import to_camel
 
+from kuberl_trainer.driving.bottleneck import RANK_PARTS
 from kuberl_trainer.messages import Advance, GpuUse
 from kuberl_trainer.storage.checkpoints import Facts
 from kuberl_trainer.tally import RETURN_WINDOW, Tally
@@ -29,6 +30,7 @@ class Ledger:
         self.totals = Counter[str]()
         self.gpus: dict[int, GpuUse] = {}
         self._interval = Tally()
+        self._recent: deque[Counter[str]] = deque(maxlen=_REPORTS_FOR_SPEED)
         self._marks = deque([(self.seconds, self.env_steps)], maxlen=_REPORTS_FOR_SPEED + 1)
 
     def begin(self) -> None:
@@ -59,10 +61,9 @@ class Ledger:
         """Gives the interval's line of the curve."""
         interval = self._interval.take()
         means, spent = interval.means() | interval.peaks, interval.totals
-        if spent["waiting_seconds"] or spent["update_seconds"]:
-            means["learner_waiting_ratio"] = spent["waiting_seconds"] / (
-                spent["waiting_seconds"] + spent["update_seconds"]
-            )
+        if rank_seconds := sum(spent[f"{part}_seconds"] for part in RANK_PARTS):
+            means["learner_waiting_ratio"] = spent["waiting_seconds"] / rank_seconds
+        self._recent.append(spent)
         self.recent_returns.extend(interval.recent_returns)
         if interval.episodes:
             many = interval.episodes > RETURN_WINDOW
@@ -81,6 +82,10 @@ class Ledger:
             "envStepsPerSecond": round(self.speed, 1),
             **{name if "/" in name else to_camel(name): value for name, value in details.items()},
         }
+
+    @property
+    def recent_totals(self) -> Counter[str]:
+        return sum(self._recent, Counter())
 
     @property
     def settled_return(self) -> float | None:

@@ -10,8 +10,14 @@ log = logging.getLogger(__name__)
 class Notices:
     def __init__(self) -> None:
         self.firsts: list[Notice] = []
+        self._heard: set[str] = set()
 
     def add(self, reason: str, message: str) -> None:
         log.warning("%s", message)
         if all(notice.reason != reason for notice in self.firsts):
             self.firsts = [*self.firsts, Notice(reason=reason, message=message[:MAX_TEXT])][:MAX_NOTICES]
+
+    def add_new(self, by_reason: dict[str, str]) -> None:
+        for reason in by_reason.keys() - self._heard:
+            self._heard.add(reason)
+            self.add(reason, by_reason[reason])

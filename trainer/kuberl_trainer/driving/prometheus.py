@@ -38,6 +38,7 @@ TOTALS = {
     "environment_seconds": "Time that samplers spent in environments, summed over them.",
     "inference_seconds": "Time that samplers spent choosing and recording actions, summed over them.",
     "update_seconds": "Time that ranks spent on updates, summed over them.",
+    "transfer_seconds": "Time that ranks spent sending weights and taking in fragments, summed over them.",
     "waiting_seconds": "Time that ranks spent waiting for fragments, or sampling their own, summed over them.",
 }
 GPU_USE = {
@@ -90,6 +91,14 @@ class JobCollector(Collector):
             if name.startswith("info/"):
                 info.add_metric([name.removeprefix("info/")], value)
         yield info
+        limit = GaugeMetricFamily(
+            "kuberl_bottleneck",
+            "1, for the part that limits the speed and the setting to change.",
+            labels=["part", "setting"],
+        )
+        if bulletin.bottleneck:
+            limit.add_metric(bulletin.bottleneck[:2], 1)
+        yield limit
         for field, (name, text) in GPU_USE.items():
             by_rank = GaugeMetricFamily(f"kuberl_{name}", text, labels=["rank"])
             for rank, use in bulletin.gpus.items():

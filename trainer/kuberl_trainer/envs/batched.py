@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kuberl_trainer.compiling import Eager
 from kuberl_trainer.spaces import Leaf, Spaces, pick
 from kuberl_trainer.tally import Tally
 
@@ -53,6 +54,9 @@ class BatchedEnv(ABC):
 
     @abstractmethod
     def step(self, action: Column) -> Step: ...
+
+    def compile(self, compiler: Eager) -> None:  # noqa: B027
+        """Only a simulator of tensors has anything to compile."""
 
     @abstractmethod
     def close(self) -> None: ...

@@ -8,6 +8,7 @@ import torch
 from gymnasium.vector import AutoresetMode
 
 from kuberl_api.spec import Environment
+from kuberl_trainer.compiling import Eager
 from kuberl_trainer.envs.actions import ActionDecoder
 from kuberl_trainer.envs.batched import (
     BadOutput,
@@ -38,7 +39,12 @@ class VectorEnvs(BatchedEnv):
         )
         self._decode = ActionDecoder(self.spaces, device if tensors else None)
         self._every_column = torch.arange(count, device=device) if tensors else np.arange(count)
+        self._step = env.step
         self._begin(obs, info)
+
+    def compile(self, compiler: Eager) -> None:
+        if self.spaces.tensors:
+            self._step = compiler(self._env.step, pure=False)
 
     def reset(self, seed: int) -> None:
         self._begin(*self._env.reset(seed=seed))
@@ -69,7 +75,7 @@ class VectorEnvs(BatchedEnv):
         return column
 
     def step(self, action: Column) -> Step:
-        raw, reward, terminated, truncated, info = self._env.step(self._decode(action))
+        raw, reward, terminated, truncated, info = self._step(self._decode(action))
         obs, reward = self._observation(raw, info), self._column("reward", reward, "float32")
         terminated = self._column("terminated", terminated, "bool")
         truncated = self._column("truncated", truncated, "bool")

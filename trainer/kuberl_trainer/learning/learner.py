@@ -37,7 +37,10 @@ class Learner:
                 metrics.absorb(self._train(min(self._agreed, updates_left, int(min(turns)))))
             if not self._agreed:
                 feed.exchange(_PATIENCE)
+        started = monotonic()
         metrics.read_into(algorithm.tally)
+        if algorithm.tally.totals["update_seconds"]:  # a GPU may only now finish them
+            algorithm.tally.count("update_seconds", monotonic() - started)
         tally, faults, feed.faults = algorithm.tally.take(), feed.faults, []
         if broken := [name for name, mean in tally.means().items() if not isfinite(mean)]:
             advice = "Lower learningRate, or scale the environment's rewards and observations down."

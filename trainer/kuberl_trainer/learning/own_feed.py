@@ -18,16 +18,16 @@ class OwnFeed(Feed):
     def __init__(self, algorithm: Algorithm[Any], env: BatchedEnv, rebuild: Callable[[], BatchedEnv]) -> None:
         super().__init__(algorithm)
         self._rebuild = rebuild
-        self._sampler = Sampler(env, algorithm.policy, algorithm.setup.device)
+        self._sampler = Sampler(env, algorithm.policy, algorithm.setup.device, algorithm.setup.compiler)
 
     def exchange(self, patience: float) -> None:
         algorithm, sampler = self.algorithm, self._sampler
-        ranks, algorithm.envs_feeding = algorithm.collectives, sampler.env.count
+        ranks, algorithm.envs_feeding, algorithm.fed_by_workers = algorithm.collectives, sampler.env.count, False
         algorithm.policy.briefing = Briefing(ranks.rank, ranks.size, algorithm.clock.env_steps)
         if algorithm.room() <= 0:
             sleep(0 if algorithm.ready() else patience)
             return
-        sampler.version, started = algorithm.version, perf_counter()
+        sampler.version, started = algorithm.sampling_version, perf_counter()
         try:
             fragment = sampler.sample(algorithm.fragment_length, started + _LONGEST_TURN)
         except RunError as error:
@@ -41,4 +41,6 @@ class OwnFeed(Feed):
         self.tally.absorb(sampler.env.tally.take())
         if fragment is not None:
             self.tally.count("sampled_steps", fragment.steps)
+            started = perf_counter()
             algorithm.ingest(fragment)
+            self.tally.count("transfer_seconds", perf_counter() - started)

@@ -13,7 +13,6 @@ from kuberl_trainer.learning.feed import Feed
 from kuberl_trainer.members import Member
 from kuberl_trainer.messages import Briefing, WorkerFault
 
-_DEPTH = 2  # one order in hand and one waiting, so that a worker does not idle between them
 _STRAGGLER_FACTOR, _STRAGGLER_SECONDS = 5, 1.0
 
 
@@ -43,18 +42,25 @@ class WorkerFeed(Feed):
         self._lines = {key: self._lines.get(key) or _Line(member) for key, member in workers.items()}
 
     def exchange(self, patience: float) -> None:
-        started = monotonic()
+        started, waited = monotonic(), 0.0
         self.algorithm.envs_feeding = max(len(self._lines), 1) * self.envs_per_worker
+        self.algorithm.fed_by_workers = True
         self._receive()
         self._order()
         if not self.algorithm.ready():
-            if oldest := [line.orders[0][0] for line in self._lines.values() if line.orders]:
-                wait(oldest, patience, FIRST_COMPLETED)
-            else:
-                sleep(patience)
+            waited = self._wait(patience)
             self._receive()
             self._order()
-        self.tally.count("waiting_seconds", monotonic() - started)
+        self.tally.count("waiting_seconds", waited)
+        self.tally.count("transfer_seconds", monotonic() - started - waited)
+
+    def _wait(self, seconds: float) -> float:
+        started = monotonic()
+        if oldest := [line.orders[0][0] for line in self._lines.values() if line.orders]:
+            wait(oldest, seconds, FIRST_COMPLETED)
+        else:
+            sleep(seconds)
+        return monotonic() - started
 
     def _order(self) -> None:
         # A straggler's orders hold no credit, so that the other workers make up for it.
@@ -64,11 +70,11 @@ class WorkerFeed(Feed):
         credit = self.algorithm.room() - sum(steps for line in lines for _, steps in line.orders)
         while credit > 0 and lines:
             line = min(lines, key=lambda line: (len(line.orders), line.turn))
-            if len(line.orders) >= _DEPTH:
+            if len(line.orders) >= self.algorithm.orders_ahead:
                 return
             if not line.orders:
                 line.since = monotonic()
-            version, steps = self.algorithm.version, length * self.envs_per_worker
+            version, steps = self.algorithm.sampling_version, length * self.envs_per_worker
             weights = None if line.version == version else self._shared_weights(line.member)
             briefing = Briefing(line.member.seat.number, self.all_workers, self.algorithm.clock.env_steps)
             line.orders.append((line.member.call("sample", length, version, weights, briefing), steps))
@@ -76,8 +82,8 @@ class WorkerFeed(Feed):
             line.version, line.turn, credit = version, self._turn, credit - steps
 
     def _shared_weights(self, member: Member) -> Any:
-        if self._weights[0] != self.algorithm.version:
-            self._weights = self.algorithm.version, member.share(to_array(self.algorithm.policy.flat_weights()))
+        if self._weights[0] != (version := self.algorithm.sampling_version):
+            self._weights = version, member.share(to_array(self.algorithm.sampling_weights()), len(self._lines))
         return self._weights[1]
 
     def _receive(self) -> None:

@@ -1,8 +1,11 @@
 """What can be found wrong with a job on this machine before anything is started or stored."""
 
+from contextlib import suppress
+from importlib import util
+from pathlib import Path
+
 from kuberl_api.errors import refuse
 from kuberl_api.spec import JobSpec
-from kuberl_trainer.envs.registry import UnknownEnvironment, find_spec
 from kuberl_trainer.user_code import MissingModule, find_module, make_importable
 
 
@@ -28,7 +31,20 @@ def check_names(spec: JobSpec, code_path: str | None, modules: bool = True) -> N
 
 
 def check_id(environment_id: str) -> None:
+    if _comes_with_gymnasium(environment_id):
+        return
+    from kuberl_trainer.envs.registry import UnknownEnvironment, find_spec
+
     try:
         find_spec(environment_id)
     except UnknownEnvironment as error:
         raise refuse("spec.environment.id", str(error)) from None
+
+
+def _comes_with_gymnasium(environment_id: str) -> bool:
+    """Read from its source, since importing it would take as long as the rest of `kuberl plan`."""
+    package = util.find_spec("gymnasium")
+    with suppress(OSError):
+        if package and package.origin:
+            return f'id="{environment_id}"' in (Path(package.origin).parent / "envs" / "__init__.py").read_text()
+    return False

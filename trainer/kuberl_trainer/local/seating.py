@@ -39,8 +39,8 @@ class LocalSeating:
             return [seat]
         seat = replace(seat, gpus=gpus_wanted(spec))
         if role == "learner":
-            # PPO's workers rest during its updates. Those of other algorithms do not.
-            busy = 0 if spec.algorithm.ppo else min(rollout.replicas * rollout.workers_per_pod, self.cores // 2)
+            taking_turns = spec.algorithm.ppo is not None and not spec.algorithm.ppo.overlap
+            busy = 0 if taking_turns else min(rollout.replicas * rollout.workers_per_pod, self.cores // 2)
             threads = max(1, (self.cores - busy) // ranks)
             return [
                 replace(seat, number=rank, threads=threads, gpu=rank if learner.gpus_per_pod else None)

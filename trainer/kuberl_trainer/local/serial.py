@@ -28,7 +28,7 @@ class SerialMember:
         self._threads = torch.get_num_threads()
         return outcome
 
-    def share(self, value: Any) -> Any:
+    def share(self, value: Any, takers: int) -> Any:
         return value
 
 

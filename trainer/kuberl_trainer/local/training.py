@@ -118,12 +118,15 @@ def _serial_crew() -> Iterator[Crew]:
 
 @contextmanager
 def _ray_crew(spec: JobSpec, seating: LocalSeating) -> Iterator[Crew]:
-    from kuberl_trainer.runtime.crew import RayCrew
-    from kuberl_trainer.runtime.node import connect, running_node
+    from kuberl_trainer.runtime.workspace import workspace
 
     pods = plan_pods(spec, make_plan(spec).batch_size)
     store_bytes = min(pods["learner"].object_store_bytes * spec.learner.replicas * 2, 2**31)
-    with blamed_on("StartError"), running_node("127.0.0.1", store_bytes, max(seating.cores, 2)) as node:
-        connect(node)
-        seating.host = node.node_id
-        yield RayCrew()
+    with blamed_on("StartError"), workspace() as scratch:
+        from kuberl_trainer.runtime.crew import RayCrew
+        from kuberl_trainer.runtime.node import connect, running_node
+
+        with running_node(scratch, "127.0.0.1", store_bytes, max(seating.cores, 2)) as node:
+            connect(node)
+            seating.host = node.node_id
+            yield RayCrew()

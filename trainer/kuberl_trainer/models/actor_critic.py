@@ -8,11 +8,12 @@ from torch import Tensor, nn
 from kuberl_api.spec import Model
 from kuberl_trainer.collectives import Collectives
 from kuberl_trainer.fragment import Batch, ended
+from kuberl_trainer.models.array_actor import array_chooser
 from kuberl_trainer.models.distributions import ActionHead, Distribution
 from kuberl_trainer.models.encoders import make_encoder
 from kuberl_trainer.models.layers import MLP
 from kuberl_trainer.models.normalizers import Moments, ObservationNormalizer
-from kuberl_trainer.models.policy import Act, Policy
+from kuberl_trainer.models.policy import Act, Chooser, Policy
 from kuberl_trainer.models.recurrent import Core
 from kuberl_trainer.spaces import MASK, Spaces
 
@@ -42,6 +43,8 @@ class Actor(Policy):
         self.mlp = MLP(
             self.width, hidden_widths(model, spaces), self.head.width, model.activation or "tanh", output_gain=0.01
         )
+        vectors = all(leaf.kind in ("box", "binary") for leaf in spaces.inputs)
+        self._is_plain = vectors and model.encoder is None and self.core is None
 
     def act(self, obs: dict[str, Tensor], state: Tensor, first: Tensor, explore: bool) -> Act:
         features = self.encoder.forward(self.normalizer.forward(obs))
@@ -51,6 +54,12 @@ class Actor(Policy):
         outputs = self.mlp.forward(features)
         distribution = self.head.forward(outputs, obs.get(MASK))
         return Act(distribution.sample() if explore else distribution.mode(), state, {"outputs": outputs})
+
+    def chooser(self, obs: dict[str, Tensor], action: Tensor, explore: bool) -> Chooser | None:
+        # A subclass that acts in its own way must be asked.
+        if self._is_plain and type(self).act is Actor.act:
+            return array_chooser(self.normalizer, self.mlp, self.head, obs, action, explore)
+        return None
 
     def annotate(self, batch: Batch) -> Batch:
         mask = batch.obs[MASK][:-1].flatten(0, 1) if MASK in batch.obs else None

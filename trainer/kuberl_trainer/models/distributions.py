@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from kuberl_trainer.spaces import Spaces
 
-_RULED_OUT = -1e9  # finite, so that 0 * log 0 is 0 and an empty mask still gives a distribution
+RULED_OUT = -1e9  # finite, so that 0 * log 0 is 0 and an empty mask still gives a distribution
 _LOG_SQRT_TAU = log(2 * pi) / 2
 
 
@@ -69,19 +69,25 @@ class ActionHead(nn.Module):
 
     def __init__(self, spaces: Spaces, initial_std: float = 1.0) -> None:
         super().__init__()
-        self._runs = [(len(list(run)), options) for options, run in groupby(spaces.choices)]
-        self._options, self._continuous = sum(spaces.choices), spaces.continuous
-        self.width = self._options + self._continuous
+        self.runs = [(len(list(run)), options) for options, run in groupby(spaces.choices)]
+        self.options, self._continuous = sum(spaces.choices), spaces.continuous
+        self.width = self.options + self._continuous
         self.log_std = nn.Parameter(torch.full((self._continuous,), log(initial_std)), self._continuous > 0)
 
+    def noise(self, *shape: int) -> Tensor:
+        """[..., width]. Added to outputs, it makes their mode a sample."""
+        gumbel = self.log_std.new_empty((*shape, self.options)).uniform_(1e-20, 1).log_().neg_().log_().neg_()
+        gaussian = self.log_std.new_empty((*shape, self._continuous)).normal_() * self.log_std.detach().exp()
+        return torch.cat([gumbel, gaussian], -1)
+
     def forward(self, outputs: Tensor, mask: Tensor | None) -> Distribution:
-        if not self._runs:
+        if not self.runs:
             return Distribution([], outputs, self.log_std)
-        mean = outputs[:, self._options :] if self._continuous else None
-        logits = outputs[:, : self._options] if self._continuous else outputs
+        mean = outputs[:, self.options :] if self._continuous else None
+        logits = outputs[:, : self.options] if self._continuous else outputs
         if mask is not None:
-            logits = logits.where(mask, _RULED_OUT)
-        runs = [logits] if len(self._runs) == 1 else logits.split([count * size for count, size in self._runs], 1)
+            logits = logits.where(mask, RULED_OUT)
+        runs = [logits] if len(self.runs) == 1 else logits.split([count * size for count, size in self.runs], 1)
         return Distribution(
-            [run.unflatten(1, shape) for run, shape in zip(runs, self._runs, strict=True)], mean, self.log_std
+            [run.unflatten(1, shape) for run, shape in zip(runs, self.runs, strict=True)], mean, self.log_std
         )

@@ -9,21 +9,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from kuberl_trainer.models.tanh_network import suits_tanh_network, tanh_network
+
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
-
-_FEWEST_FOR_SIGMOID = 8192
-
-
-def _tanh(values: Tensor) -> Tensor:
-    """torch's CPU tanh is up to six times slower than its sigmoid, which outweighs three more passes if large."""
-    if values.numel() >= _FEWEST_FOR_SIGMOID and values.dtype == torch.float32 and values.device.type == "cpu":
-        return values.mul_(2).sigmoid_().mul(2).sub_(1)
-    return values.tanh_()
 
 
 # In place where the gradient needs only the result.
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "tanh": _tanh,
+    "tanh": torch.tanh_,
     "relu": torch.relu_,
     "elu": functional.elu_,
     "gelu": functional.gelu,
@@ -52,10 +45,12 @@ class MLP(nn.Module):
             for layer in self._hidden:
                 orthogonal(layer)
             orthogonal(self.output, output_gain)
-        self._activation = ACTIVATIONS[activation]
+        self.activation, self.layers = activation, [*self._hidden, self.output]
 
     def forward(self, values: Tensor) -> Tensor:
         """The result is float32 under any autocast, so that losses are."""
+        if self.activation == "tanh" and self._hidden and suits_tanh_network(values):
+            return tanh_network(values, [tensor for layer in self.layers for tensor in (layer.weight, layer.bias)])
         for layer in self._hidden:
-            values = self._activation(layer.forward(values))
+            values = ACTIVATIONS[self.activation](layer.forward(values))
         return self.output.forward(values).float()

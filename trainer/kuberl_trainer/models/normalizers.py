@@ -1,12 +1,15 @@
 """Running means and variances, the same on every rank."""
 
+from typing import Any
+
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from kuberl_trainer.collectives import Collectives
 from kuberl_trainer.spaces import Spaces
 
-_CLIP = 10.0
+CLIP = 10.0
 _SMALLEST_VARIANCE = 1e-8
 
 
@@ -58,7 +61,12 @@ class ObservationNormalizer(nn.Module):
                 self.moments.append(self._by_key[leaf.key])
 
     def forward(self, obs: dict[str, Tensor]) -> dict[str, Tensor]:
-        return obs | {key: moments.forward(obs[key]).clamp_(-_CLIP, _CLIP) for key, moments in self._by_key.items()}
+        return obs | {key: moments.forward(obs[key]).clamp_(-CLIP, CLIP) for key, moments in self._by_key.items()}
+
+    def as_arrays(self, key: str) -> tuple[NDArray[Any], NDArray[Any]] | None:
+        """That leaf's flat scale and shift, if it is normalised. Only on the host."""
+        moments = self._by_key.get(key)
+        return None if moments is None else (moments.scale.view(-1).numpy(), moments.shift.view(-1).numpy())
 
     def update(self, obs: dict[str, Tensor], collectives: Collectives) -> None:
         for key, moments in self._by_key.items():

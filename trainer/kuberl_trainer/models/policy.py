@@ -1,6 +1,7 @@
 """What acts: the weights and normalisers that a sampler needs, and no more."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -16,6 +17,12 @@ class Act(NamedTuple):
     extras: dict[str, Tensor]  # [B, ...]
 
 
+class Chooser(NamedTuple):
+    choose: Callable[[int], None]
+    """Reads that row of the observations, and writes that row of the actions and extras."""
+    extras: dict[str, Tensor]  # [R, B, ...]
+
+
 class Policy(nn.Module, ABC):
     state_size = 0
     briefing = Briefing()
@@ -23,6 +30,10 @@ class Policy(nn.Module, ABC):
     @abstractmethod
     def act(self, obs: dict[str, Tensor], state: Tensor, first: Tensor, explore: bool) -> Act:
         """`state` is ignored wherever `first` is true."""
+
+    def chooser(self, obs: dict[str, Tensor], action: Tensor, explore: bool) -> Chooser | None:
+        """A quicker way than `act` to fill rows on the host, if this policy has one."""
+        return None
 
     def annotate(self, batch: Batch) -> Batch:
         """Work out the extras that are cheaper for a whole fragment than step by step."""

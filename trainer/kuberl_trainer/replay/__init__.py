@@ -1,1 +1,1 @@
-"""Replay buffers. Each rank holds its own share, in preallocated arrays on the host."""
+"""Replay buffers. Each rank holds its own share, preallocated."""

@@ -3,7 +3,9 @@
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
+import torch
 
+from kuberl_trainer.devices import HOST
 from kuberl_trainer.fragment import Fragment
 from kuberl_trainer.messages import State
 from kuberl_trainer.replay.priorities import SumTree
@@ -34,9 +36,9 @@ class Sequences(NamedTuple, Generic[Data]):
 
 
 class ReplayBuffer:
-    def __init__(self, spaces: Spaces, capacity: int, alpha: float | None = None) -> None:
+    def __init__(self, spaces: Spaces, capacity: int, alpha: float | None = None, device: torch.device = HOST) -> None:
         """With `alpha`, it is prioritised."""
-        self.storage, self._alpha = Storage(spaces, capacity), alpha or 0.0
+        self.storage, self._alpha = Storage(spaces, capacity, device), alpha or 0.0
         self.tree = None if alpha is None else SumTree(capacity)
         self._largest_error = 1.0
 

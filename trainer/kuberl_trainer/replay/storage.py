@@ -3,10 +3,13 @@
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
+from kuberl_trainer.devices import HOST, to_array
 from kuberl_trainer.fragment import Fragment
 from kuberl_trainer.messages import State
+from kuberl_trainer.replay.on_device import DeviceArray
 from kuberl_trainer.spaces import Spaces
 
 Array = NDArray[Any]
@@ -31,16 +34,25 @@ def slot_bytes(spaces: Spaces) -> int:
     return sum(int(np.prod(shape)) * np.dtype(dtype).itemsize for shape, dtype in slot_layout(spaces).values())
 
 
+def observation_bytes(spaces: Spaces) -> int:
+    return sum(leaf.size * np.dtype(leaf.stored_dtype).itemsize for leaf in spaces.observation)
+
+
 class Storage:
     """A link always leads to a newer slot, so whatever follows a slot outlives it."""
 
-    def __init__(self, spaces: Spaces, capacity: int) -> None:
+    def __init__(self, spaces: Spaces, capacity: int, device: torch.device = HOST) -> None:
+        """`device` holds the observations, which are then read as tensors."""
         self.capacity, self.written = capacity, 0
         self._obs_keys = [leaf.key for leaf in spaces.observation]
-        self.arrays = {
-            name: np.zeros((capacity, *shape), dtype) for name, (shape, dtype) in slot_layout(spaces).items()
+        self.arrays: dict[str, Any] = {
+            name: DeviceArray((capacity, *shape), dtype, device)
+            if device != HOST and name in self._obs_keys
+            else np.zeros((capacity, *shape), dtype)
+            for name, (shape, dtype) in slot_layout(spaces).items()
         }
-        self.acted, self.next = self.arrays["acted"], self.arrays["next"]
+        self.acted: Array = self.arrays["acted"]
+        self.next: Array = self.arrays["next"]
         self._loose_ends: dict[int, int] = {}  # from a trajectory's end mark to the count at which its last obs came
 
     def __len__(self) -> int:
@@ -91,7 +103,7 @@ class Storage:
     def export(self) -> State:
         """Oldest first, with each link as a distance, so that it fits a ring of any size."""
         order = self.oldest_first()
-        state = {name: array[order] for name, array in self.arrays.items()}
+        state = {name: to_array(torch.as_tensor(array[order])) for name, array in self.arrays.items()}
         state["next"] = np.where(state["next"] == NOWHERE, 0, (state["next"] - order) % self.capacity).astype(np.int32)
         return state
 

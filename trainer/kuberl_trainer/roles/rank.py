@@ -9,6 +9,7 @@ from kuberl_api.report import RankDevice
 from kuberl_api.spec import Evaluation, JobSpec
 from kuberl_trainer.algorithms.base import Clock, Setup
 from kuberl_trainer.collectives import Collectives, Group, MeetingPoint, reach_meeting_point
+from kuberl_trainer.compiling import EAGER, Compiler
 from kuberl_trainer.devices import HOST, identify, seed_generators, use_precision
 from kuberl_trainer.envs.batched import BatchedEnv
 from kuberl_trainer.failures import COLLECTIVE_FAILED, ENVIRONMENT_ERROR, RunError, blamed_on, run_error
@@ -39,6 +40,7 @@ class Rank(Seated):
         self._collectives = Collectives()
         self._own: OwnFeed | None = None
         self._envs_seeded = 0
+        self._notices: dict[str, str] = {}
         self._meter = None if self.device == HOST else GpuMeter(self.device)
 
     def start(self, spec: JobSpec, env_steps: int, updates: int) -> tuple[RankDevice, list[str]]:
@@ -75,9 +77,9 @@ class Rank(Seated):
     def build(self, plan: Plan, spaces: Spaces, state: State | None, inheritance: Inheritance = WHOLE) -> None:
         spec = self._spec
         ranks, memory = self._collectives, rank_memory(spec, plan, in_pod=self.seat.pod is not None)
-        setup = Setup(
-            spaces, spec.model, plan, self.device, ranks, self._clock, spec.seed, spec.learner.precision, memory
-        )
+        compiler = Compiler(self.device, self._warn) if spec.learner.compile else EAGER
+        basics = spaces, spec.model, plan, self.device, ranks, self._clock, spec.seed
+        setup = Setup(*basics, spec.learner.precision, memory, compiler, self._warn)
         seed_generators(self.device, derived(spec.seed))
         with PULSE.allowed(for_setting_up(spec)):
             algorithm = restored(spec, setup, state, inheritance)
@@ -92,6 +94,9 @@ class Rank(Seated):
         if self.device == HOST and all(leaf.kind != "image" for leaf in spaces.inputs):
             torch.set_num_threads(max(1, min(self.seat.threads, work // _WORK_FOR_A_THREAD)))
 
+    def _warn(self, reason: str, message: str) -> None:
+        self._notices.setdefault(reason, message)
+
     def advance(self, goal: Goal) -> Advance:
         spec, algorithm = goal.spec, self._learner.algorithm
         self._spec, algorithm.planned_length = spec, goal.fragment_length
@@ -105,6 +110,7 @@ class Rank(Seated):
             feed = self._own_feed() if goal.samples_itself else self._workers
             advance = self._learner.advance(feed, goal.seconds, goal.env_steps)
         advance.gpu = self._meter.read() if self._meter else None
+        advance.notices = dict(self._notices)
         return advance
 
     def _own_feed(self) -> OwnFeed:

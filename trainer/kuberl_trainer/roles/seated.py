@@ -13,6 +13,7 @@ from kuberl_trainer.envs.building import build_envs
 from kuberl_trainer.members import Seat
 from kuberl_trainer.preflight.checks import checked_device
 from kuberl_trainer.pulse import PULSE
+from kuberl_trainer.roles.allocator import keep_freed_memory
 from kuberl_trainer.user_code import make_importable
 
 
@@ -21,6 +22,7 @@ class Seated:
         self.seat = seat
         self.env: BatchedEnv | None = None
         make_importable(seat.code_path)
+        keep_freed_memory()
         torch.set_num_threads(seat.threads)
         self.device, self.warnings = checked_device(seat.gpu, seat.gpus)
 

@@ -18,6 +18,8 @@ from kuberl_trainer.seeds import Use, first_env_seed
 from kuberl_trainer.spaces import Spaces
 from kuberl_trainer.tally import Tally
 
+_VERSIONS_KEPT = 2  # ranks that share a worker may be a version apart
+
 
 class Worker(Seated):
     def start(self, spec: JobSpec, life: tuple[int, int]) -> Spaces:
@@ -27,6 +29,7 @@ class Worker(Seated):
         seed = first_env_seed(Use.TRAINING, (spec.seed, *life), self.seat.number * count)
         self.seed_everything(seed)
         use_precision(spec.learner.precision)
+        self._weights: dict[int, NDArray[Any]] = {}
         self._allowance = for_stepping(spec)
         with PULSE.allowed(self._allowance):
             env = self.build_env(spec, count, seed)
@@ -37,8 +40,10 @@ class Worker(Seated):
         self, length: int, version: int, weights: NDArray[Any] | None, briefing: Briefing
     ) -> tuple[Fragment[NDArray[Any]], Tally, float]:
         started, sampler = monotonic(), self._sampler
-        if weights is not None and version > sampler.version:  # ranks that share a worker all send theirs
-            sampler.set_weights(to_tensor(weights, self.device), version)
+        if weights is not None:
+            self._weights = dict(sorted({**self._weights, version: weights.copy()}.items())[-_VERSIONS_KEPT:])
+        if version != sampler.version and version in self._weights:
+            sampler.set_weights(to_tensor(self._weights[version], self.device), version)
         sampler.policy.briefing = briefing
         with PULSE.allowed(self._allowance):
             batch = sampler.sample(length)

@@ -64,8 +64,9 @@ class RayMember:
     def call(self, method: str, *args: Any) -> Future[Any]:
         return _future(self.actor.call.remote(method, *args))
 
-    def share(self, value: Any) -> Any:
-        return value if getattr(value, "nbytes", sys.maxsize) <= _LARGEST_INLINE_BYTES else ray.put(value)
+    def share(self, value: Any, takers: int) -> Any:
+        """From the object store, a node fetches it once for all its workers, from any node that has it."""
+        return value if getattr(value, "nbytes", sys.maxsize) * takers <= _LARGEST_INLINE_BYTES else ray.put(value)
 
 
 class RayCrew:

@@ -21,6 +21,7 @@ from kuberl_trainer.runtime.crew import RayCrew
 from kuberl_trainer.runtime.node import connect, running_node
 from kuberl_trainer.runtime.pod_seating import Offer, PodSeating, post_offer
 from kuberl_trainer.runtime.self_watch import watching_self
+from kuberl_trainer.runtime.workspace import workspace
 from kuberl_trainer.storage.places import open_store
 from kuberl_trainer.storage.run_directory import RunDirectory
 
@@ -47,7 +48,8 @@ def drive(offer: Offer, terminated: Event, leave_outcome: Callable[[Report], Non
 
     with (
         serving(offer.address, contract.METRICS_PORT, driver_pages(lambda: latest)),
-        running_node(offer.address, offer.settings.object_store_bytes, 1, port=contract.RAY_PORT) as node,
+        workspace(needs_torch=orders.job.spec.evaluation is not None) as scratch,
+        running_node(scratch, offer.address, offer.settings.object_store_bytes, 1, port=contract.RAY_PORT) as node,
     ):
         connect(node)
         post_offer(node, offer)

@@ -3,6 +3,7 @@
 import logging
 import socket
 from contextlib import suppress
+from pathlib import Path
 from threading import Event, Thread
 from time import monotonic, sleep
 
@@ -14,6 +15,7 @@ from kuberl_trainer.failures import run_error
 from kuberl_trainer.log_tail import TAIL
 from kuberl_trainer.runtime.node import running_node
 from kuberl_trainer.runtime.pod_seating import Offer, post_last_lines, post_offer
+from kuberl_trainer.runtime.workspace import workspace
 
 _JOIN_SECONDS = 24 * 3600  # the operator enforces the job's own, shorter, deadline
 _SILENCE_SECONDS = 30
@@ -24,11 +26,15 @@ log = logging.getLogger(__name__)
 
 
 def serve_driver(offer: Offer, terminated: Event) -> None:
+    with workspace() as scratch:
+        if (head := _find_head(offer.settings.head, terminated)) is not None:
+            _join(scratch, head, offer, terminated)
+
+
+def _join(scratch: Path, head: str, offer: Offer, terminated: Event) -> None:
     settings = offer.settings
-    if (head := _find_head(settings.head, terminated)) is None:
-        return
     address = f"[{head}]:{RAY_PORT}" if ":" in head else f"{head}:{RAY_PORT}"
-    with running_node(offer.address, settings.object_store_bytes, settings.slots, address) as node:
+    with running_node(scratch, offer.address, settings.object_store_bytes, settings.slots, address) as node:
         post_offer(node, offer)
         log.info("Joined the driver at %s.", head)
         Thread(target=_send_last_lines, args=(node, terminated), daemon=True).start()

@@ -1,30 +1,29 @@
 """Starting and stopping one Ray node."""
 
 import logging
-import os
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory, gettempdir
 from typing import Any
 
 import ray
-from ray._private import ray_constants
+from ray import _raylet
+from ray._private import ray_constants, services
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 
+from kuberl_trainer.runtime import fork_client
 from kuberl_trainer.runtime.janitor import janitor
 from kuberl_trainer.runtime.output import relaying_output
 from kuberl_trainer.runtime.watchdog import watchdog
-from kuberl_trainer.scratch import SCRATCH_VARIABLE
 
-_LONGEST_TEMPORARY_ROOT = 24  # Ray's sockets lie about 80 characters deeper, and their paths may have 103
 _SYSTEM_CONFIG = {
     "enable_metrics_collection": False,
     "task_events_report_interval_ms": 0,
     "event_stats": False,
+    "enable_pipe_based_agent_to_parent_health_check": True,
     "enable_worker_prestart": False,
     "worker_niceness": 0,
     "memory_monitor_refresh_ms": 0,  # it sees the whole machine's memory, and would kill workers for others' use of it
@@ -33,41 +32,56 @@ _SYSTEM_CONFIG = {
     "health_check_failure_threshold": 6,
     "gcs_rpc_server_reconnect_timeout_s": 30,
 }
+_NO_AGENT = ["sh", "-c", "read _"]  # it ends when the raylet's pipe closes
+_AGENT_PORTS = ("DASHBOARD_AGENT_LISTEN", "METRICS_AGENT", "METRICS_EXPORT", "RUNTIME_ENV_AGENT")
 
 
 class QuietNode(Node):
     def start_api_server(self, *, include_dashboard: bool | None, raise_on_failure: bool) -> None:
         """Even with no dashboard and no usage statistics, this process would probe cloud metadata addresses."""
 
+    def start_raylet(self, *args: Any, **kwargs: Any) -> None:
+        """The raylet insists on its agents for metrics and runtime environments. No job uses either, and each would
+        take a second, 80 MB and a port."""
+        core: Any = _raylet
+        for name in _AGENT_PORTS:  # it waits to be told of each, and -1 is Ray's word for none
+            core.persist_port(self._session_dir, self.node_id, getattr(core, f"{name}_PORT_NAME"), -1)
+        usual = services._build_python_executable_command_memory_profileable
+        services._build_python_executable_command_memory_profileable = lambda *_: _NO_AGENT
+        try:
+            super().start_raylet(*args, **kwargs)
+        finally:
+            services._build_python_executable_command_memory_profileable = usual
+
 
 @contextmanager
-def running_node(address: str, store_bytes: int, slots: int, head: str | None = None, port: int = 0) -> Iterator[Node]:
+def running_node(
+    scratch: Path, address: str, store_bytes: int, slots: int, head: str | None = None, port: int = 0
+) -> Iterator[Node]:
     """Joins `head`, a host and port, or else is the head. Its processes die with this one, however that ends."""
     ray_constants.ENABLE_RAY_CLUSTER = False  # in case Ray was imported before this package
     logging.getLogger("ray").setLevel(logging.ERROR)
-    root = gettempdir() if len(gettempdir()) <= _LONGEST_TEMPORARY_ROOT else "/tmp"
-    with TemporaryDirectory(prefix="kuberl", dir=root, ignore_cleanup_errors=True) as scratch:
-        os.environ[SCRATCH_VARIABLE] = scratch
-        of_head: dict[str, Any] = {"gcs_server_port": port, "_system_config": dict(_SYSTEM_CONFIG), "no_monitor": True}
-        parameters = RayParams(
-            node_ip_address=address,
-            num_cpus=slots,  # nothing is scheduled by these; Ray starts this many processes at a time
-            num_gpus=0,
-            memory=2**30,
-            object_store_memory=store_bytes,
-            temp_dir=scratch,
-            include_dashboard=False,
-            include_log_monitor=False,  # type: ignore[arg-type]
-            dashboard_agent_listen_port=0,
-            **({"gcs_address": head} if head else of_head),
-        )
-        with relaying_output(Path(scratch)):
-            node = QuietNode(parameters, head=head is None, shutdown_at_exit=False)
-            with janitor(node.all_processes["raylet"][0].process.pid, scratch), watchdog(Path(scratch)):
-                try:
-                    yield node
-                finally:
-                    _stop(node)
+    of_head: dict[str, Any] = {"gcs_server_port": port, "_system_config": dict(_SYSTEM_CONFIG), "no_monitor": True}
+    parameters = RayParams(
+        node_ip_address=address,
+        num_cpus=slots,  # nothing is scheduled by these; Ray starts this many processes at a time
+        num_gpus=0,
+        memory=2**30,
+        object_store_memory=store_bytes,
+        temp_dir=str(scratch),
+        worker_path=fork_client.__file__,
+        include_dashboard=False,
+        include_log_monitor=False,  # type: ignore[arg-type]
+        dashboard_agent_listen_port=0,
+        **({"gcs_address": head} if head else of_head),
+    )
+    with relaying_output(scratch):
+        node = QuietNode(parameters, head=head is None, shutdown_at_exit=False)
+        with janitor(scratch), watchdog(scratch):
+            try:
+                yield node
+            finally:
+                _stop(node)
 
 
 def _stop(node: Node) -> None:

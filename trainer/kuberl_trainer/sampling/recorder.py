@@ -1,5 +1,6 @@
 """The inner loop: act, step, and write into preallocated rows."""
 
+from functools import partial
 from math import inf
 from time import perf_counter
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kuberl_trainer.compiling import EAGER, Eager
 from kuberl_trainer.devices import HOST
 from kuberl_trainer.envs.batched import BadOutput, BatchedEnv
 from kuberl_trainer.failures import ENVIRONMENT_ERROR, from_exception
@@ -17,13 +19,15 @@ from kuberl_trainer.sampling.rows import Rows
 class Recorder:
     """Continues the environments' episodes from one call to the next."""
 
-    def __init__(self, env: BatchedEnv, policy: Policy, device: torch.device) -> None:
+    def __init__(self, env: BatchedEnv, policy: Policy, device: torch.device, compiler: Eager = EAGER) -> None:
         self._env, self._policy, self._device = env, policy, device
+        self._act = compiler(policy.act) if env.spaces.tensors else policy.act
         self.home = device if env.spaces.tensors else HOST
         self._obs = {key: self._as_tensor(value).clone() for key, value in env.obs.items()}
         self._first = torch.ones(env.count, dtype=torch.bool, device=self.home)
         self._state = torch.zeros(env.count, policy.state_size, device=device)
         self._has_stepped = False
+        self.environment_seconds = 0.0
 
     def _as_tensor(self, column: Any) -> Tensor:
         return column if isinstance(column, Tensor) else torch.tensor(column)
@@ -56,34 +60,28 @@ class Recorder:
     @torch.no_grad()
     def record(self, length: int, explore: bool, deadline: float = inf) -> Rows:
         """Up to `length` rows: at least one, and no more once `perf_counter()` passes the deadline."""
-        env, policy, device, rows = self._env, self._policy, self._device, self._allocate(length)
+        env, rows, finals = self._env, self._allocate(length), []
         obs = {key: self._as_column(value) for key, value in rows.obs.items()}
         first, action, reward, terminated, truncated, idle = map(
             self._as_column, (rows.first, rows.action, rows.reward, rows.terminated, rows.truncated, rows.idle)
         )
-        recurrent, state, fresh, finals = policy.state_size > 0, self._state, self._first, []
-        in_env, started = 0.0, perf_counter()
+        quick = self._policy.chooser(rows.obs, rows.action, explore) if self._device == HOST else None
+        choose, rows.extras = quick or (partial(self._choose, rows, explore), {})
         for t in range(length):
-            if recurrent:
-                rows.state[t], fresh = state, rows.first[t].to(device)
-            seen = {key: value[t].to(device) for key, value in rows.obs.items()}
             try:
-                rows.action[t], state, extras = policy.act(seen, state, fresh, explore)
+                choose(t)
             except Exception:
-                self._check(seen)
+                self._check({key: value[t] for key, value in rows.obs.items()})
                 raise
-            for key, value in extras.items():
-                if not t:
-                    rows.extras[key] = value.new_empty((length, *value.shape))
-                rows.extras[key][t] = value
             acted = perf_counter()
             try:
                 step = env.step(action[t])
             except (Exception, SystemExit) as error:
-                self._check(seen)  # the likelier cause, since a NaN observation makes a NaN action
+                # The likelier cause, since a NaN observation makes a NaN action.
+                self._check({key: value[t] for key, value in rows.obs.items()})
                 raise from_exception(error, ENVIRONMENT_ERROR, retryable=self._has_stepped) from error
             self._has_stepped, stepped = True, perf_counter()
-            in_env += stepped - acted
+            self.environment_seconds += stepped - acted
             for key, column in step.obs.items():
                 obs[key][t + 1] = column
             reward[t], terminated[t], truncated[t] = step.reward, step.terminated, step.truncated
@@ -95,10 +93,18 @@ class Recorder:
                 finals.append((step.final[0] + t * env.count, step.final[1]))
             if stepped > deadline:
                 break
-        env.tally.count("environment_seconds", in_env)
-        env.tally.count("inference_seconds", perf_counter() - started - in_env)
-        self._state = state
         return self._finish(rows, t + 1, finals)
+
+    def _choose(self, rows: Rows, explore: bool, t: int) -> None:
+        fresh = self._first
+        if self._policy.state_size:
+            rows.state[t], fresh = self._state, rows.first[t].to(self._device)
+        seen = {key: value[t].to(self._device) for key, value in rows.obs.items()}
+        rows.action[t], self._state, extras = self._act(seen, self._state, fresh, explore)
+        for key, value in extras.items():
+            if not t:
+                rows.extras[key] = value.new_empty((len(rows.action), *value.shape))
+            rows.extras[key][t] = value
 
     def _finish(self, rows: Rows, length: int, finals: list[tuple[Any, dict[str, Any]]]) -> Rows:
         if length < len(rows.reward):

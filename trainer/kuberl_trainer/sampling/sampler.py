@@ -8,6 +8,7 @@ from time import perf_counter
 import torch
 from torch import Tensor
 
+from kuberl_trainer.compiling import EAGER, Eager
 from kuberl_trainer.envs.batched import BatchedEnv
 from kuberl_trainer.fragment import Batch
 from kuberl_trainer.models.policy import Policy
@@ -17,9 +18,10 @@ from kuberl_trainer.sampling.rows import Rows, column_by_column, one_after_anoth
 
 
 class Sampler:
-    def __init__(self, env: BatchedEnv, policy: Policy, device: torch.device) -> None:
+    def __init__(self, env: BatchedEnv, policy: Policy, device: torch.device, compiler: Eager = EAGER) -> None:
+        env.compile(compiler)
         self.env, self.policy, self.version, self._device = env, policy, -1, device
-        self._recorder = Recorder(env, policy, device)
+        self._recorder = Recorder(env, policy, device, compiler)
         self._episodes = EpisodeCounter(env.count, self._recorder.home)
         self._unfinished: list[Rows] = []
         self._mark = secrets.randbits(62)  # far from any other sampler's
@@ -32,6 +34,14 @@ class Sampler:
     def sample(self, length: int, deadline: float = inf) -> Batch | None:
         """`length` steps of each environment, on the policy's device. At the deadline, which is a `perf_counter()`
         time, it gives None instead, and the next call carries on."""
+        started, self._recorder.environment_seconds = perf_counter(), 0.0
+        with torch.no_grad():
+            batch = self._sample(length, deadline)
+        self.env.tally.count("environment_seconds", self._recorder.environment_seconds)
+        self.env.tally.count("inference_seconds", perf_counter() - started - self._recorder.environment_seconds)
+        return batch
+
+    def _sample(self, length: int, deadline: float) -> Batch | None:
         if not self._unfinished or self._asked[0] != length:
             self._mark += sum(block.reward.numel() for block in self._unfinished)
             self._unfinished, self._asked = [], (length, self.version)
@@ -54,8 +64,7 @@ class Sampler:
         self._mark += rows.reward.numel()
         if self._recorder.home != self._device:
             batch = batch.map(lambda tensor: tensor.to(self._device))
-        with torch.no_grad():
-            return self.policy.annotate(replace(batch, policy_version=self._asked[1]))
+        return self.policy.annotate(replace(batch, policy_version=self._asked[1]))
 
     def _missing(self, length: int) -> int:
         """The fewest further rows that could complete the fragment."""

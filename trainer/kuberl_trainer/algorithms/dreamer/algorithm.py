@@ -58,6 +58,7 @@ class DreamerV3(OffPolicy[DreamerV3Settings]):
         self.critic_optimiser = FlatAdam(
             self.critic.parameters(), self.collectives, settings.critic_learning_rate, 100, 1e-5
         )
+        self._observe, self._imagine = setup.compiler(policy.rssm.observe), setup.compiler(policy.rssm.imagine)
         self._through_the_model = not setup.spaces.choices
         """Continuous actions learn by the gradient of the imagined return, and discrete ones by REINFORCE."""
 
@@ -81,7 +82,7 @@ class DreamerV3(OffPolicy[DreamerV3Settings]):
             for action, embedding, first in zip(
                 actions.unbind(), embeddings.unbind(), drawn.first.unbind(), strict=True
             ):
-                state, posterior = policy.rssm.observe(state, action, embedding, first)
+                state, posterior = self._observe(state, action, embedding, first)
                 steps.append((state, posterior))
             states, posteriors = (torch.cat(each) for each in zip(*steps, strict=True))
             kl_loss, kl = balanced_kl(posteriors, policy.rssm.prior(states))
@@ -110,7 +111,7 @@ class DreamerV3(OffPolicy[DreamerV3Settings]):
             states, actions = [start], []
             for _ in range(settings.horizon):
                 actions.append(policy.distribution(states[-1].detach()).sample())
-                states.append(policy.rssm.imagine(states[-1], policy.for_model(actions[-1])))
+                states.append(self._imagine(states[-1], policy.for_model(actions[-1])))
             reached, before = torch.stack(states[1:]), torch.stack(states[:-1]).detach()
             reward = two_hot_mean(self.reward_head.forward(reached))
             discount = settings.gamma * self.continue_head.forward(reached).squeeze(-1).sigmoid()

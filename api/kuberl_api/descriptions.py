@@ -1,0 +1,23 @@
+"""The docstring under each field. It is read from the source only when wanted, since that is slow."""
+
+import ast
+import inspect
+from functools import cache
+from itertools import pairwise
+from textwrap import dedent
+
+from pydantic import BaseModel
+
+
+@cache
+def descriptions(model: type[BaseModel]) -> dict[str, str]:
+    """By each field's name in a job file."""
+    texts: dict[str, str | None] = {}
+    for ancestor in reversed(model.__mro__[: model.__mro__.index(BaseModel)]):
+        (definition,) = ast.parse(dedent(inspect.getsource(ancestor))).body
+        assert isinstance(definition, ast.ClassDef)
+        for statement, below in pairwise([*definition.body, None]):
+            match statement, below:
+                case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                    texts[name] = " ".join(text.split())
+    return {field.alias or name: found for name, field in model.model_fields.items() if (found := texts.get(name))}

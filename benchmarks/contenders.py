@@ -1,0 +1,63 @@
+"""Commands that run a workload on KubeRL or on a peer."""
+
+import compileall
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from benchmarks.common import KUBERL, ROOT, as_overrides, commit, curve_of, isolation, machine, output_of
+
+WORKLOADS = ROOT / "benchmarks" / "workloads"
+PEERS_PYTHON = ROOT / ".cache" / "peers" / "bin" / "python"
+_VERSIONS = """
+from importlib.metadata import version
+print(", ".join(f"{name} {version(name)}" for name in ("ray", "stable-baselines3", "torchrl", "torch")))
+"""
+
+
+def prepare() -> None:
+    """pip compiled the peers as it installed them. An editable KubeRL gets the same."""
+    for package in ("api", "client", "trainer"):
+        compileall.compile_dir(ROOT / package, quiet=1)
+    if not isolation():
+        print("There are no network namespaces here, so the peers run on this machine's own network.", file=sys.stderr)
+
+
+def conditions() -> str:
+    versions = output_of([PEERS_PYTHON, "-c", _VERSIONS], 60).strip()
+    return f"On {machine()}, at commit {commit()}, with {versions}."
+
+
+def kuberl_command(job: Path, directory: str, settings: dict[str, Any]) -> list[Any]:
+    return [KUBERL, "run", job, "--output", directory, *as_overrides(settings)]
+
+
+def kuberl_curve(workload: str, seconds: int, settings: dict[str, Any]) -> list[dict[str, Any]]:
+    """Of a run that is stopped after that long, start-up included."""
+    settings = settings | {"stop.envSteps": 10**12, "activeDeadlineSeconds": seconds}
+    with TemporaryDirectory() as directory:
+        command = kuberl_command(WORKLOADS / f"{workload}.yaml", directory, settings)
+        ended = subprocess.run([*isolation(), *command], capture_output=True, text=True, timeout=seconds + 120)
+        if "DeadlineExceeded" not in ended.stdout + ended.stderr:
+            raise RuntimeError(f"{workload} ended early:\n{ended.stderr[-2000:]}")
+        return curve_of(Path(directory))[:-1]
+
+
+@contextmanager
+def peer_command(*arguments: object) -> Iterator[list[Any]]:
+    with TemporaryDirectory() as home:
+        # With this file present, and these variables, the Ray under RLlib makes no call to the outside.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        quiet = [f"HOME={home}", "RAY_USAGE_STATS_ENABLED=0", "RAY_USAGE_STATS_REPORT_URL=", f"RAY_TMPDIR={home}"]
+        path = os.fspath(ROOT)
+        yield ["env", *quiet, f"PYTHONPATH={path}", PEERS_PYTHON, "-m", "benchmarks.peers", *arguments]
+
+
+def last_line_of(command: list[Any]) -> Any:
+    return json.loads(output_of(command, 900).splitlines()[-1])

@@ -1,0 +1,38 @@
+"""Measures one peer on one workload, and prints a line of JSON."""
+
+import argparse
+import json
+from importlib import import_module
+from time import monotonic
+
+TARGET = 475
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("peer", choices=["rllib", "sb3", "torchrl"])
+    parser.add_argument("workload", help=f"a name in workloads/, or `target` to train until the return is {TARGET}")
+    parser.add_argument("--workers", type=int, default=0)
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--seconds", type=float, default=15)
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+    advance = import_module(f"benchmarks.peers.on_{args.peer}").build(args.workload, args.workers, args.seed)
+    import_module("torch").set_num_threads(args.threads)
+    if args.workload == "target":
+        deadline = monotonic() + args.seconds
+        while not (reached := (advance()[1] or 0) >= TARGET) and monotonic() < deadline:
+            pass
+        print(json.dumps({"reached": reached}))
+        return
+    while not advance()[0]:
+        pass
+    first = last = advance()[0]
+    started = monotonic()
+    while monotonic() - started < args.seconds or last == first:
+        last = advance()[0]
+    print(json.dumps({"envStepsPerSecond": (last - first) / (monotonic() - started)}))
+
+
+if __name__ == "__main__":
+    main()

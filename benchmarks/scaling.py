@@ -1,0 +1,33 @@
+"""Speed from 1 to 32 workers with a sleeping environment, and what each fragment costs a rank."""
+
+from benchmarks.common import commit, machine, publish, table
+from benchmarks.contenders import kuberl_curve, prepare
+
+WORKERS = (1, 2, 4, 8, 16, 32)
+FRAGMENT = 32
+
+
+def measure(workers: int) -> tuple[float, float, float]:
+    """Steps a second, the share of them that was discarded, and a rank's seconds of transfer for each fragment."""
+    curve = kuberl_curve("sleeping", 18 + workers // 2, {"rollout.replicas": workers})
+    first, *rest = [line for line in curve if line["workers"] == workers and line["sampledSteps"]][1:]
+    sampled, discarded, transfer = (
+        sum(line.get(key, 0) for line in rest) for key in ("sampledSteps", "discardedSteps", "transferSeconds")
+    )
+    speed = (sampled - discarded) / (rest[-1]["seconds"] - first["seconds"])
+    return speed, discarded / sampled, transfer / sampled * FRAGMENT
+
+
+def main() -> None:
+    prepare()
+    found = {workers: measure(workers) for workers in WORKERS}
+    rows = [
+        [workers, f"{speed:,.0f}", f"{speed / found[1][0]:.1f}", f"{discarded:.0%}", f"{transfer * 1000:.2f}"]
+        for workers, (speed, discarded, transfer) in found.items()
+    ]
+    head = ["Workers", "Steps a second", "Over one worker", "Discarded", "A rank's ms for a fragment"]
+    publish("scaling.md", "workers", f"{table(head, rows)}\n\nOn {machine()}, at commit {commit()}.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,74 @@
+"""How long a user waits: for `kuberl plan`, and from the command to a solved CartPole."""
+
+import secrets
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import partial
+from statistics import median
+from tempfile import TemporaryDirectory
+from time import monotonic
+
+from benchmarks.common import KUBERL, ROOT, output_of, publish, table
+from benchmarks.contenders import conditions, kuberl_command, last_line_of, peer_command, prepare
+
+JOB = ROOT / "examples" / "cartpole.yaml"
+SEEDS, PLANS, PATIENCE = 5, 15, 300
+
+
+def timed(action: Callable[[], object]) -> float:
+    started = monotonic()
+    action()
+    return monotonic() - started
+
+
+def kuberl(seed: int, **settings: object) -> None:
+    with TemporaryDirectory() as directory:
+        output_of(kuberl_command(JOB, directory, {"seed": seed, "evaluation": None} | settings), PATIENCE)
+
+
+def peer(name: str, workers: int, seed: int) -> None:
+    with peer_command(
+        name, "target", "--workers", workers, "--threads", 1, "--seconds", PATIENCE, "--seed", seed
+    ) as run:
+        if not last_line_of(run)["reached"]:
+            print(f"{name} did not reach the target on seed {seed}, and counts as {PATIENCE} s.", file=sys.stderr)
+
+
+def command(*words: object) -> Callable[[int], object]:
+    return lambda _: subprocess.run(list(map(str, words)), check=True, capture_output=True, timeout=60)
+
+
+def compare(contenders: dict[str, Callable[[int], object]], seeds: list[int]) -> list[list[str]]:
+    rounds = [[timed(partial(run, seed)) for run in contenders.values()] for seed in seeds]
+    seconds = dict(zip(contenders, zip(*rounds, strict=True), strict=True))
+    ours = median(next(iter(seconds.values())))
+    return [
+        [name, f"{median(each):.2f}", f"{min(each):.2f} to {max(each):.2f}", f"{ours / median(each):.2f}"]
+        for name, each in seconds.items()
+    ]
+
+
+def main() -> None:
+    prepare()
+    seeds = [secrets.randbelow(10**6) for _ in range(SEEDS)]
+    planning = {
+        "`kuberl plan`": command(KUBERL, "plan", JOB),
+        "`from pydantic import BaseModel; import yaml, click`": command(
+            sys.executable, "-c", "from pydantic import BaseModel; import yaml, click"
+        ),
+        "`import pydantic, yaml, click`": command(sys.executable, "-c", "import pydantic, yaml, click"),
+    }
+    solving = {
+        "To 475: KubeRL": kuberl,
+        "To 475: RLlib": partial(peer, "rllib", 2),
+        "To 475: SB3": partial(peer, "sb3", 0),
+    }
+    starting = {"A whole run of one update": partial(kuberl, stop={"updates": 1})}
+    rows = compare(planning, list(range(PLANS))) + compare(starting, seeds) + compare(solving, seeds)
+    text = table(["What", "Median seconds", "Range", "KubeRL's time over it"], rows)
+    publish("benchmarks.md", "waiting", f"{text}\n\nSeeds {', '.join(map(str, seeds))}. {conditions()}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,47 @@
+"""Which part of a run limits its speed, and the setting that bears on it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from kuberl_api.plan import Plan
+from kuberl_api.spec import JobSpec
+
+RANK_PARTS, SAMPLER_PARTS = ("update", "transfer", "waiting"), ("environment", "inference")
+_FEW_ENVS = 256
+
+
+class Bottleneck(NamedTuple):
+    part: str
+    setting: str
+    advice: str
+
+
+def seconds_by_part(totals: Mapping[str, float]) -> dict[str, float]:
+    return {part: totals.get(f"{part}_seconds", 0.0) for part in (*RANK_PARTS, *SAMPLER_PARTS)}
+
+
+def find_bottleneck(totals: Mapping[str, float], spec: JobSpec, plan: Plan) -> Bottleneck | None:
+    spent, algorithm = seconds_by_part(totals), f"algorithm.{spec.algorithm.name}"
+    if not spent["update"]:
+        return None
+    if (largest := max(RANK_PARTS, key=spent.__getitem__)) == "transfer":
+        return Bottleneck("transfer", "rollout.envsPerWorker", "Raise it, so that fragments are fewer and larger.")
+    if largest == "update":
+        if (
+            spec.algorithm.ppo
+            and not spec.algorithm.ppo.overlap
+            and plan.workers
+            and spent["waiting"] > spent[largest] / 2
+        ):
+            return Bottleneck(
+                "update", f"{algorithm}.overlap", "With cores to spare, set it, to sample during updates."
+            )
+        if spec.learner.gpus_per_pod:
+            return Bottleneck("update", "learner.precision", "Try bf16. More GPUs, or learner.compile, may help too.")
+        return Bottleneck("update", "learner.gpusPerPod", "Give the learner a GPU, or more cores in learner.resources.")
+    part = max(SAMPLER_PARTS, key=spent.__getitem__)
+    if any("cannot help" in note for note in plan.notes):
+        return Bottleneck(part, f"{algorithm}.batchSize", "Raise it: at this size, some workers have nothing to do.")
+    if part == "inference" and plan.envs_per_worker < _FEW_ENVS:
+        return Bottleneck(part, "rollout.envsPerWorker", "Raise it, so that one pass of the policy serves more steps.")
+    return Bottleneck(part, "rollout.replicas", "Raise it: the learner waits for samples.")

@@ -1,0 +1,21 @@
+"""A node's scratch directory and fork server. They come before Ray is imported, so that the two overlap."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from tempfile import TemporaryDirectory, gettempdir
+
+from kuberl_trainer.runtime.fork_server import fork_server
+from kuberl_trainer.scratch import SCRATCH_VARIABLE
+
+_LONGEST_TEMPORARY_ROOT = 24  # Ray's sockets lie about 80 characters deeper, and their paths may have 103
+
+
+@contextmanager
+def workspace(needs_torch: bool = True) -> Iterator[Path]:
+    root = gettempdir() if len(gettempdir()) <= _LONGEST_TEMPORARY_ROOT else "/tmp"
+    with TemporaryDirectory(prefix="kuberl", dir=root, ignore_cleanup_errors=True) as scratch:
+        os.environ[SCRATCH_VARIABLE] = scratch
+        with fork_server(Path(scratch)) if needs_torch else nullcontext():
+            yield Path(scratch)
