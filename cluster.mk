@@ -1,4 +1,4 @@
-.PHONY: tools cluster test-kind test-long chaos soak
+.PHONY: tools cluster test-kind test-long chaos soak bench-operator
 
 tools: install
 	$(BIN)/python -m tests.tools
@@ -20,3 +20,6 @@ soak: tools
 
 test-kind: tools
 	KUBERL_TEST_CLUSTER=kind $(BIN)/pytest tests/cluster
+
+bench-operator: tools
+	$(BIN)/python -m benchmarks.operator_scale $(JOBS)

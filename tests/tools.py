@@ -1,10 +1,12 @@
-"""Fetches the programs that the tests run from conda-forge. Run as `make tools`."""
+"""Fetches the programs that the tests run, from conda-forge but for promtool. Run as `make tools`."""
 
 import asyncio
 import fcntl
 import platform
 import shutil
 import subprocess
+import tempfile
+from functools import partial
 from pathlib import Path
 
 _CLIENTS = ["kubernetes-client==1.34.3", "kubernetes-helm==4.2.0"]
@@ -36,6 +38,23 @@ def fetch() -> None:
         _RECEIPT.write_text("\n".join(PACKAGES))
 
 
+def promtool() -> Path | None:
+    """conda-forge's Prometheus lacks it, so it is unpacked from the system's own package. Nothing is installed."""
+    if found := shutil.which("promtool", path=BIN) or shutil.which("promtool"):
+        return Path(found)
+    if not shutil.which("apt-get"):
+        return None
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "lists", "partial").mkdir(parents=True)
+        apt = ["apt-get", "-o", f"Dir::State::Lists={scratch}/lists", "-o", f"Dir::Cache={scratch}"]
+        run = partial(subprocess.run, cwd=scratch, capture_output=True, timeout=_TIMEOUT_SECONDS)
+        run([*apt, "update"])
+        if all(run([*apt, "download", package]).returncode for package in ("promtool", "prometheus")):
+            return None
+        run(["dpkg-deb", "--extract", next(Path(scratch).glob("*.deb")), scratch], check=True)
+        return Path(shutil.copy(Path(scratch, "usr", "bin", "promtool"), BIN))
+
+
 def _fetch_with_micromamba() -> None:
     options = ["--yes", "--quiet", "--prefix", str(PREFIX), "--override-channels", "--channel", "conda-forge"]
     subprocess.run(["micromamba", "create", *options, *PACKAGES], check=True, timeout=_TIMEOUT_SECONDS)
@@ -50,3 +69,4 @@ async def _fetch_with_rattler() -> None:
 
 if __name__ == "__main__":
     fetch()
+    promtool()

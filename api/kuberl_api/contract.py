@@ -8,6 +8,7 @@ A learner or rollout pod that cannot start leaves a Report there too. Every pod 
 from typing import Any
 
 from kuberl_api.base import Document
+from kuberl_api.logs import LogFormat
 from kuberl_api.storage import ResumeFrom, Storage
 
 JOB_LABEL = "kuberl.dev/job"
@@ -54,6 +55,7 @@ class NodeSettings(Document):
     object_store_bytes: int
     grace_seconds: int = GRACE_SECONDS
     """The pod's terminationGracePeriodSeconds."""
+    log_format: LogFormat = "text"
 
 
 class Assignment(Document):

@@ -84,7 +84,9 @@ def _job_schema() -> Schema:
     _describe_edits(spec, JobSpec, Edit.FIXED)
     _take_defaults(spec, describe=True)
     _take_defaults(status, describe=False)
-    # The one default that the API server applies, since /scale fails without it. The rest stay with the operator.
+    # Flux would take a job with no observedGeneration for a healthy one.
+    status["default"] = {"observedGeneration": 0}
+    # The spec's one default that the API server applies, since /scale fails without it.
     rollout = spec["properties"]["rollout"]
     rollout["default"] = {}
     rollout["properties"]["replicas"]["default"] = JobSpec.model_fields["rollout"].default.replicas

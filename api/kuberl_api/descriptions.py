@@ -14,7 +14,10 @@ def descriptions(model: type[BaseModel]) -> dict[str, str]:
     """By each field's name in a job file."""
     texts: dict[str, str | None] = {}
     for ancestor in reversed(model.__mro__[: model.__mro__.index(BaseModel)]):
-        (definition,) = ast.parse(dedent(inspect.getsource(ancestor))).body
+        try:
+            (definition,) = ast.parse(dedent(inspect.getsource(ancestor))).body
+        except OSError:  # a class made at run time
+            continue
         assert isinstance(definition, ast.ClassDef)
         for statement, below in pairwise([*definition.body, None]):
             match statement, below:

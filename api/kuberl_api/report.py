@@ -28,6 +28,8 @@ STORAGE_UNAVAILABLE = "StorageUnavailable"
 LEARNER_LOST = "LearnerLost"
 LEARNER_UNREACHABLE = "LearnerUnreachable"
 
+WAITING_FOR_WORKERS = "Waiting for rollout workers."
+
 
 def backoff_seconds(failures: int) -> int:
     """The pause before the attempt that follows that many with no new checkpoint between them."""
@@ -113,6 +115,17 @@ class Notice(Document):
     message: Text
 
 
+class Load(Document):
+    """How an unchanged number of workers kept the ranks fed, over rollout.autoscale.windowSeconds or more."""
+
+    workers: Count
+    env_steps_per_second: float = Field(ge=0, le=1e15)
+    waiting: float = Field(ge=0, le=1)
+    """The share of their time that the ranks waited."""
+    sampling: float = Field(ge=0, le=1)
+    """The share of their time that the workers sampled."""
+
+
 class Progress(Document):
     """The part of a report that the job's status repeats."""
 
@@ -155,6 +168,9 @@ class Report(Progress):
     plan: Plan | None = None
     workers: Count = 0
     """Rollout workers that are sampling."""
+    ranks_sample: bool = False
+    """Whether the ranks sample for themselves, and so need no worker."""
+    load: Load | None = None
     worker_restarts: Count = 0
     """Workers replaced after an error, in this attempt."""
     last_worker_failure: Failure | None = None

@@ -10,6 +10,7 @@ from kuberl_api.quantity import QUANTITY_PATTERN, parse_quantity
 
 Role = Literal["driver", "learner", "rollout"]
 ROLES: tuple[Role, ...] = ("driver", "learner", "rollout")
+CORE: tuple[Role, ...] = ("driver", "learner")
 ASK_FOR_GPUS = "Ask for GPUs with gpusPerPod, and name their kind with gpuResourceName or gpuClaimTemplate"
 
 
@@ -107,9 +108,29 @@ class Learner(GpuPodSettings):
         return self.gpus_per_pod or self.ranks_per_pod or 1
 
 
+class Autoscale(Section):
+    rules = (
+        Rule(
+            "!has(self.minReplicas) || self.minReplicas <= self.maxReplicas",
+            lambda bounds: bounds.min_replicas <= bounds.max_replicas,
+            "minReplicas is above maxReplicas, so lower the first or raise the second",
+        ),
+    )
+
+    min_replicas: int = Field(1, ge=1, le=10_000)
+    """The fewest rollout pods."""
+    max_replicas: int = Field(ge=1, le=10_000)
+    """The most rollout pods, such as 16."""
+    window_seconds: int = Field(30, ge=2, le=3600)
+    """How long each number of pods is measured before it is changed."""
+
+
 class Rollout(GpuPodSettings):
     replicas: Annotated[int, Edit.LIVE] = Field(1, ge=0, le=10_000)
     """Rollout pods; `kubectl scale` sets this. With 0, each learner rank samples for itself."""
+    autoscale: Annotated[Autoscale | None, Edit.LIVE] = None
+    """On a cluster, add rollout pods while the learner waits for data and remove those that it cannot keep up with.
+    `replicas` is where this starts from, and is never rewritten."""
     workers_per_pod: int = Field(1, ge=1, le=256)
     """Sampling processes in each rollout pod."""
     envs_per_worker: int = Field(8, ge=1, le=2**20)
@@ -118,6 +139,8 @@ class Rollout(GpuPodSettings):
     """GPUs in each rollout pod, shared by its workers for inference."""
     max_restarts: Annotated[int, Edit.LIVE] = Field(3, ge=0, le=1000)
     """How often one worker, or one crashed pod, may be replaced within ten minutes before the attempt fails."""
+    wait_deadline_seconds: Annotated[int, Edit.LIVE] = Field(600, ge=1, le=MAX_SECONDS)
+    """When no rollout pod has been ready for this long, store a checkpoint, free the learners and try again later."""
     step_deadline_seconds: int = Field(600, ge=1, le=MAX_SECONDS)
     """A worker or evaluator that takes this long to build, reset or step its environments once is taken to hang, and is
     replaced. A lower progressDeadlineSeconds has the same effect."""

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from kuberl_api.algorithms import AlgorithmChoice
 from kuberl_api.base import (
+    DNS_NAME_PATTERN,
     ENVIRONMENT_ID_PATTERN,
     MAX_SECONDS,
     MAX_STEPS,
@@ -172,16 +173,21 @@ class JobSpec(Section):
     """Seeds the weights, the exploration and every environment."""
     image: Annotated[ImageName | None, Edit.RESTARTS] = None
     """The trainer image for every role. Default: the chart's CPU image, or its CUDA image for pods with GPUs."""
+    queue: Annotated[str | None, Edit.RESTARTS] = Field(None, pattern=DNS_NAME_PATTERN, max_length=63)
+    """The Kueue LocalQueue or Volcano queue to wait in. Default: the job's label kueue.x-k8s.io/queue-name, or else
+    the chart's jobDefaults.queue."""
     suspend: Annotated[bool, Edit.LIVE] = False
     """Store a checkpoint and free every pod. Setting it back resumes."""
     backoff_limit: Annotated[int, Edit.LIVE] = Field(3, ge=0, le=1000)
     """Crashed attempts to retry from the newest checkpoint. Evictions and edits do not count."""
     start_deadline_seconds: Annotated[int, Edit.LIVE] = Field(1800, ge=1, le=MAX_SECONDS)
-    """Fail if an attempt has not begun training after this long. Compiling, and copying out a checkpoint, may each take
-    this long too."""
+    """Fail if an attempt has not begun training after this long, time in a queue aside. Compiling, and copying out a
+    checkpoint, may each take this long too."""
+    placement_deadline_seconds: Annotated[int, Edit.LIVE] = Field(120, ge=1, le=MAX_SECONDS)
+    """When some pods have had nodes for this long while the driver or a learner has none, free them and try again."""
     progress_deadline_seconds: Annotated[int, Edit.LIVE] = Field(1800, ge=5, le=MAX_SECONDS)
     """Fail the attempt if a rank takes this long over one step or update, or if nothing at all moves for this long."""
     active_deadline_seconds: Annotated[int | None, Edit.LIVE] = Field(None, ge=1, le=MAX_SECONDS)
-    """Fail if the job has been active for this long. Suspending resets the clock."""
+    """Fail if the job has been active for this long, time in a queue aside. Suspending resets the clock."""
     ttl_seconds_after_finished: Annotated[int | None, Edit.LIVE] = Field(None, ge=0, le=MAX_SECONDS)
     """Delete the job this long after it ends. Its stored run stays."""

@@ -15,7 +15,7 @@ MAX_CRASH_TIMES = 1001  # one more than the highest rollout.maxRestarts
 
 class Condition(Document):
     type: Name
-    """Running, Suspended, Succeeded, Failed or SpecApplied."""
+    """Running, Suspended, Succeeded, Failed or SpecApplied; or Ready, Reconciling or Stalled, for health checks."""
     status: Literal["True", "False", "Unknown"]
     """Whether it holds."""
     reason: Name
@@ -35,6 +35,32 @@ class RolloutStatus(Document):
     """Rollout pods that are ready."""
     selector: Name = ""
     """The label selector of the rollout pods."""
+
+
+class AutoscaleStep(Document):
+    replicas: Count
+    """Rollout pods before the last change."""
+    env_steps_per_second: float
+    """The speed with that many."""
+
+
+class AutoscaleStatus(Document):
+    replicas: Count
+    """Rollout pods that are wanted now."""
+    message: Text
+    """Why that many."""
+    change_time: datetime
+    """When that was decided."""
+    spec_replicas: Count
+    """rollout.replicas as last seen. A new value is an order to start again from there."""
+    before: AutoscaleStep | None = None
+    """What the last change is to be judged against."""
+    floor: Count | None = None
+    """Until holdUntil, no fewer than this."""
+    ceiling: Count | None = None
+    """Until holdUntil, no more than this."""
+    hold_until: datetime | None = None
+    """When `floor` and `ceiling` lapse."""
 
 
 class AppliedSpec(Document):
@@ -73,7 +99,12 @@ class CurrentAttempt(Document):
     generation: Count
     """The generation that it began with."""
     start_time: datetime
-    """No pod is made before this. startDeadlineSeconds counts from it."""
+    """No pod is made before this."""
+    waited_seconds: int = 0
+    """What counts against startDeadlineSeconds beside the time since then: earlier tries at finding room, less time in
+    a queue."""
+    starved_since: datetime | None = None
+    """Since when the learners have been ready with no rollout pod to feed them."""
     core_created: bool = False
     """Whether the driver and every learner pod have been seen. From then on, a missing one was deleted."""
     has_trained: bool = False
@@ -109,6 +140,10 @@ class JobStatus(Progress):
     """Those of them since the last new checkpoint. The pause before a retry doubles with each."""
     start_time: datetime | None = None
     """When the job started or was last resumed. activeDeadlineSeconds counts from it."""
+    queued_since: datetime | None = None
+    """Since when the job has been in a queue."""
+    queued_seconds: Count = 0
+    """Earlier time in queues since startTime, which activeDeadlineSeconds leaves out."""
     completion_time: datetime | None = None
     """When the job succeeded or failed."""
     progress_time: datetime | None = None
@@ -117,6 +152,8 @@ class JobStatus(Progress):
     """The sizes that follow from the spec."""
     rollout: RolloutStatus = RolloutStatus()
     """The rollout pods."""
+    autoscale: AutoscaleStatus | None = None
+    """What rollout.autoscale has decided."""
     claim_name: Name | None = None
     """The PersistentVolumeClaim that holds the run."""
     run_directory: Name | None = None

@@ -7,7 +7,24 @@ images:
 # Set to false if you apply crds/ yourself.
 installCRD: true
 
+# The namespaces whose jobs this release runs. Empty for all. Each must exist.
+watchNamespaces: []
+
+# Adds jobs to Kubernetes' own view, edit and admin roles.
+aggregateRoles: true
+
+# Of the operator and of jobs' pods: json or text.
+logFormat: json
+
+# What starts a job's driver and learners together: none, kueue, volcano, coscheduling or native.
+scheduling:
+  system: none
+  # Empty for the system's usual one.
+  schedulerName: ""
+
 operator:
+  # One leads, and the others stand by.
+  replicas: 2
   logLevel: INFO
   imagePullPolicy: IfNotPresent
   # Names of Secrets in the release's namespace.
@@ -23,6 +40,8 @@ operator:
 
 # What every job starts from. A job's own podTemplate merges over these.
 jobDefaults:
+  # The Kueue LocalQueue or Volcano queue of a job that names none.
+  queue: ""
   # Names of Secrets, which must exist in each job's namespace.
   imagePullSecrets: []
   # The claim made for a job without `storage`. An empty className is the cluster's default StorageClass.
@@ -55,3 +74,11 @@ allow:
 metricsFrom:
   - namespaceSelector:
       matchLabels: {kubernetes.io/metadata.name: monitoring}
+
+# The first two need the Prometheus Operator. `labels` are how your Prometheus or Grafana finds each.
+monitoring:
+  podMonitor: {enabled: false, labels: {}, interval: 15s}
+  rules: {enabled: false, labels: {}}
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}

@@ -2,22 +2,28 @@
 
 import asyncio
 import logging
+import secrets
+import socket
 import sys
 from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
 from typing import get_args
 
+import aiohttp
 from kubernetes.aio.client.api_client import ApiClient
 from kubernetes.aio.config.incluster_config import load_incluster_config
 from pydantic import ValidationError
 
 from kuberl_api import __version__
 from kuberl_api.job import KIND
+from kuberl_api.logs import log_to_stdout
 from kuberl_api.report import Phase
 from kuberl_operator import health, metrics
+from kuberl_operator.election import Election
 from kuberl_operator.kube import ApiError, Kube
-from kuberl_operator.observed import Key, Manifest
+from kuberl_operator.memory import Change
+from kuberl_operator.observed import Key
 from kuberl_operator.reconciler import Reconciler
 from kuberl_operator.reports import Reports
 from kuberl_operator.settings import Settings
@@ -27,40 +33,57 @@ from kuberl_operator.workqueue import WorkQueue
 _log = logging.getLogger("kuberl_operator")
 _WORKERS = 32
 _DEFINITION_WAIT_SECONDS = 60
+_NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
 async def run(settings: Settings) -> None:
     load_incluster_config()  # type: ignore[no-untyped-call]
     async with AsyncExitStack() as stack:
-        client = await stack.enter_async_context(ApiClient())
-        kube, reports = Kube(client), Reports()
+        # The Lease has connections of its own, so that a burst of work cannot hold up its renewal.
+        client, lease_client = [await stack.enter_async_context(ApiClient()) for _ in range(2)]
+        identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
+        election = Election(Kube(lease_client), _NAMESPACE_FILE.read_text().strip(), settings.lease_name, identity)
+        kube, reports, watching = Kube(client, election.leading), Reports(), asyncio.Event()
         stack.push_async_callback(reports.close)
-        await _wait_for_definition(kube)
-        reconciler = Reconciler(kube, reports, settings)
+        reconciler = Reconciler(kube, reports, settings, election.leading)
         queue = WorkQueue(reconciler.reconcile)
-        metrics.QUEUE_DEPTH.set_function(queue.depth)
-        for phase in get_args(Phase):
-            metrics.JOBS.labels(phase).set_function(partial(reconciler.count, phase))
-        stack.push_async_callback((await health.serve(kube)).cleanup)
+        _export_state(election, queue, reconciler)
+        stack.push_async_callback((await health.serve(election, queue, watching.is_set)).cleanup)
+        await _wait_for_definition(kube, settings)
+        stack.push_async_callback(election.resign)
 
-        def changed(key: Key, manifest: Manifest, deleted: bool) -> None:
-            if reconciler.notice(key, manifest, deleted=deleted):
+        def changed(key: Key, change: Change) -> None:
+            if reconciler.notice(key, change):
+                queue.add(key)
+
+        def elected() -> None:
+            for key in reconciler.take_over():
                 queue.add(key)
 
         async with asyncio.TaskGroup() as tasks:
-            workers = [tasks.create_task(queue.work()) for _ in range(_WORKERS)]
-            await watch(client.configuration.host, changed)
-            for worker in workers:  # safe at any point, since the status is stored before what follows from it
-                worker.cancel()
+            work = [election.campaign(elected), *(queue.work() for _ in range(_WORKERS))]
+            running = list(map(tasks.create_task, work))
+            await watch(client.configuration.host, settings.watch_namespaces, changed, watching)
+            for task in running:  # safe at any point, since the status is stored before what follows from it
+                task.cancel()
 
 
-async def _wait_for_definition(kube: Kube) -> None:
+def _export_state(election: Election, queue: WorkQueue, reconciler: Reconciler) -> None:
+    metrics.LEADER.set_function(election.leading)
+    metrics.QUEUE_DEPTH.set_function(queue.depth)
+    for phase in get_args(Phase):
+        metrics.JOBS.labels(phase).set_function(partial(reconciler.count, phase))
+    for result in ("ok", "conflict", "error"):  # an alert cannot see the rise of a counter that was absent before
+        metrics.RECONCILES.labels(result)
+
+
+async def _wait_for_definition(kube: Kube, settings: Settings) -> None:
     """kopf looks for the resource only once, and Helm creates the CRD and the operator together."""
     for _ in range(_DEFINITION_WAIT_SECONDS):
         try:
-            await kube.list(KIND, None, limit="1")
+            await kube.list(KIND, next(iter(settings.watch_namespaces), None), limit="1")
             return
-        except ApiError as error:
+        except (ApiError, aiohttp.ClientError, TimeoutError) as error:
             _log.warning("Cannot list jobs yet: %s", error)
             await asyncio.sleep(1)
     sys.exit("Cannot list RLTrainingJobs. Set the chart's installCRD or apply crds/, and check the operator's RBAC.")
@@ -73,7 +96,7 @@ def main() -> None:
         settings = Settings.model_validate_json(Path(sys.argv[1]).read_bytes())
     except (OSError, ValidationError) as error:
         sys.exit(f"Cannot read {sys.argv[1]}. Use the operator image of the chart's version.\n{error}")
-    logging.basicConfig(level=settings.log_level, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    log_to_stdout(settings.log_format, settings.log_level, "%(asctime)s %(levelname)s %(name)s: %(message)s")
     if settings.log_level != "DEBUG":
         logging.getLogger("kopf").setLevel(logging.WARNING)  # it would log a line for each event
     _log.info("KubeRL %s is starting", __version__)

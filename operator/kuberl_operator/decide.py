@@ -4,20 +4,22 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 
 from kuberl_api.errors import InvalidSpec
+from kuberl_api.job import parse_spec
 from kuberl_api.plan import make_plan
 from kuberl_api.report import MAX_TEXT, Report
-from kuberl_api.roles import ROLES
+from kuberl_api.roles import CORE, ROLES
 from kuberl_api.status import JobStatus
 from kuberl_operator.decision import Decision, DeleteJob, Obstacle, Write
 from kuberl_operator.manifests import names
 from kuberl_operator.manifests.pods import Blueprint
 from kuberl_operator.observed import Job, Manifest, Pod, pods_of
-from kuberl_operator.policies import attempts, conditions, crashes, edits, progress
-from kuberl_operator.policies.deadlines import past_deadline
+from kuberl_operator.policies import attempts, conditions, crashes, edits, placement, progress, queues
+from kuberl_operator.policies.autoscale import autoscale
+from kuberl_operator.policies.deadlines import past_deadline, seconds_starting
 from kuberl_operator.policies.events import events_between
 from kuberl_operator.policies.outcome import outcome
 from kuberl_operator.policies.phase import describe
-from kuberl_operator.policies.pods import CORE, absent, converge, free, rollout_status
+from kuberl_operator.policies.pods import absent, converge, free, rollout_status
 from kuberl_operator.policies.suspend import suspend
 from kuberl_operator.policies.ttl import seconds_to_live
 from kuberl_operator.settings import Settings
@@ -41,15 +43,17 @@ def decide(
     """`pods` are those that the job owns, and `report` is its driver's answer or, after its exit, its outcome.
 
     `lost` are the kinds, of Service, NetworkPolicy and Secret, that have gone since the attempt's driver was made.
-    `warnings` are the latest Events of pods that are slow to be created, by each pod's UID.
+    `warnings` are the latest Events of pods that are slow to be created, by each pod's UID, and Kueue's reason for
+    keeping a group waiting, by its name.
     `obstacle` and `rejection` are the API server's objections to the last decision's writes and trial pods.
     """
     if job.deleting:  # what it owns is the garbage collector's
-        return Decision(job.status)
+        return Decision(job.status, writes=tuple(queues.releases(pods)))
     status, trial_pods = _judge_spec(job, settings, rejection, now)
     status = progress.absorb(status, report)
     if status.applied and not status.finished:
-        status = _advance(Blueprint(job, status.applied, status.attempt, settings), status, pods, lost, report, now)
+        status = _scale(job, status, _of_attempt(report, status), settings, now)
+        status = _advance(Blueprint.of(job, status, settings), status, pods, lost, report, now)
     report = _of_attempt(report, status)
     if status.current_attempt:
         status = describe(
@@ -57,7 +61,7 @@ def decide(
         )
     status = status.replace(message=status.message[:MAX_TEXT], rollout=rollout_status(job, status, pods))
     status = progress.paced(job.status, conditions.with_acceptance(status, report, now), now)
-    status = conditions.with_phase_conditions(status, now)
+    status = conditions.with_health(conditions.with_phase_conditions(status, now), now)
     return Decision(
         status,
         writes=tuple(_writes(job, status, pods, lost, settings, now)),
@@ -90,6 +94,15 @@ def _judge_spec(
     return status, edits.trial_pods(blueprint)
 
 
+def _scale(job: Job, status: JobStatus, report: Report | None, settings: Settings, now: datetime) -> JobStatus:
+    assert status.applied is not None
+    if status.autoscale is None and not status.applied.spec.get("rollout", {}).get("autoscale"):
+        return status
+    rollout = parse_spec(status.applied.spec).rollout
+    status = status.replace(autoscale=autoscale(status.autoscale, rollout, report.load if report else None, now))
+    return status.replace(plan=make_plan(Blueprint.of(job, status, settings).spec))
+
+
 def _advance(
     blueprint: Blueprint,
     status: JobStatus,
@@ -105,20 +118,25 @@ def _advance(
     missing = [] if outdated else absent(blueprint, pods, CORE)
     status = progress.track(status, report, core_exists=not missing, now=now)
     status = crashes.count_crashes(blueprint, status, pods, report, now)
-    ending = None
+    status = queues.track_queueing(placement.track_starving(blueprint, status, pods, report, now), pods, now)
+    ending, waited, pause = None, 0, 0
     if current := status.current_attempt:
         gone = [names.pod_name(blueprint.job, status.attempt, *place) for place in missing if current.core_created]
         ending = outcome(current, pods_of(pods, status.attempt, *ROLES), gone, report, now)
         ending = ending or outdated or past_deadline(status, spec, now)
         ending = ending or attempts.token_lost(lost) or crashes.crash_loop(status, pods, spec.rollout.max_restarts)
+        ending = ending or placement.idle_too_long(blueprint, status, pods, now)
     if ending:
-        ending = attempts.excused(ending, status)
+        ending, status = attempts.excused(ending, status), queues.leave_queue(status, now)
+        assert status.current_attempt is not None
+        waited = seconds_starting(status.current_attempt, now)
         status = attempts.end_attempt(status, ending, spec, now)
+        pause = attempts.pause_after(ending, status, spec, blueprint.job.uid)
     if status.finished:
         return status
     if spec.suspend:
         return suspend(status, pods)
-    return status if status.current_attempt else attempts.begin_attempt(status, ending, now)
+    return status if status.current_attempt else attempts.begin_attempt(status, ending, waited, pause, now)
 
 
 def _of_attempt(report: Report | None, status: JobStatus) -> Report | None:
@@ -129,7 +147,7 @@ def _writes(
     job: Job, status: JobStatus, pods: Sequence[Pod], lost: Collection[str], settings: Settings, now: datetime
 ) -> list[Write]:
     if status.applied and status.current_attempt:
-        return converge(Blueprint(job, status.applied, status.attempt, settings), status, pods, lost, now)
+        return converge(Blueprint.of(job, status, settings), status, pods, lost, now)
     return [DeleteJob()] if seconds_to_live(job, status, now) == 0 else free(pods)
 
 
@@ -137,5 +155,5 @@ def _recheck_seconds(job: Job, status: JobStatus, obstacle: Obstacle | None, now
     if status.current_attempt is None:
         return seconds_to_live(job, status, now) or None
     propagating = any(condition.status == "Unknown" for condition in status.conditions)
-    settling = (status.reason != "Training" or propagating) and obstacle is None
+    settling = (status.reason not in ("Training", "Queued") or propagating) and obstacle is None
     return _SETTLING_RECHECK_SECONDS if settling else _STEADY_RECHECK_SECONDS

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kuberl_api.status import JobStatus
-from kuberl_operator.observed import Manifest
+from kuberl_operator.observed import Group, Manifest
 
 
 @dataclass(frozen=True)
@@ -60,11 +60,25 @@ class DeletePod:
 
 
 @dataclass(frozen=True)
+class DeleteGroup:
+    group: Group
+
+
+@dataclass(frozen=True)
+class ReleasePods:
+    """Have Kueue let go of these deleted pods, by name and UID, and of their quota."""
+
+    workload: str
+    pods: tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True)
 class DeleteJob:
     pass
 
 
-Write = Create | CreateToken | CreateClaim | CopyConfigMap | AnnotatePod | DeletePod | DeleteJob
+Creation = Create | CreateToken | CreateClaim | CopyConfigMap
+Write = Creation | AnnotatePod | DeletePod | DeleteGroup | ReleasePods | DeleteJob
 
 
 @dataclass(frozen=True)
@@ -84,3 +98,10 @@ class Decision:
     """Pods of a spec that is about to be applied. If a dry run finds one invalid, decide again with that."""
     recheck_seconds: float | None = None
     """When time alone, or a new report, could change this decision."""
+
+    def may_rest_on_watches(self, stored: JobStatus) -> bool:
+        """Watches lag. Whatever ends an attempt or changes an object needs a fresh read, but for the first pods."""
+        if stored.attempt == 0:
+            return True
+        ends = stored.current_attempt is not None and self.status.current_attempt is None
+        return not (self.writes or ends or self.status.attempt != stored.attempt)

@@ -1,27 +1,40 @@
 """The operator's probes and /metrics. They share its event loop, so a stuck loop fails them."""
 
-import asyncio
+from collections.abc import Callable
+from time import monotonic
 
-import aiohttp
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from kuberl_api.job import KIND
-from kuberl_operator.kube import ApiError, Kube
+from kuberl_operator.election import LEASE_SECONDS, Election
+from kuberl_operator.workqueue import WorkQueue
 
 PORT = 8080
+_STUCK_SECONDS = 300  # beyond the deadline of any pass or request
 
 
-async def serve(kube: Kube) -> web.AppRunner:
+async def serve(election: Election, queue: WorkQueue, watching: Callable[[], bool]) -> web.AppRunner:
+    def answer(problems: dict[str, bool]) -> web.Response:
+        found = [problem for problem, holds in problems.items() if holds]
+        return web.Response(status=503 if found else 200, text=" ".join(found) or "ok")
+
     async def alive(_: web.Request) -> web.Response:
-        return web.Response(text="ok")
+        """Only what a restart could cure, so not an API server that is away."""
+        return answer(
+            {
+                "The election is stuck.": monotonic() - election.tried_at > _STUCK_SECONDS,
+                "Jobs wait, and no pass ends.": queue.stalled_seconds() > _STUCK_SECONDS,
+            }
+        )
 
     async def ready(_: web.Request) -> web.Response:
-        try:
-            await asyncio.wait_for(kube.list(KIND, None, limit="1"), 4)
-        except (ApiError, aiohttp.ClientError, TimeoutError) as error:
-            return web.Response(status=503, text=f"Cannot list jobs: {error!r}")
-        return web.Response(text="ok")
+        """Whether this replica leads, or could."""
+        return answer(
+            {
+                "The watches have not begun.": not watching(),
+                "The Lease cannot be reached.": monotonic() - election.answered_at > LEASE_SECONDS,
+            }
+        )
 
     async def metrics(_: web.Request) -> web.Response:
         return web.Response(body=generate_latest(), headers={"Content-Type": CONTENT_TYPE_LATEST})

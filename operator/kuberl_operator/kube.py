@@ -1,6 +1,8 @@
 """The API server, through the official client. Manifests stay plain JSON: its models drop fields they do not know."""
 
+import asyncio
 import json
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote
 
@@ -8,20 +10,34 @@ from kubernetes.aio.client.api_client import ApiClient
 
 from kuberl_api.job import API_VERSION, KIND, PLURAL
 from kuberl_operator import metrics
+from kuberl_operator.manifests.gangs import POD_GROUP_VERSIONS
 from kuberl_operator.observed import Manifest
 
 _TIMEOUT_SECONDS = 20
+_MOST_TRIES, _LONGEST_PAUSE_SECONDS = 4, 10
 _COLLECTIONS = {
     KIND: (f"/apis/{API_VERSION}", PLURAL),
     "ConfigMap": ("/api/v1", "configmaps"),
     "Event": ("/api/v1", "events"),
+    "Lease": ("/apis/coordination.k8s.io/v1", "leases"),
     "NetworkPolicy": ("/apis/networking.k8s.io/v1", "networkpolicies"),
     "PersistentVolumeClaim": ("/api/v1", "persistentvolumeclaims"),
     "Pod": ("/api/v1", "pods"),
     "Secret": ("/api/v1", "secrets"),
     "Service": ("/api/v1", "services"),
     "StorageClass": ("/apis/storage.k8s.io/v1", "storageclasses"),
+    "Workload": ("/apis/kueue.x-k8s.io/v1beta2", "workloads"),
+    **{f"PodGroup.{version}": (f"/apis/{version}", "podgroups") for version in POD_GROUP_VERSIONS.values()},
 }
+
+
+def kind_of(manifest: Manifest) -> str:
+    """Three API groups each have a PodGroup."""
+    return f"PodGroup.{manifest['apiVersion']}" if manifest["kind"] == "PodGroup" else str(manifest["kind"])
+
+
+class NotLeading(Exception):
+    """Another replica may be writing by now."""
 
 
 class ApiError(Exception):
@@ -35,8 +51,8 @@ class ApiError(Exception):
 
 
 class Kube:
-    def __init__(self, client: ApiClient) -> None:
-        self._client = client
+    def __init__(self, client: ApiClient, may_write: Callable[[], bool] = lambda: True) -> None:
+        self._client, self._may_write = client, may_write
 
     async def get(self, kind: str, namespace: str, name: str) -> Manifest | None:
         try:
@@ -50,15 +66,16 @@ class Kube:
         items: list[Manifest] = (await self._request("GET", kind, namespace, query=query))["items"]
         return items
 
-    async def create(self, manifest: Manifest, *, dry_run: bool = False) -> None:
+    async def create(self, manifest: Manifest, *, dry_run: bool = False) -> Manifest:
         # Without Strict, a misspelt field of a podTemplate would be dropped in silence.
         query = {"fieldValidation": "Strict", **({"dryRun": "All"} if dry_run else {})}
-        await self._request("POST", manifest["kind"], manifest["metadata"]["namespace"], body=manifest, query=query)
+        namespace = manifest["metadata"]["namespace"]
+        return await self._request("POST", kind_of(manifest), namespace, body=manifest, query=query)
 
-    async def replace_status(self, manifest: Manifest) -> Manifest:
+    async def replace(self, manifest: Manifest, subresource: str = "") -> Manifest:
         """Fails with 409 unless the manifest's resourceVersion is the latest."""
         metadata = manifest["metadata"]
-        path = f"{metadata['name']}/status"
+        path = metadata["name"] + (subresource and f"/{subresource}")
         return await self._request("PUT", manifest["kind"], metadata["namespace"], path, body=manifest)
 
     async def patch(self, kind: str, namespace: str, name: str, patch: Manifest) -> None:
@@ -84,7 +101,7 @@ class Kube:
     ) -> Manifest:
         root, plural = _COLLECTIONS[kind]
         path = "/".join(filter(None, [root, namespace and f"namespaces/{namespace}", plural, quote(name)]))
-        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        content_type = "application/strategic-merge-patch+json" if method == "PATCH" else "application/json"
         _, url, headers, payload, _ = await self._client.param_serialize(
             method,
             path,
@@ -93,9 +110,18 @@ class Kube:
             body=body,
             auth_settings=["BearerToken"],
         )
-        response: Any = await self._client.call_api(method, url, headers, payload, _request_timeout=_TIMEOUT_SECONDS)
-        data = await response.read()
-        metrics.API_REQUESTS.labels(method, plural, response.status).inc()
+        for tries_left in reversed(range(_MOST_TRIES)):
+            if method != "GET" and not self._may_write():
+                raise NotLeading
+            response: Any = await self._client.call_api(
+                method, url, headers, payload, _request_timeout=_TIMEOUT_SECONDS
+            )
+            data = await response.read()
+            metrics.API_REQUESTS.labels(method, plural, response.status).inc()
+            if response.status != 429 or not tries_left:
+                break
+            asked = response.headers.get("Retry-After", "")
+            await asyncio.sleep(min(int(asked) if asked.isdecimal() else 1, _LONGEST_PAUSE_SECONDS))
         if response.status >= 300:
             raise ApiError(response.status, data)
         manifest: Manifest = json.loads(data)

@@ -10,3 +10,4 @@ API_REQUESTS = Counter(
     "kuberl_operator_api_requests", "Answered API requests, watches aside.", ["method", "resource", "code"]
 )
 REPORTS = Counter("kuberl_operator_reports", "Polls of a driver's /status, by result.", ["result"])
+LEADER = Gauge("kuberl_operator_leader", "1 on the replica that holds the Lease.")

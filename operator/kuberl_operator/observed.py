@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Self
 from pydantic import ValidationError
 
 from kuberl_api.contract import CONTAINER_NAME, ROLE_LABEL
+from kuberl_api.job import KIND
 from kuberl_api.report import Report
 from kuberl_api.roles import Role
 from kuberl_api.status import JobStatus
@@ -20,6 +21,10 @@ UID_LABEL = "kuberl.dev/job-uid"
 ATTEMPT_LABEL = "kuberl.dev/attempt"
 INDEX_LABEL = "kuberl.dev/index"
 GENERATION_ANNOTATION = "kuberl.dev/generation"
+REPLICAS_ANNOTATION = "kuberl.dev/autoscaled-replicas"
+GROUP_ANNOTATION = "kuberl.dev/pod-group"  # <system>/<name>
+KUEUE_QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+KUEUE_FINALIZER = "kueue.x-k8s.io/managed"
 
 # The second is Kueue's, set when it preempts.
 _DISRUPTION_CONDITIONS = ("DisruptionTarget", "TerminationTarget")
@@ -33,6 +38,17 @@ class Key(NamedTuple):
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}"
 
+    @property
+    def log_fields(self) -> dict[str, str]:
+        return {"namespace": self.namespace, "job": self.name}
+
+
+class Group(NamedTuple):
+    """A Kueue Workload, or another system's PodGroup."""
+
+    system: str
+    name: str
+
 
 @dataclass(frozen=True)
 class Job:
@@ -45,6 +61,7 @@ class Job:
     spec: dict[str, Any]
     """As written, so it may be invalid. The job runs on `status.applied.spec`."""
     status: JobStatus
+    queue_label: str = ""
 
     @classmethod
     def read(cls, manifest: Manifest) -> Self:
@@ -58,6 +75,7 @@ class Job:
             deleting="deletionTimestamp" in metadata,
             spec=manifest["spec"],
             status=JobStatus.model_validate(manifest.get("status", {})),
+            queue_label=metadata.get("labels", {}).get(KUEUE_QUEUE_LABEL, ""),
         )
 
     def owns(self, manifest: Manifest) -> bool:
@@ -65,8 +83,9 @@ class Job:
 
 
 def controller_uid(manifest: Manifest) -> str | None:
+    """Of the job that controls it, if one does."""
     owners = manifest["metadata"].get("ownerReferences", [])
-    return next((owner["uid"] for owner in owners if owner.get("controller")), None)
+    return next((owner["uid"] for owner in owners if owner.get("controller") and owner["kind"] == KIND), None)
 
 
 def parse_report(text: str | bytes) -> Report:
@@ -97,23 +116,42 @@ class Exit:
 class Pod:
     def __init__(self, manifest: Manifest) -> None:
         metadata = manifest["metadata"]
-        labels = metadata.get("labels", {})
+        labels, annotations = metadata.get("labels", {}), metadata.get("annotations", {})
+        spec = manifest.get("spec", {})
         self.name: str = metadata["name"]
         self.uid: str = metadata["uid"]
+        self.version = _number(metadata.get("resourceVersion", ""))
+        self.job_uid = controller_uid(manifest)
         self.role: Role = labels.get(ROLE_LABEL, "")
         self.attempt = _number(labels.get(ATTEMPT_LABEL, ""))
         self.index = _number(labels.get(INDEX_LABEL, ""))
-        self.generation = _number(metadata.get("annotations", {}).get(GENERATION_ANNOTATION, ""))
+        self.generation = _number(annotations.get(GENERATION_ANNOTATION, ""))
+        self.autoscaled_replicas: str = annotations.get(REPLICAS_ANNOTATION, "")
+        system, _, group = annotations.get(GROUP_ANNOTATION, "").partition("/")
+        self.group = Group(system, group) if group else None
+        self.held_by_kueue = KUEUE_FINALIZER in metadata.get("finalizers", [])
+        self.gated = bool(spec.get("schedulingGates"))
+        self.placed = bool(spec.get("nodeName"))
         self.creation_time = datetime.fromisoformat(metadata["creationTimestamp"])
         self.deleting = "deletionTimestamp" in metadata
         self.due_time = _time(metadata.get("deletionTimestamp"))
         """When its grace period ends."""
         self.forced = metadata.get("deletionGracePeriodSeconds") == 0
         self.status: dict[str, Any] = manifest.get("status", {})
-        self._claims: list[Manifest] = manifest.get("spec", {}).get("resourceClaims", [])
+        self._claims: list[Manifest] = spec.get("resourceClaims", [])
 
     def condition(self, kind: str) -> dict[str, Any]:
         return next((each for each in self.status.get("conditions", []) if each["type"] == kind), {})
+
+    @property
+    def placement_time(self) -> datetime:
+        return _time(self.condition("PodScheduled").get("lastTransitionTime")) or self.creation_time
+
+    @property
+    def config_error(self) -> str:
+        """The kubelet's words, if it cannot fill in the trainer's variables."""
+        waiting = self._trainer.get("waiting", {})
+        return waiting.get("message", "") if waiting.get("reason") == "CreateContainerConfigError" else ""
 
     @property
     def awaited_claim_template(self) -> str | None:

@@ -1,12 +1,11 @@
 """One pass over one job: read, decide, write.
 
-Watches only say when to read again. Reads go to the API server, so no decision rests on a cache that lags behind
-the operator's own writes. Between changes, a pass reuses the last read and costs the API server nothing. A job's
-Service, NetworkPolicy and token are not watched, since Secrets could not be, and are looked for now and then.
+Passes work from what the watches have told, and cost the API server nothing while a job is quiet. A decision that a
+lagging watch could make harmful is made again on a fresh read.
 """
 
 import asyncio
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
 from time import monotonic
@@ -14,145 +13,179 @@ from time import monotonic
 from kuberl_api.contract import JOB_LABEL
 from kuberl_api.job import KIND
 from kuberl_api.report import Report
-from kuberl_api.roles import ROLES
-from kuberl_operator import metrics
+from kuberl_api.roles import CORE, ROLES
+from kuberl_operator import metrics, survey
 from kuberl_operator.decide import decide
-from kuberl_operator.decision import Obstacle
-from kuberl_operator.kube import ApiError, Kube
-from kuberl_operator.observed import Job, Key, Manifest, Pod, controller_uid, pods_of
+from kuberl_operator.kube import ApiError, Kube, NotLeading
+from kuberl_operator.manifests import names
+from kuberl_operator.memory import Change, Memory
+from kuberl_operator.observed import Job, Key, pods_of
+from kuberl_operator.policies.queues import releases
 from kuberl_operator.reports import DriverPoll, Reports
 from kuberl_operator.settings import Settings
-from kuberl_operator.survey import lost_supports, pod_warnings
-from kuberl_operator.writer import Writer
+from kuberl_operator.writer import Writer, release
 
-RESYNC_SECONDS = 60.0
-SURVEY_SECONDS = 30.0
-_SLOW_CREATION_SECONDS = 5
+RESYNC_SECONDS = 600.0
+_UNSETTLED_RESYNC_SECONDS = 60.0
+_SETTLED = ("Training", "Queued", "Suspended")
+_TOKEN_CHECK_SECONDS = 30
+_SLOW_CREATION_SECONDS, _QUEUE_CHECK_SECONDS = 5, 30
 _LONGEST_PASS_SECONDS = 120
-
-
-@dataclass
-class _Memory:
-    """What is kept between passes. Losing it, as a restart does, changes no outcome."""
-
-    job: Job | None = None
-    pods: list[Pod] = field(default_factory=list)
-    fresh_until: float = 0.0
-    supported_until: float = 0.0
-    warnings: dict[str, str] = field(default_factory=dict)
-    warned_until: float = 0.0
-    poll: DriverPoll | None = None
-    obstacle: Obstacle | None = None
-    last_words: tuple[str | None, Report] | None = None
-    """A job's UID and its driver's outcome. A deleted pod can be gone before a read sees how it ended."""
+_MOST_POLLS_PER_SECOND = 100
 
 
 class Reconciler:
-    def __init__(self, kube: Kube, reports: Reports, settings: Settings) -> None:
-        self._kube, self._reports, self._settings = kube, reports, settings
-        self._memories: dict[Key, _Memory] = {}
+    def __init__(self, kube: Kube, reports: Reports, settings: Settings, leading: Callable[[], bool]) -> None:
+        self._kube, self._reports, self._settings, self._leading = kube, reports, settings, leading
+        self._memories: dict[Key, Memory] = {}
 
     def count(self, phase: str) -> int:
-        jobs = [memory.job for memory in self._memories.values()]
+        jobs = [memory.job for memory in self._memories.values()] if self._leading() else []
         return sum(job is not None and job.status.phase == phase for job in jobs)
 
-    def notice(self, key: Key, manifest: Manifest, *, deleted: bool) -> bool:
-        """Takes a watch event for the job or one of its pods. Returns whether it calls for a pass."""
-        memory = self._memories.setdefault(key, _Memory())
-        if manifest["kind"] == "Pod":
-            pod = Pod(manifest)
-            if pod.role == "driver" and pod.exit and pod.exit.report:
-                memory.last_words = controller_uid(manifest), pod.exit.report
-        elif not deleted and memory.job and memory.job.resource_version == manifest["metadata"]["resourceVersion"]:
-            return False  # the echo of our own write
-        memory.fresh_until = 0.0
-        return True
+    def notice(self, key: Key, change: Change) -> bool:
+        """Returns whether it calls for a pass."""
+        if key not in self._memories and change.manifest["kind"] not in (KIND, "Pod"):
+            return False
+        known = key in self._memories
+        return self._memories.setdefault(key, Memory()).take(change, monotonic()) or not known
+
+    def take_over(self) -> list[Key]:
+        """The jobs that a new leader must look at."""
+        for memory in self._memories.values():
+            memory.doubt()
+        return list(self._memories)
 
     async def reconcile(self, key: Key) -> float | None:
         """Returns the seconds until the next pass, or None if the job is gone."""
-        memory, result = self._memories.setdefault(key, _Memory()), "error"
+        memory, result = self._memories.setdefault(key, Memory()), "error"
         try:
             with metrics.RECONCILE_SECONDS.time():
                 async with asyncio.timeout(_LONGEST_PASS_SECONDS):
                     delay = await self._pass(key, memory)
             result = "ok"
             return delay
-        except ApiError as error:
-            if error.code not in (404, 409):
+        except (ApiError, NotLeading) as error:
+            if isinstance(error, ApiError) and error.code not in (404, 409):
                 raise
             result = "conflict"
             return 0.5
         finally:
             metrics.RECONCILES.labels(result).inc()
             if result != "ok":
-                memory.fresh_until = 0.0
+                memory.read_at = None
 
-    async def _pass(self, key: Key, memory: _Memory) -> float | None:
-        known_uid = memory.job.uid if memory.job else None
-        if monotonic() >= memory.fresh_until:
+    async def _pass(self, key: Key, memory: Memory) -> float | None:
+        if fresh := self._read_is_due(memory):
             await self._read(key, memory)
-        if (job := memory.job) is None:
-            del self._memories[key]
-            return None
-        if job.uid != known_uid:
-            memory.obstacle = None
+        leading = self._leading()
+        for write in releases(memory.orphans) if leading else ():
+            await release(self._kube, key.namespace, write)
+        if memory.job is None:
+            if not memory.pods:
+                del self._memories[key]
+            return _UNSETTLED_RESYNC_SECONDS if memory.pods else None
+        if not leading:  # a standby only keeps its memory true
+            return RESYNC_SECONDS
+        if (delay := await self._act(memory.job, memory, fresh=fresh)) is None:
+            memory.read_at = None
+            return await self._pass(key, memory)
+        return delay
+
+    def _read_is_due(self, memory: Memory) -> bool:
+        if memory.read_at is None or memory.job is None:
+            return True
+        settled = memory.job.status.reason in _SETTLED or memory.job.status.finished or not self._leading()
+        if (age := monotonic() - memory.read_at) >= RESYNC_SECONDS:
+            memory.doubts_network = True
+        return age >= (RESYNC_SECONDS if settled else _UNSETTLED_RESYNC_SECONDS)
+
+    async def _act(self, job: Job, memory: Memory, *, fresh: bool) -> float | None:
+        """Returns the seconds until the next pass, or None if it needs a fresh read."""
         polled = await self._poll(job, memory)
         report = polled or (memory.last_words[1] if memory.last_words and memory.last_words[0] == job.uid else None)
         lost = await self._survey(job, memory)
         now = datetime.now(UTC).replace(microsecond=0)
         await self._read_warnings(job, memory, now)
         writer = Writer(self._kube, job, now)
-        deciding = partial(
-            decide,
-            job,
-            memory.pods,
-            report,
-            now,
-            self._settings,
-            lost=lost,
-            warnings=memory.warnings,
-            obstacle=memory.obstacle,
-        )
+        seen = partial(decide, job, memory.own_pods, report, now, self._settings)
+        deciding = partial(seen, lost=lost, warnings=memory.warnings, obstacle=memory.obstacle)
         decision = deciding()
+        if not fresh and not decision.may_rest_on_watches(job.status):
+            return None
         if rejection := await writer.try_pods(decision.trial_pods):
             decision = deciding(rejection=rejection)
         if decision.status != job.status:
-            memory.job = await writer.store(decision.status)
+            stored = await writer.store(decision.status)
+            if memory.job and int(stored.resource_version) > int(memory.job.resource_version):
+                memory.job = stored
         for event in decision.events:
             await writer.announce(event)
         obstacle = await writer.perform(decision.writes)
-        if decision.writes:
-            memory.fresh_until = 0.0
+        for pod in writer.made_pods:
+            if pod["metadata"]["uid"] not in memory.gone:
+                memory.take_pod(pod)
         news = (obstacle and obstacle.reason) != (memory.obstacle and memory.obstacle.reason)
         memory.obstacle = obstacle
-        return 0 if news else min(decision.recheck_seconds or RESYNC_SECONDS, RESYNC_SECONDS)
+        if news or (writer.made_pods and not obstacle):
+            return 0
+        if decision.recheck_seconds is None:
+            return _UNSETTLED_RESYNC_SECONDS
+        return min(max(decision.recheck_seconds, len(self._memories) / _MOST_POLLS_PER_SECOND), RESYNC_SECONDS)
 
-    async def _read(self, key: Key, memory: _Memory) -> None:
-        memory.fresh_until = monotonic() + RESYNC_SECONDS  # first, so that an event during the read undoes it
-        manifest = await self._kube.get(KIND, key.namespace, key.name)
-        memory.job = job = Job.read(manifest) if manifest else None
-        if job:
+    async def _read(self, key: Key, memory: Memory) -> None:
+        memory.backlog = backlog = []
+        try:
+            manifest = await self._kube.get(KIND, key.namespace, key.name)
             labelled = await self._kube.list("Pod", key.namespace, labelSelector=f"{JOB_LABEL}={key.name}")
-            memory.pods = [Pod(pod) for pod in labelled if job.owns(pod)]
+        finally:
+            memory.backlog = None
+        known, memory.job = memory.job, Job.read(manifest) if manifest else None
+        if (known and known.uid) != (memory.job and memory.job.uid):
+            memory.obstacle = None
+        memory.pods, memory.read_at = {}, monotonic()
+        for pod in labelled:
+            memory.take_pod(pod)
+        for change in backlog:
+            memory.take(change, monotonic())
 
-    async def _survey(self, job: Job, memory: _Memory) -> frozenset[str]:
-        edited = job.generation != job.status.observed_generation  # new pods may follow, which need all three
-        begun = job.status.current_attempt and pods_of(memory.pods, job.status.attempt, "driver")
-        if job.deleting or not begun or (monotonic() < memory.supported_until and not edited):
-            return frozenset()
-        lost = await lost_supports(self._kube, job)
-        memory.supported_until = 0.0 if lost else monotonic() + SURVEY_SECONDS
+    async def _survey(self, job: Job, memory: Memory) -> set[str]:
+        """Secrets cannot be watched without the right to read them, but only a new pod needs the token."""
+        pods = pods_of(memory.own_pods, job.status.attempt, *ROLES)
+        if job.deleting or not job.status.current_attempt or not any(pod.role == "driver" for pod in pods):
+            return set()
+        lost, edited = set(), job.generation != job.status.observed_generation
+        if memory.doubts_network or edited:
+            memory.doubts_network = False  # first, so that a deletion during the look raises it again
+            try:
+                lost = await survey.lost_network(self._kube, job)
+            except BaseException:
+                memory.doubts_network = True
+                raise
+            memory.doubts_network |= bool(lost)
+        missed = any(names.token_name(job) in pod.config_error for pod in pods)
+        due = memory.token_checked_at is None or monotonic() - memory.token_checked_at >= _TOKEN_CHECK_SECONDS
+        if edited or (missed and due):
+            if await survey.token_is_lost(self._kube, job):
+                lost.add("Secret")
+            else:
+                memory.token_checked_at = monotonic()
         return lost
 
-    async def _read_warnings(self, job: Job, memory: _Memory, now: datetime) -> None:
-        creating = (pod for pod in pods_of(memory.pods, job.status.attempt, *ROLES) if pod.creating)
-        slow = [pod for pod in creating if (now - pod.creation_time).total_seconds() >= _SLOW_CREATION_SECONDS]
-        if slow and monotonic() >= memory.warned_until:
-            memory.warnings = await pod_warnings(self._kube, job, slow)
+    async def _read_warnings(self, job: Job, memory: Memory, now: datetime) -> None:
+        if monotonic() < memory.warned_until:
+            return
+        pods = pods_of(memory.own_pods, job.status.attempt, *ROLES)
+        old = [pod for pod in pods if (now - pod.creation_time).total_seconds() >= _SLOW_CREATION_SECONDS]
+        if slow := [pod for pod in old if pod.creating]:
+            memory.warnings = await survey.pod_warnings(self._kube, job, slow)
             memory.warned_until = monotonic() + _SLOW_CREATION_SECONDS
+        elif group := next((pod.group for pod in old if pod.gated and pod.role in CORE), None):
+            memory.warnings = await survey.workload_warnings(self._kube, job, group.name)
+            memory.warned_until = monotonic() + _QUEUE_CHECK_SECONDS
 
-    async def _poll(self, job: Job, memory: _Memory) -> Report | None:
-        drivers = pods_of(memory.pods, job.status.attempt, "driver") if job.status.current_attempt else []
+    async def _poll(self, job: Job, memory: Memory) -> Report | None:
+        drivers = pods_of(memory.own_pods, job.status.attempt, "driver") if job.status.current_attempt else []
         if not drivers or drivers[0].address is None:
             memory.poll = None
             return None

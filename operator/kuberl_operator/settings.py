@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from kuberl_api.base import ImageName, Section
+from kuberl_api.logs import LogFormat
 from kuberl_api.roles import Role
 
 
@@ -23,6 +24,7 @@ class GpuNodes(Section):
 
 
 class JobDefaults(Section):
+    queue: str = ""
     image_pull_secrets: list[str] = Field([])
     storage: DefaultStorage = DefaultStorage()
     gpu_nodes: GpuNodes = GpuNodes()
@@ -40,10 +42,22 @@ class Allowances(Section):
     claim_templates: list[str] = Field([])
 
 
+class Scheduling(Section):
+    """What starts a job's driver and learners together."""
+
+    system: Literal["none", "kueue", "volcano", "coscheduling", "native"] = "none"
+    scheduler_name: str = ""
+
+
 class Settings(Section):
     trainer_image: ImageName
     trainer_cuda_image: ImageName
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
+    log_format: LogFormat = "json"
+    watch_namespaces: list[str] = Field([])
+    """Empty for all."""
+    lease_name: str = "kuberl-operator"
+    scheduling: Scheduling = Scheduling()
     job_defaults: JobDefaults = JobDefaults()
     allow: Allowances = Allowances()
     metrics_from: list[dict[str, Any]] = Field([])

@@ -1,22 +1,33 @@
-"""Finds out what no watch tells: which of a job's supports have gone, and why a pod is slow to be created."""
+"""Finds out what no watch tells: which of a job's supports have gone, and why a pod is slow or a group waits."""
 
 from collections.abc import Sequence
 
 from kuberl_operator.kube import ApiError, Kube
 from kuberl_operator.manifests import supports
-from kuberl_operator.observed import Job, Manifest, Pod
+from kuberl_operator.observed import Job, Pod
 
 _MOST_PODS = 3
 
 
-async def lost_supports(kube: Kube, job: Job) -> frozenset[str]:
-    """Their kinds."""
-    lost = {"Secret"} if await _name_is_free(kube, supports.token_secret(job)) else set()
+async def lost_network(kube: Kube, job: Job) -> set[str]:
+    """The kinds that have gone, of the job's NetworkPolicy and Service."""
+    lost = set()
     for manifest in (supports.network_policy(job, []), supports.service(job)):
         found = await kube.get(manifest["kind"], job.namespace, manifest["metadata"]["name"])
         if found is None or not job.owns(found):
             lost.add(manifest["kind"])
-    return frozenset(lost)
+    return lost
+
+
+async def workload_warnings(kube: Kube, job: Job, name: str) -> dict[str, str]:
+    """By the Workload's name: why Kueue has not admitted it."""
+    try:
+        workload = await kube.get("Workload", job.namespace, name) or {}
+    except ApiError:
+        return {}
+    conditions = workload.get("status", {}).get("conditions", [])
+    unmet = [each for each in conditions if each["type"] in ("QuotaReserved", "Admitted") and each["status"] == "False"]
+    return {name: f"Kueue: {unmet[0].get('message', '')}"} if unmet else {}
 
 
 async def pod_warnings(kube: Kube, job: Job, pods: Sequence[Pod]) -> dict[str, str]:
@@ -29,10 +40,10 @@ async def pod_warnings(kube: Kube, job: Job, pods: Sequence[Pod]) -> dict[str, s
     return warnings
 
 
-async def _name_is_free(kube: Kube, manifest: Manifest) -> bool:
+async def token_is_lost(kube: Kube, job: Job) -> bool:
     """The operator may not read Secrets, but a dry run of creating one tells whether it exists."""
     try:
-        await kube.create(manifest, dry_run=True)
+        await kube.create(supports.token_secret(job), dry_run=True)
     except ApiError as error:
         if error.code not in (400, 403, 409, 422):  # a quota or a webhook answers before the name is checked
             raise

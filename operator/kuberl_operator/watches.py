@@ -1,6 +1,7 @@
 """kopf keeps the watches. Its event handlers store nothing on an object and add no finalizer."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -8,13 +9,20 @@ import kopf
 
 from kuberl_api.contract import JOB_LABEL
 from kuberl_api.job import GROUP, KIND, PLURAL, VERSION
-from kuberl_operator.observed import Key, Manifest
+from kuberl_operator.memory import Change
+from kuberl_operator.observed import Key
 
-Listener = Callable[[Key, Manifest, bool], None]
+_LABELLED = {
+    "Pod": ("v1", "pods"),
+    "Service": ("v1", "services"),
+    "NetworkPolicy": ("networking.k8s.io/v1", "networkpolicies"),
+}
 
 
-async def watch(server: str, listener: Listener) -> None:
-    """Tells the listener of each job and pod, and whether it was deleted, until SIGTERM."""
+async def watch(
+    server: str, namespaces: Sequence[str], listener: Callable[[Key, Change], None], begun: asyncio.Event
+) -> None:
+    """Tells the listener of each job and of what bears its label, until SIGTERM."""
     registry = kopf.OperatorRegistry()
 
     @kopf.on.login(registry=registry)
@@ -23,27 +31,34 @@ async def watch(server: str, listener: Listener) -> None:
         account = kopf.login_with_service_account(**arguments)
         return replace(account, server=server) if account else None
 
-    @kopf.on.event(GROUP, VERSION, PLURAL, registry=registry)
-    async def job_changed(**arguments: Any) -> None:
-        tell(arguments["event"], KIND, arguments["name"])
+    def teller(kind: str) -> Callable[..., Any]:
+        async def tell(event: Any, **_: Any) -> None:
+            metadata = event["object"]["metadata"]
+            if name := metadata["name"] if kind == KIND else metadata.get("labels", {}).get(JOB_LABEL):
+                change = Change(event["object"] | {"kind": kind}, event["type"] == "DELETED", event["type"] is None)
+                listener(Key(metadata["namespace"], name), change)
 
-    @kopf.on.event("v1", "pods", labels={JOB_LABEL: kopf.PRESENT}, registry=registry)
-    async def pod_changed(**arguments: Any) -> None:
-        if job_name := arguments["labels"][JOB_LABEL]:
-            tell(arguments["event"], "Pod", job_name)
+        return tell
 
-    def tell(event: Any, kind: str, job_name: str) -> None:
-        manifest = event["object"] | {"kind": kind}
-        listener(Key(manifest["metadata"]["namespace"], job_name), manifest, event["type"] == "DELETED")
+    for kind, resource in {KIND: (f"{GROUP}/{VERSION}", PLURAL), **_LABELLED}.items():
+        kopf.on.event(*resource, id=kind, registry=registry)(teller(kind))
 
-    await kopf.operator(registry=registry, settings=_settings(), standalone=True, clusterwide=True)
+    await kopf.operator(
+        registry=registry,
+        settings=_settings(),
+        standalone=True,
+        clusterwide=not namespaces,
+        namespaces=namespaces,
+        ready_flag=begun,
+    )
 
 
 def _settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.scanning.disabled = True  # it would need the right to watch namespaces and every CRD
     settings.posting.enabled = False
-    settings.watching.label_selectors["v1", "pods"] = JOB_LABEL
+    for resource in _LABELLED.values():
+        settings.watching.label_selectors[resource] = JOB_LABEL
     settings.watching.chunk_size = 500
     settings.watching.server_timeout = 300
     settings.watching.client_timeout = 330

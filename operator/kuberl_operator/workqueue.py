@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from time import monotonic
 
 from kuberl_operator.observed import Key
 
@@ -20,11 +21,17 @@ class WorkQueue:
         self._busy: set[Key] = set()
         self._timers: dict[Key, asyncio.TimerHandle] = {}
         self._retry_seconds: dict[Key, float] = {}
+        self._moved_at = monotonic()
+
+    def stalled_seconds(self) -> float:
+        return monotonic() - self._moved_at if self._due or self._busy else 0.0
 
     def depth(self) -> int:
         return len(self._due)
 
     def add(self, key: Key) -> None:
+        if not self._due and not self._busy:
+            self._moved_at = monotonic()
         if timer := self._timers.pop(key, None):
             timer.cancel()
         if key not in self._due and key not in self._busy:
@@ -39,6 +46,7 @@ class WorkQueue:
             self._busy.add(key)
             delay = await self._attempt(key)
             self._busy.remove(key)
+            self._moved_at = monotonic()
             if key in self._due:
                 self._ready.put_nowait(key)
             elif delay is not None:
@@ -50,7 +58,7 @@ class WorkQueue:
         except Exception:  # whatever is wrong with one job must not stop the others
             delay = self._retry_seconds.get(key, self._first_retry_seconds)
             self._retry_seconds[key] = min(2 * delay, _LONGEST_RETRY_SECONDS)
-            _log.exception("%s: failed; trying again in %g s", key, delay)
+            _log.exception("%s: failed; trying again in %g s", key, delay, extra=key.log_fields)
         else:
             self._retry_seconds.pop(key, None)
         return delay

@@ -14,9 +14,10 @@ from kuberl_api.report import MAX_TEXT
 from kuberl_api.status import JobStatus
 from kuberl_operator import decision
 from kuberl_operator.decision import Event, Obstacle, Write
-from kuberl_operator.kube import ApiError, Kube
+from kuberl_operator.kube import ApiError, Kube, kind_of
+from kuberl_operator.manifests.gangs import POD_GROUP_VERSIONS
 from kuberl_operator.manifests.supports import TOKEN_KEY
-from kuberl_operator.observed import UID_LABEL, Job, Manifest
+from kuberl_operator.observed import KUEUE_FINALIZER, UID_LABEL, Job, Key, Manifest
 
 _log = logging.getLogger(__name__)
 _DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
@@ -34,6 +35,7 @@ class _Blocked(Exception):
 class Writer:
     def __init__(self, kube: Kube, job: Job, now: datetime) -> None:
         self._kube, self._job, self._now = kube, job, now
+        self.made_pods: list[Manifest] = []
 
     async def try_pods(self, pods: Sequence[Manifest]) -> InvalidSpec | None:
         """The API server's reason for finding a pod invalid. A full quota, which may pass, is not one."""
@@ -55,12 +57,13 @@ class Writer:
         job = self._job
         metadata = {"name": job.name, "namespace": job.namespace, "resourceVersion": job.resource_version}
         manifest = {"apiVersion": API_VERSION, "kind": KIND, "metadata": metadata, "status": status.to_dict()}
-        self._job = Job.read(await self._kube.replace_status(manifest))
+        self._job = Job.read(await self._kube.replace(manifest, "status"))
         return self._job
 
     async def announce(self, event: Event) -> None:
         job, time = self._job, self._now.isoformat()
-        _log.info("%s/%s: %s: %r", job.namespace, job.name, event.reason, event.message)
+        key = Key(job.namespace, job.name)
+        _log.info("%s: %s: %r", key, event.reason, event.message, extra=key.log_fields | {"reason": event.reason})
         subject = {"apiVersion": API_VERSION, "kind": KIND, "name": job.name, "namespace": job.namespace}
         manifest = {
             "apiVersion": "v1",
@@ -78,7 +81,7 @@ class Writer:
         try:
             await self._kube.create(manifest)
         except ApiError as error:  # the status already says the same, so this must not hold up the job
-            _log.warning("%s/%s: could not post an Event: %s", job.namespace, job.name, error)
+            _log.warning("%s: could not post an Event: %s", key, error, extra=key.log_fields)
 
     async def perform(self, writes: Sequence[Write]) -> Obstacle | None:
         """Stops at the first object that cannot be made, since later ones depend on it."""
@@ -109,6 +112,13 @@ class Writer:
                     await kube.delete("Pod", job.namespace, name, {"uid": uid}, force=force)
                     if event:
                         await self.announce(event)
+            case decision.DeleteGroup((system, name)):
+                kind = f"PodGroup.{POD_GROUP_VERSIONS[system]}"
+                with _unless_gone(403):  # the chart may have moved to another system since
+                    if (found := await kube.get(kind, job.namespace, name)) and job.owns(found):
+                        await kube.delete(kind, job.namespace, name, {"uid": found["metadata"]["uid"]})
+            case decision.ReleasePods():
+                await release(kube, job.namespace, write)
             case decision.DeleteJob():
                 with _unless_gone():  # the version guards against a TTL that has just been raised
                     unchanged = {"uid": job.uid, "resourceVersion": job.resource_version}
@@ -119,8 +129,15 @@ class Writer:
     async def _create(self, manifest: Manifest) -> None:
         is_secret = manifest["kind"] == "Secret"  # never read, so only the UID in its name says whose it is
         try:
-            await self._kube.create(manifest)
+            made = await self._kube.create(manifest)
+            if manifest["kind"] == "Pod":
+                self.made_pods.append(made)
         except ApiError as error:
+            if error.code == 404 and manifest["kind"] == "PodGroup":
+                advice = "Install its scheduler, or change the chart's scheduling.system."
+                raise _Blocked(
+                    "CreateRefused", f"There is no PodGroup {manifest['apiVersion']} here. {advice}"
+                ) from None
             # A quota is checked before the name is, so a full one also refuses an object that exists.
             if error.code == 403 and (self._job.status.attempt > 1 if is_secret else await self._exists(manifest)):
                 return
@@ -133,7 +150,7 @@ class Writer:
                 raise
 
     async def _exists(self, manifest: Manifest) -> bool:
-        kind, name, job = manifest["kind"], manifest["metadata"]["name"], self._job
+        kind, name, job = kind_of(manifest), manifest["metadata"]["name"], self._job
         if (found := await self._kube.get(kind, job.namespace, name)) is None:
             return False
         labelled = found["metadata"].get("labels", {}).get(UID_LABEL) == job.uid
@@ -158,11 +175,28 @@ class Writer:
         await self._create(manifest | {key: found[key] for key in ("data", "binaryData") if key in found})
 
 
+async def release(kube: Kube, namespace: str, write: decision.ReleasePods) -> None:
+    """It needs no job, since a deleted job's pods are held too."""
+    workload = None
+    with _unless_gone(403):
+        workload = await kube.get("Workload", namespace, write.workload)
+    metadata = workload["metadata"] if workload else {}
+    owners = {owner["uid"] for owner in metadata.get("ownerReferences", [])}
+    if owners & {uid for _, uid in write.pods} and "deletionTimestamp" not in metadata:
+        with _unless_gone():
+            await kube.delete("Workload", namespace, write.workload, {"uid": metadata["uid"]})
+    # Kueue would now do this itself, but not for a group that never had a Workload, in some versions, nor once removed.
+    for name, uid in write.pods:
+        with _unless_gone(422):
+            patch = {"metadata": {"uid": uid, "$deleteFromPrimitiveList/finalizers": [KUEUE_FINALIZER]}}
+            await kube.patch("Pod", namespace, name, patch)
+
+
 @contextmanager
-def _unless_gone() -> Iterator[None]:
+def _unless_gone(*also: int) -> Iterator[None]:
     """A watch will tell of an object that has gone or changed since it was read."""
     try:
         yield
     except ApiError as error:
-        if error.code not in (404, 409):
+        if error.code not in (404, 409, *also):
             raise

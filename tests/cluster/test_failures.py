@@ -110,12 +110,13 @@ def test_a_frozen_rollout_pod_is_replaced_alone(job):
 
 @pytest.mark.long
 def test_a_job_without_workers_does_not_keep_its_learner(job):
-    start(job, progressDeadlineSeconds=20)
+    start(job, rollout={"waitDeadlineSeconds": 30}, progressDeadlineSeconds=20)
     job.edit(rollout={"image": MISSING_IMAGE})
     assert MISSING_IMAGE in job.wait(lambda status: "pull" in status["message"], reason="WaitingForWorkers")["message"]
-    status = job.wait(phase="Failed", reason="BackoffLimitExceeded")
-    assert "No rollout worker is ready" in status["message"]
-    assert status["checkpoint"]["updates"] == status["updates"]
+    status = job.wait(
+        lambda status: status["checkpoint"]["updates"] == status["updates"], attempt=2, failedAttempts=0, timeout=90
+    )
+    assert (status["reason"], "waitDeadlineSeconds (30)" in status["message"]) == ("WaitingForWorkers", True)
     job.wait_for_pods()
 
 

@@ -179,15 +179,14 @@ def test_an_evicted_learner_costs_no_retry(job):
 
 
 def test_a_deleted_service_policy_and_token_come_back(job):
-    job.create(image=MISSING_IMAGE, backoffLimit=0).wait_for_pods(*FIRST_PODS)
+    job.create(driver=IDLE, learner=IDLE, rollout=IDLE, backoffLimit=0).wait_for_pods(*FIRST_PODS)
     everything, before = objects_of(job), job.uids()
     job.kubectl("delete", "services,networkpolicies", "--all")
-    job.edit(stop={"envSteps": 10**11})  # makes the operator look now, and not in half a minute
     job.until(lambda: objects_of(job) == everything, "the Service and the NetworkPolicy")
     assert job.uids() == before
 
     job.kubectl("delete", "secrets", "--all")
-    job.edit(stop={"envSteps": 10**10})
+    job.kubectl("delete", "pod", job.pod("rollout")["metadata"]["name"])  # only a new pod needs the token
     job.wait_for_pods("2-driver-0", "2-learner-0", "2-rollout-0")
     assert job.wait(attempt=2, failedAttempts=0)["currentAttempt"]["cause"] == "TokenLost"
     assert objects_of(job) == everything
@@ -244,8 +243,9 @@ def test_the_operator_has_no_right_that_it_does_not_need(cluster, chart, action)
 
 def test_the_operator_exports_metrics(job, prometheus):
     job.create(suspend=True).wait(phase="Suspended")
-    job.until(lambda: prometheus.value('kuberl_operator_jobs{phase="Suspended"}'), "the job to be counted")
-    assert prometheus.value('kuberl_operator_reconciles_total{result="ok"}') > 0
+    job.until(lambda: prometheus.value('sum(kuberl_operator_jobs{phase="Suspended"})'), "the job to be counted")
+    assert prometheus.value('sum(kuberl_operator_reconciles_total{result="ok"})') > 0
+    job.until(lambda: prometheus.value("sum(kuberl_operator_leader)") == 1, "one leader")
 
 
 def test_the_chart_refuses_an_unknown_value(cluster):

@@ -99,7 +99,7 @@ def test_any_number_of_ranks_learns_the_same_from_the_same_data(name, learner, l
     for part in ("policy.mlp", "policy.normalizer", "critic.units"):
         assert max(abs(alone[key] - start[key]).max() for key in alone if key.startswith(part)) > 1e-3
     gaps = {key: abs(array - alone[key]).max(initial=0) for key, array in together[0].items()}
-    record_property("largest difference", max(gaps.values()))
+    record_property("largest difference", float(max(gaps.values())))
     assert {key: gap for key, gap in gaps.items() if not gap <= 1e-5} == {}
 
 

@@ -103,6 +103,19 @@ class SlowToCompile(torch.nn.Module):
         return features.tanh()
 
 
+class SlowToLearn(torch.nn.Module):
+    """An encoder that sleeps in each pass with gradients."""
+
+    def __init__(self, space, seconds):
+        super().__init__()
+        self.layer, self.seconds = torch.nn.Linear(space.shape[0], 16), seconds
+
+    def forward(self, obs):
+        features = self.layer(obs)
+        time.sleep(self.seconds * features.requires_grad)
+        return features.tanh()
+
+
 class Paced(gymnasium.Wrapper):
     """Leaves the processor idle for most of each step, and pads the observation to `width` numbers."""
 

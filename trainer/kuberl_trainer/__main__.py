@@ -9,6 +9,7 @@ from pathlib import Path
 from threading import Event
 
 from kuberl_api import contract
+from kuberl_api.logs import log_to_stdout
 from kuberl_api.report import Report
 from kuberl_api.roles import ROLES, Role
 from kuberl_trainer.failures import from_exception
@@ -45,9 +46,10 @@ def main() -> int:
             "The operator runs this in a job's pods. To train on this machine, use `kuberl run FILE`.", file=sys.stderr
         )
         return 2
-    logging.basicConfig(level=logging.INFO, stream=sys.stdout, format="%(message)s")
-    log.addHandler(TAIL)
     terminated, offer = Event(), _offer(role)
+    settings = offer.settings
+    log_to_stdout(settings.log_format, "INFO", "%(message)s", role=role, index=settings.index, attempt=settings.attempt)
+    log.addHandler(TAIL)
     signal.signal(signal.SIGTERM, lambda *_: terminated.set())
     try:
         if role == "driver":
@@ -58,7 +60,7 @@ def main() -> int:
         if Path(contract.TERMINATION_MESSAGE_PATH).stat().st_size == 0:  # an outcome that is already there stands
             _leave_outcome(
                 Report(
-                    attempt=offer.settings.attempt,
+                    attempt=settings.attempt,
                     phase="Failed",
                     reason=error.reason,
                     message=str(error),

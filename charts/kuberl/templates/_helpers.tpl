@@ -2,6 +2,11 @@
 {{ printf "%s-operator" (.Release.Name | trunc 50 | trimSuffix "-") }}
 {{- end }}
 
+{{/* For cluster-scoped objects, of which releases in several namespaces may each have their own. */}}
+{{- define "kuberl.clusterName" -}}
+{{ include "kuberl.name" . }}-{{ .Release.Namespace }}
+{{- end }}
+
 {{- define "kuberl.selector" -}}
 app.kubernetes.io/name: kuberl-operator
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
@@ -25,7 +30,14 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- $operator := dict
   "namespaceSelector" (dict "matchLabels" (dict "kubernetes.io/metadata.name" .Release.Namespace))
   "podSelector" (dict "matchLabels" (include "kuberl.selector" . | fromYaml)) -}}
+{{- if and .Values.jobDefaults.queue (not (has .Values.scheduling.system (list "kueue" "volcano"))) }}
+{{- fail "jobDefaults.queue needs queues. Remove it, or set scheduling.system to kueue or volcano." }}
+{{- end -}}
 {{ dict
+  "watchNamespaces" .Values.watchNamespaces
+  "leaseName" (include "kuberl.name" .)
+  "scheduling" .Values.scheduling
+  "logFormat" .Values.logFormat
   "logLevel" .Values.operator.logLevel
   "trainerImage" (include "kuberl.image" (list . "trainer"))
   "trainerCudaImage" (include "kuberl.image" (list . "trainerCuda"))

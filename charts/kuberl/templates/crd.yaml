@@ -1390,6 +1390,36 @@ spec:
                     type: integer
                     format: int64
                     default: 1
+                  autoscale:
+                    required:
+                    - maxReplicas
+                    type: object
+                    x-kubernetes-validations:
+                    - message: minReplicas is above maxReplicas, so lower the first or raise the second
+                      rule: '!has(self.minReplicas) || self.minReplicas <= self.maxReplicas'
+                    description: On a cluster, add rollout pods while the learner waits for data and remove those
+                      that it cannot keep up with. `replicas` is where this starts from, and is never rewritten.
+                      An edit applies to the running job.
+                    properties:
+                      minReplicas:
+                        description: 'The fewest rollout pods. An edit applies to the running job. Default: 1.'
+                        maximum: 10000
+                        minimum: 1
+                        type: integer
+                        format: int64
+                      maxReplicas:
+                        description: The most rollout pods, such as 16. An edit applies to the running job.
+                        maximum: 10000
+                        minimum: 1
+                        type: integer
+                        format: int64
+                      windowSeconds:
+                        description: 'How long each number of pods is measured before it is changed. An edit applies
+                          to the running job. Default: 30.'
+                        maximum: 3600
+                        minimum: 2
+                        type: integer
+                        format: int64
                   workersPerPod:
                     description: 'Sampling processes in each rollout pod. An edit replaces the rollout pods. Default:
                       1.'
@@ -1409,6 +1439,13 @@ spec:
                       the attempt fails. An edit applies to the running job. Default: 3.'
                     maximum: 1000
                     minimum: 0
+                    type: integer
+                    format: int64
+                  waitDeadlineSeconds:
+                    description: 'When no rollout pod has been ready for this long, store a checkpoint, free the
+                      learners and try again later. An edit applies to the running job. Default: 600.'
+                    maximum: 1000000000
+                    minimum: 1
                     type: integer
                     format: int64
                   stepDeadlineSeconds:
@@ -1795,6 +1832,12 @@ spec:
                 type: string
                 description: 'The trainer image for every role. Default: the chart''s CPU image, or its CUDA image
                   for pods with GPUs. An edit restarts the job from a checkpoint.'
+              queue:
+                maxLength: 63
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                type: string
+                description: 'The Kueue LocalQueue or Volcano queue to wait in. Default: the job''s label kueue.x-k8s.io/queue-name,
+                  or else the chart''s jobDefaults.queue. An edit restarts the job from a checkpoint.'
               suspend:
                 description: 'Store a checkpoint and free every pod. Setting it back resumes. An edit applies to
                   the running job. Default: false.'
@@ -1807,8 +1850,16 @@ spec:
                 type: integer
                 format: int64
               startDeadlineSeconds:
-                description: 'Fail if an attempt has not begun training after this long. Compiling, and copying
-                  out a checkpoint, may each take this long too. An edit applies to the running job. Default: 1800.'
+                description: 'Fail if an attempt has not begun training after this long, time in a queue aside.
+                  Compiling, and copying out a checkpoint, may each take this long too. An edit applies to the running
+                  job. Default: 1800.'
+                maximum: 1000000000
+                minimum: 1
+                type: integer
+                format: int64
+              placementDeadlineSeconds:
+                description: 'When some pods have had nodes for this long while the driver or a learner has none,
+                  free them and try again. An edit applies to the running job. Default: 120.'
                 maximum: 1000000000
                 minimum: 1
                 type: integer
@@ -1824,8 +1875,8 @@ spec:
                 maximum: 1000000000
                 minimum: 1
                 type: integer
-                description: Fail if the job has been active for this long. Suspending resets the clock. An edit
-                  applies to the running job.
+                description: Fail if the job has been active for this long, time in a queue aside. Suspending resets
+                  the clock. An edit applies to the running job.
                 format: int64
               ttlSecondsAfterFinished:
                 maximum: 1000000000
@@ -2088,7 +2139,8 @@ spec:
                   type: object
                   properties:
                     type:
-                      description: Running, Suspended, Succeeded, Failed or SpecApplied.
+                      description: Running, Suspended, Succeeded, Failed or SpecApplied; or Ready, Reconciling or
+                        Stalled, for health checks.
                       maxLength: 253
                       type: string
                     status:
@@ -2143,6 +2195,16 @@ spec:
                 type: string
                 description: When the job started or was last resumed. activeDeadlineSeconds counts from it.
                 maxLength: 64
+              queuedSince:
+                format: date-time
+                type: string
+                description: Since when the job has been in a queue.
+                maxLength: 64
+              queuedSeconds:
+                description: Earlier time in queues since startTime, which activeDeadlineSeconds leaves out.
+                minimum: 0
+                type: integer
+                format: int64
               completionTime:
                 format: date-time
                 type: string
@@ -2214,6 +2276,64 @@ spec:
                     description: The label selector of the rollout pods.
                     maxLength: 253
                     type: string
+              autoscale:
+                required:
+                - replicas
+                - message
+                - changeTime
+                - specReplicas
+                type: object
+                description: What rollout.autoscale has decided.
+                properties:
+                  replicas:
+                    description: Rollout pods that are wanted now.
+                    minimum: 0
+                    type: integer
+                    format: int64
+                  message:
+                    description: Why that many.
+                    maxLength: 1024
+                    type: string
+                  changeTime:
+                    description: When that was decided.
+                    format: date-time
+                    type: string
+                    maxLength: 64
+                  specReplicas:
+                    description: rollout.replicas as last seen. A new value is an order to start again from there.
+                    minimum: 0
+                    type: integer
+                    format: int64
+                  before:
+                    required:
+                    - replicas
+                    - envStepsPerSecond
+                    type: object
+                    description: What the last change is to be judged against.
+                    properties:
+                      replicas:
+                        description: Rollout pods before the last change.
+                        minimum: 0
+                        type: integer
+                        format: int64
+                      envStepsPerSecond:
+                        description: The speed with that many.
+                        type: number
+                  floor:
+                    minimum: 0
+                    type: integer
+                    description: Until holdUntil, no fewer than this.
+                    format: int64
+                  ceiling:
+                    minimum: 0
+                    type: integer
+                    description: Until holdUntil, no more than this.
+                    format: int64
+                  holdUntil:
+                    format: date-time
+                    type: string
+                    description: When `floor` and `ceiling` lapse.
+                    maxLength: 64
               claimName:
                 maxLength: 253
                 type: string
@@ -2245,9 +2365,19 @@ spec:
                     type: integer
                     format: int64
                   startTime:
-                    description: No pod is made before this. startDeadlineSeconds counts from it.
+                    description: No pod is made before this.
                     format: date-time
                     type: string
+                    maxLength: 64
+                  waitedSeconds:
+                    description: 'What counts against startDeadlineSeconds beside the time since then: earlier tries
+                      at finding room, less time in a queue.'
+                    type: integer
+                    format: int64
+                  starvedSince:
+                    format: date-time
+                    type: string
+                    description: Since when the learners have been ready with no rollout pod to feed them.
                     maxLength: 64
                   coreCreated:
                     description: Whether the driver and every learner pod have been seen. From then on, a missing
@@ -2351,5 +2481,7 @@ spec:
                     description: The spec itself, with the first attempt's defaults in its immutable fields.
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
+            default:
+              observedGeneration: 0
             description: What the job is doing, and how far it has come.
 {{- end }}

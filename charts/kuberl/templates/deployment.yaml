@@ -5,9 +5,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "kuberl.labels" . | nindent 4 }}
 spec:
-  # There is no leader election. Jobs keep training while the operator is away.
-  replicas: 1
-  strategy: {type: Recreate}
+  replicas: {{ .Values.operator.replicas }}
   selector:
     matchLabels: {{- include "kuberl.selector" . | nindent 6 }}
   template:
@@ -21,6 +19,12 @@ spec:
     spec:
       serviceAccountName: {{ include "kuberl.name" . }}
       enableServiceLinks: false
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "kuberl.selector" . | nindent 14 }}
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
@@ -41,7 +45,7 @@ spec:
             failureThreshold: 6
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
-            periodSeconds: 5
+            periodSeconds: 2
             timeoutSeconds: 5
           resources: {{- toYaml .Values.operator.resources | nindent 12 }}
           securityContext:
@@ -66,3 +70,17 @@ spec:
       {{ $field }}: {{ toJson . }}
       {{- end }}
       {{- end }}
+{{- if gt (int .Values.operator.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ include "kuberl.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "kuberl.labels" . | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "kuberl.selector" . | nindent 6 }}
+{{- end }}

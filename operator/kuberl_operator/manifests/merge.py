@@ -1,7 +1,6 @@
 """Strategic merge of pod templates, by kubectl's rules. The Python client does not implement it."""
 
 from collections.abc import Iterator
-from copy import deepcopy
 from typing import Any
 
 from kuberl_api.errors import refuse, shown
@@ -34,7 +33,7 @@ def merge(base: Manifest, patch: Manifest, path: str) -> Manifest:
         raise refuse(f"{path}.{_DIRECTIVE}", f"must be merge, replace or delete, not {shown(directive)}.")
     if directive == "delete":
         return {}
-    result = deepcopy(base) if directive == "merge" else {}
+    result = _copy(base) if directive == "merge" else {}
     for key, value in patch.items():
         before, here = result.get(key), f"{path}.{key}"
         if key == _DIRECTIVE:
@@ -48,8 +47,15 @@ def merge(base: Manifest, patch: Manifest, path: str) -> Manifest:
         elif isinstance(value, list) and key in _MERGE_KEYS:
             result[key] = _merge_list(before or [], value, _MERGE_KEYS[key], here)
         else:
-            result[key] = deepcopy(value)
+            result[key] = _copy(value)
     return result
+
+
+def _copy(value: Any) -> Any:
+    """For plain JSON, several times faster than deepcopy."""
+    if isinstance(value, dict):
+        return {key: _copy(each) for key, each in value.items()}
+    return [_copy(each) for each in value] if isinstance(value, list) else value
 
 
 def _merge_list(base: list[Manifest], patch: list[Any], merge_key: str, path: str) -> list[Manifest]:

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 from kuberl_api import __version__, contract
 from kuberl_api.job import parse_spec
@@ -10,11 +11,18 @@ from kuberl_api.plan import make_plan
 from kuberl_api.pods import PodPlan, plan_pods
 from kuberl_api.roles import PodSettings, Role
 from kuberl_api.spec import JobSpec
-from kuberl_api.status import AppliedSpec
-from kuberl_operator.manifests import gpus, names
+from kuberl_api.status import AppliedSpec, JobStatus
+from kuberl_operator.manifests import gangs, gpus, names
 from kuberl_operator.manifests.merge import merge
 from kuberl_operator.manifests.supports import TOKEN_KEY
-from kuberl_operator.observed import ATTEMPT_LABEL, GENERATION_ANNOTATION, INDEX_LABEL, Job, Manifest
+from kuberl_operator.observed import (
+    ATTEMPT_LABEL,
+    GENERATION_ANNOTATION,
+    INDEX_LABEL,
+    REPLICAS_ANNOTATION,
+    Job,
+    Manifest,
+)
 from kuberl_operator.settings import Settings
 
 _USER = 65532
@@ -28,10 +36,29 @@ class Blueprint:
     applied: AppliedSpec
     attempt: int
     settings: Settings
+    autoscaled_replicas: int | None = None
+
+    @classmethod
+    def of(cls, job: Job, status: JobStatus, settings: Settings) -> Self:
+        assert status.applied is not None
+        return cls(
+            job, status.applied, status.attempt, settings, status.autoscale.replicas if status.autoscale else None
+        )
+
+    @cached_property
+    def spec_in_force(self) -> Manifest:
+        spec = self.applied.spec
+        if self.autoscaled_replicas is None:
+            return spec
+        return spec | {"rollout": spec["rollout"] | {"replicas": self.autoscaled_replicas}}
 
     @cached_property
     def spec(self) -> JobSpec:
-        return parse_spec(self.applied.spec)
+        return parse_spec(self.spec_in_force)
+
+    @cached_property
+    def gang(self) -> gangs.Gang | None:
+        return gangs.gang_of(self.job, self.spec.queue, self.attempt, self.plans, self.settings)
 
     @cached_property
     def plans(self) -> dict[Role, PodPlan]:
@@ -105,7 +132,7 @@ def required_parts(blueprint: Blueprint, role: Role, index: int) -> Manifest:
         "volumeMounts": [{"name": volume["name"], "mountPath": path} for path, volume in volumes.items()],
     }
     place = {contract.ROLE_LABEL: role, ATTEMPT_LABEL: str(blueprint.attempt), INDEX_LABEL: str(index)}
-    return {
+    parts = {
         "metadata": {"labels": names.labels(job) | place, "annotations": annotations(blueprint, role)},
         "spec": {
             "restartPolicy": "Never",
@@ -116,6 +143,7 @@ def required_parts(blueprint: Blueprint, role: Role, index: int) -> Manifest:
             **({"resourceClaims": claims} if claims else {}),
         },
     }
+    return merge(parts, gangs.pod_parts(blueprint.gang, role), "") if blueprint.gang else parts
 
 
 def annotations(blueprint: Blueprint, role: Role) -> dict[str, str]:
@@ -131,9 +159,12 @@ def annotations(blueprint: Blueprint, role: Role) -> dict[str, str]:
         attempt=blueprint.attempt,
         run_path=names.run_path(job),
         has_checkpoint=blueprint.has_checkpoint,
-        spec=applied.spec,
+        spec=blueprint.spec_in_force,
     )
-    return generation | {contract.ASSIGNMENT_ANNOTATION: json.dumps(assignment.to_dict(), separators=(",", ":"))}
+    return generation | {
+        REPLICAS_ANNOTATION: str(blueprint.autoscaled_replicas or ""),
+        contract.ASSIGNMENT_ANNOTATION: json.dumps(assignment.to_dict(), separators=(",", ":")),
+    }
 
 
 def _hostname(blueprint: Blueprint, role: Role, index: int) -> str:
@@ -152,6 +183,7 @@ def _node_settings(blueprint: Blueprint, role: Role, index: int, grace_seconds: 
         threads=plan.threads,
         object_store_bytes=plan.object_store_bytes,
         grace_seconds=grace_seconds,
+        log_format=blueprint.settings.log_format,
     ).model_dump_json()
 
 

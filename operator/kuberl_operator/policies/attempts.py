@@ -4,11 +4,15 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from enum import Enum, auto
+from math import ceil
+from random import Random
 
 from kuberl_api.report import MAX_TEXT, STORAGE_UNAVAILABLE, Failure, Phase, backoff_seconds
 from kuberl_api.spec import JobSpec
 from kuberl_api.status import CurrentAttempt, JobStatus
 
+PARTLY_PLACED, NO_WORKERS = "PartlyPlaced", "NoWorkers"
+LACKS_OF_ROOM = (PARTLY_PLACED, NO_WORKERS)
 _STORAGE_PAUSE_SECONDS = 120
 
 
@@ -54,15 +58,11 @@ def end_attempt(status: JobStatus, ending: Ending, spec: JobSpec, now: datetime)
     return status
 
 
-def begin_attempt(status: JobStatus, after: Ending | None, now: datetime) -> JobStatus:
+def begin_attempt(status: JobStatus, after: Ending | None, waited_seconds: int, pause: int, now: datetime) -> JobStatus:
     assert status.applied is not None
-    cause, message, pause = "Created", "The job is new.", 0
+    cause, message = "Created", "The job is new."
     if after is not None:
         cause, message = after.reason, after.message
-        if after.verdict is Verdict.CRASHED:
-            pause = backoff_seconds(status.setbacks)
-        elif after.reason == STORAGE_UNAVAILABLE:
-            pause = _STORAGE_PAUSE_SECONDS
     elif status.phase == "Suspended":
         cause, message = "Resumed", "The job was resumed."
     attempt = CurrentAttempt(
@@ -70,10 +70,23 @@ def begin_attempt(status: JobStatus, after: Ending | None, now: datetime) -> Job
         message=message[:MAX_TEXT],
         generation=status.applied.generation,
         start_time=now + timedelta(seconds=pause),
+        waited_seconds=waited_seconds if cause in LACKS_OF_ROOM else 0,
     )
     return status.replace(
         phase="Pending", attempt=status.attempt + 1, current_attempt=attempt, start_time=status.start_time or now
     )
+
+
+def pause_after(ending: Ending, status: JobStatus, spec: JobSpec, job_uid: str) -> int:
+    if ending.verdict is Verdict.CRASHED:
+        return backoff_seconds(status.setbacks)
+    if ending.reason == STORAGE_UNAVAILABLE:
+        return _STORAGE_PAUSE_SECONDS
+    if ending.reason not in LACKS_OF_ROOM:
+        return 0
+    # Uneven, so that two jobs which blocked each other do not come back together.
+    waited = spec.placement_deadline_seconds if ending.reason == PARTLY_PLACED else spec.rollout.wait_deadline_seconds
+    return ceil(waited * Random(f"{job_uid} {status.attempt}").uniform(0.25, 1))
 
 
 def token_lost(lost: Collection[str]) -> Ending | None:

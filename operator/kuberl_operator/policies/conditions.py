@@ -18,6 +18,21 @@ def with_phase_conditions(status: JobStatus, now: datetime) -> JobStatus:
     return status
 
 
+def with_health(status: JobStatus, now: datetime) -> JobStatus:
+    """In the terms of kstatus, which Flux and `helm --wait` read. Exactly one of the three is true."""
+    applied = status.condition(SPEC_APPLIED)
+    verdict, reason, message = "Reconciling", status.reason or status.phase, ""
+    if status.phase == "Failed":
+        verdict, message = "Stalled", status.message
+    elif applied and applied.status == "False":
+        verdict, reason, message = "Stalled", applied.reason, applied.message
+    elif status.phase == "Succeeded" or status.reason in ("Training", "Suspended"):
+        verdict = "Ready"
+    for kind in ("Ready", "Reconciling", "Stalled"):
+        status = _with(status, kind, "True" if kind == verdict else "False", reason, message * (kind == verdict), now)
+    return status
+
+
 def with_refusal(status: JobStatus, message: str, now: datetime) -> JobStatus:
     return _with(status, SPEC_APPLIED, "False", "InvalidSpec" if status.applied is None else "Refused", message, now)
 

@@ -4,20 +4,27 @@ from datetime import datetime
 
 from kuberl_api.report import Failure
 from kuberl_api.spec import JobSpec
-from kuberl_api.status import JobStatus
+from kuberl_api.status import CurrentAttempt, JobStatus
 from kuberl_operator.policies.attempts import Ending, Verdict
 
 
+def seconds_starting(current: CurrentAttempt, now: datetime) -> int:
+    """Pauses between attempts are not counted."""
+    if current.has_trained or now < current.start_time:
+        return 0
+    return int((now - current.start_time).total_seconds()) + current.waited_seconds
+
+
 def past_deadline(status: JobStatus, spec: JobSpec, now: datetime) -> Ending | None:
-    def passed(start: datetime | None, limit: int | None) -> bool:
-        return start is not None and limit is not None and (now - start).total_seconds() >= limit
+    def passed(start: datetime | None, limit: int | None, uncounted: int = 0) -> bool:
+        return start is not None and limit is not None and (now - start).total_seconds() - uncounted >= limit
 
     current = status.current_attempt
-    if spec.suspend or current is None:
+    if spec.suspend or current is None or status.queued_since:
         return None
-    if passed(status.start_time, limit := spec.active_deadline_seconds):
+    if passed(status.start_time, limit := spec.active_deadline_seconds, status.queued_seconds):
         return Ending(Verdict.FATAL, "DeadlineExceeded", f"The job reached activeDeadlineSeconds ({limit}).")
-    if not current.has_trained and passed(current.start_time, limit := spec.start_deadline_seconds):
+    if seconds_starting(current, now) >= (limit := spec.start_deadline_seconds):
         message = f"Training did not begin within startDeadlineSeconds ({limit}). {status.reason}: {status.message}"
         return Ending(Verdict.FATAL, "StartDeadlineExceeded", message)
     if passed(current.quiet_since, limit := spec.progress_deadline_seconds):

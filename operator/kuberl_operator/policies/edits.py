@@ -1,6 +1,7 @@
 """Each generation of the spec is applied whole, or refused whole."""
 
 import json
+from dataclasses import replace
 from hashlib import sha256
 from typing import Any
 
@@ -12,6 +13,7 @@ from kuberl_api.plan import make_plan
 from kuberl_api.roles import ROLES
 from kuberl_api.spec import JobSpec
 from kuberl_api.status import AppliedSpec
+from kuberl_operator.manifests.gangs import SYSTEMS_WITH_QUEUES
 from kuberl_operator.manifests.pods import Blueprint, build_pod
 from kuberl_operator.observed import Job, Manifest
 from kuberl_operator.policies.templates import check_templates
@@ -34,7 +36,11 @@ def accept(job: Job, settings: Settings) -> AppliedSpec:
     blueprint = Blueprint(job, applied, job.status.attempt, settings)
     make_plan(blueprint.spec)
     _check_source(blueprint.spec)
+    if bounds := blueprint.spec.rollout.autoscale:
+        for replicas in (bounds.min_replicas, bounds.max_replicas):
+            make_plan(replace(blueprint, autoscaled_replicas=replicas).spec)
     if changes_pods(applied):  # so that a stricter chart never stops a running job from being scaled or suspended
+        _check_queue(blueprint.spec, settings)
         check_templates(blueprint)
     return applied
 
@@ -44,6 +50,12 @@ def _check_source(spec: JobSpec) -> None:
     if source and not (source.claim_name or source.uri) and (storage is None or storage.ephemeral):
         advice = "Add the claimName or uri that holds it, from the status of the job that made it."
         raise refuse("spec.checkpoint.resumeFrom", f"has only a path, and this job's storage is new. {advice}")
+
+
+def _check_queue(spec: JobSpec, settings: Settings) -> None:
+    if spec.queue and (system := settings.scheduling.system) not in SYSTEMS_WITH_QUEUES:
+        advice = "Remove it, or have the chart's scheduling.system set to kueue or volcano."
+        raise refuse("spec.queue", f"this cluster has no queues: its scheduling.system is {system}. {advice}")
 
 
 def changes_pods(applied: AppliedSpec) -> bool:

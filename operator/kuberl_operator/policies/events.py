@@ -7,7 +7,7 @@ from kuberl_api.status import JobStatus
 from kuberl_operator.decision import Event
 from kuberl_operator.policies.conditions import SPEC_APPLIED
 
-_ORDINARY = ("Training", "WaitingForWorkers", "SchedulingGated", "Suspending", "Suspended")
+_ORDINARY = ("Training", "WaitingForWorkers", "Queued", "SchedulingGated", "Suspending", "Suspended")
 _TOLD_BY_THE_ATTEMPT = ("Starting", "Restarting", "BackOff")
 
 
@@ -20,6 +20,8 @@ def events_between(old: JobStatus, new: JobStatus, report: Report | None) -> Ite
     if new.failed_attempts > old.failed_attempts:
         cause = new.failure.summary() if new.failure else new.message
         yield Event("Warning", "AttemptFailed", f"Attempt {old.attempt}: {cause}")
+    if new.autoscale and new.autoscale.change_time != (old.autoscale and old.autoscale.change_time):
+        yield Event("Normal", "Autoscaled", f"Rollout pods: {new.autoscale.replicas}. {new.autoscale.message}")
     before, current = old.current_attempt, new.current_attempt
     if current and new.attempt > old.attempt:
         yield Event("Normal", "AttemptStarted", f"Attempt {new.attempt} ({current.cause}): {current.message}")

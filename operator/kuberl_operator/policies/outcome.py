@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
+from kuberl_api.logs import as_plain
 from kuberl_api.report import LEARNER_LOST, LEARNER_UNREACHABLE, MAX_TEXT, Failure, Report
 from kuberl_api.status import CurrentAttempt
 from kuberl_operator.observed import Pod
@@ -83,7 +84,7 @@ def crash_of(pod: Pod) -> Ending:
     assert pod.exit is not None
     if (report := pod.exit.report) and report.phase == "Failed":
         return _reported(report, pod)
-    code, reason, last_lines = pod.exit.code, pod.exit.reason, pod.exit.message.strip()[-_LOG_TAIL:]
+    code, reason, last_lines = pod.exit.code, pod.exit.reason, as_plain(pod.exit.message).strip()[-_LOG_TAIL:]
     text = f"{reason}." if code is None else f"exited with code {code} ({reason})."
     if reason == "OOMKilled":
         text += f" Raise spec.{pod.role}.resources.limits.memory."

@@ -3,17 +3,23 @@
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 
-from kuberl_api.report import STORAGE_UNAVAILABLE, Report
-from kuberl_api.roles import ROLES
+from kuberl_api.report import STORAGE_UNAVAILABLE, WAITING_FOR_WORKERS, Report
+from kuberl_api.roles import CORE, ROLES
 from kuberl_api.status import JobStatus
 from kuberl_operator.decision import Obstacle
 from kuberl_operator.observed import Pod, pods_of
+from kuberl_operator.policies.attempts import NO_WORKERS, PARTLY_PLACED
 from kuberl_operator.policies.outcome import crash_of
 from kuberl_operator.policies.pods import old_driver
 
 _SILENCE = timedelta(seconds=30)
 _CLAIM_WAIT = timedelta(seconds=5)
 _PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "RegistryUnavailable")
+_REASONS_FOR_PAUSES = {
+    STORAGE_UNAVAILABLE: STORAGE_UNAVAILABLE,
+    PARTLY_PLACED: PARTLY_PLACED,
+    NO_WORKERS: "WaitingForWorkers",
+}
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing", None)
 
 
@@ -39,10 +45,16 @@ def describe(
         message = "The driver does not answer /status. Check its node, and any NetworkPolicy on the operator."
         return status.replace(reason="DriverUnreachable", message=message)
     if now < current.start_time:
-        reason = STORAGE_UNAVAILABLE if current.cause == STORAGE_UNAVAILABLE else "BackOff"
+        reason = _REASONS_FOR_PAUSES.get(current.cause, "BackOff")
         message = f"Retrying at {current.start_time:%H:%M:%S} UTC. {current.message}"
     elif previous := old_driver(pods, status.attempt, now):
         reason, message = "Restarting", f"Waiting for pod {previous.name} to go. {current.message}"
+    elif current.starved_since and (trouble or (report and report.message == WAITING_FOR_WORKERS)):
+        reason, message = "WaitingForWorkers", f"No rollout pod is ready. {trouble.message if trouble else ''}".strip()
+    elif status.queued_since and not obstacle:
+        group = next((pod.group for pod in pods_of(pods, status.attempt, *CORE) if pod.group), None)
+        words = (group and warnings.get(group.name)) or (trouble and trouble.message) or ""
+        reason, message = "Queued", f"The driver and learners wait to be admitted together. {words}".strip()
     elif trouble:
         reason, message = trouble.reason, trouble.message
     else:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from datetime import datetime, timedelta
 from itertools import islice
 
-from kuberl_api.roles import ROLES, Role
+from kuberl_api.roles import CORE, ROLES, Role
 from kuberl_api.status import JobStatus, RolloutStatus
 from kuberl_operator.decision import (
     AnnotatePod,
@@ -12,17 +12,20 @@ from kuberl_operator.decision import (
     Create,
     CreateClaim,
     CreateToken,
+    DeleteGroup,
     DeletePod,
     Event,
     Write,
 )
-from kuberl_operator.manifests import names, supports
-from kuberl_operator.manifests.pods import Blueprint, annotations, build_pod
+from kuberl_operator.manifests import gangs, names, supports
+from kuberl_operator.manifests.pods import Blueprint, annotations, build_pod, job_template
 from kuberl_operator.observed import Job, Pod, pods_of
+from kuberl_operator.policies.attempts import PARTLY_PLACED
 from kuberl_operator.policies.crashes import due_for_replacement
 from kuberl_operator.policies.outcome import crash_of
+from kuberl_operator.policies.placement import core_is_placed
+from kuberl_operator.policies.queues import releases
 
-CORE: tuple[Role, ...] = ("driver", "learner")
 # Of each kind, in one pass. The rest follow in the next, so one large job cannot hold a worker for long.
 MOST_WRITES = 50
 _OVERDUE = timedelta(seconds=30)
@@ -49,7 +52,10 @@ def rollout_status(job: Job, status: JobStatus, pods: Sequence[Pod]) -> RolloutS
 def free(pods: Sequence[Pod]) -> list[Write]:
     """The driver goes first, so that it takes the loss of the others for an order and not for a fault."""
     remaining = sorted(filter(_can_be_deleted, pods), key=lambda pod: (pod.role, -pod.index))
-    return [DeletePod(pod.name, pod.uid, force=pod.stranded) for pod in remaining[:MOST_WRITES]]
+    groups = sorted({pod.group for pod in remaining if pod.group and pod.group.system in gangs.POD_GROUP_VERSIONS})
+    deletions = [DeletePod(pod.name, pod.uid, force=pod.stranded) for pod in remaining[:MOST_WRITES]]
+    # Groups go while there are still pods to name them. Kueue's go last, or it would make them again.
+    return [*map(DeleteGroup, groups), *deletions, *releases(pods)]
 
 
 def _can_be_deleted(pod: Pod) -> bool:
@@ -62,18 +68,23 @@ def converge(
 ) -> list[Write]:
     current = status.current_attempt
     assert current is not None
-    writes = free([pod for pod in pods if pod.attempt != blueprint.attempt or pod.role not in ROLES])
+    earlier = [pod for pod in pods if pod.attempt != blueprint.attempt or pod.role not in ROLES]
+    writes = free(earlier)
     # The driver hears of a smaller job before the pods go, so that it does not count them as lost.
+    orders = blueprint.applied.generation, str(blueprint.autoscaled_replicas or "")
     for driver in pods_of(pods, blueprint.attempt, "driver"):
-        if driver.generation != blueprint.applied.generation:
+        if (driver.generation, driver.autoscaled_replicas) != orders:
             writes.append(AnnotatePod(driver.name, driver.uid, annotations(blueprint, "driver")))
     writes += islice(_unwanted_rollouts(blueprint, pods, now), MOST_WRITES)
-    if now < current.start_time or old_driver(pods, blueprint.attempt, now):
+    too_many_to_free = sum(not pod.deleting for pod in earlier) > MOST_WRITES
+    if now < current.start_time or too_many_to_free or old_driver(pods, blueprint.attempt, now):
         return writes
-    places = absent(blueprint, pods, ROLES)[:MOST_WRITES]
+    # Where room is known to be short, rollout pods must not take it from the core.
+    core_first = (blueprint.gang or current.cause == PARTLY_PLACED) and not core_is_placed(blueprint, pods)
+    places = absent(blueprint, pods, CORE if core_first else ROLES)[:MOST_WRITES]
     if ("driver", 0) in places:
         writes += _supports(blueprint)
-    else:
+    elif lost:
         writes += [write for write in _network(blueprint) if write.manifest["kind"] in lost]
     return writes + [Create(build_pod(blueprint, role, index)) for role, index in places]
 
@@ -104,6 +115,10 @@ def _supports(blueprint: Blueprint) -> Iterator[Write]:
         yield CreateClaim(supports.claim(job, settings.job_defaults.storage))
     yield from _network(blueprint)
     yield CreateToken(supports.token_secret(job))
+    if blueprint.gang:
+        priority_class = job_template(blueprint, "learner", 0)["spec"].get("priorityClassName")
+        if group := gangs.pod_group(job, blueprint.gang, priority_class):
+            yield Create(group)
 
 
 def _network(blueprint: Blueprint) -> Iterator[Create]:

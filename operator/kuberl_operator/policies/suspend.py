@@ -11,4 +11,5 @@ def suspend(status: JobStatus, pods: Sequence[Pod]) -> JobStatus:
         reason, message = "Suspending", "Storing a checkpoint and freeing the pods."
     else:
         reason, message = "Suspended", "Set spec.suspend to false to resume."
-    return status.replace(phase="Suspended", reason=reason, message=message, current_attempt=None, start_time=None)
+    clocks = {"start_time": None, "queued_since": None, "queued_seconds": 0}
+    return status.replace(phase="Suspended", reason=reason, message=message, current_attempt=None, **clocks)

@@ -29,6 +29,10 @@ data:
           - {source_labels: [__meta_kubernetes_pod_phase], regex: Running, action: keep}
           - {source_labels: [__meta_kubernetes_namespace], target_label: namespace}
           - {source_labels: [__meta_kubernetes_pod_name], target_label: pod}
+          # As the chart's PodMonitors label them.
+          - {source_labels: [__meta_kubernetes_pod_label_kuberl_dev_job], target_label: rljob}
+          - {source_labels: [rljob], regex: .+, target_label: job, replacement: kuberl-jobs}
+          - {source_labels: [__meta_kubernetes_pod_label_app_kubernetes_io_name], regex: (kuberl-operator), target_label: job}
 ---
 apiVersion: v1
 kind: Pod

@@ -8,8 +8,9 @@ import pytest
 
 from kuberl_api.job import KIND
 from kuberl_operator.kube import ApiError
+from kuberl_operator.memory import Change
 from kuberl_operator.observed import Key
-from kuberl_operator.reconciler import SURVEY_SECONDS, Reconciler
+from kuberl_operator.reconciler import RESYNC_SECONDS, Reconciler
 from tests.unit.operator.world import World
 
 KEY = Key("team", "job")
@@ -20,8 +21,9 @@ class Server:
 
     def __init__(self, world, errors=None):
         self.world, self.errors, self.requests = world, errors or {}, []
+        self.leading = True
         self.supports = {"NetworkPolicy", "Secret", "Service"} if world.pods else set()
-        self.reconciler = Reconciler(self, self, world.settings)
+        self.reconciler = Reconciler(self, self, world.settings, lambda: self.leading)
 
     def run(self):
         self.requests = []
@@ -38,7 +40,8 @@ class Server:
     async def get(self, kind, namespace, name):
         self._record(f"get {kind}")
         if kind in self.supports:
-            return {"metadata": {"ownerReferences": [{"uid": self.world.job["metadata"]["uid"], "controller": True}]}}
+            owner = {"kind": KIND, "uid": self.world.job["metadata"]["uid"], "controller": True}
+            return {"metadata": {"ownerReferences": [owner]}}
         return deepcopy(self.world.job) if kind == KIND else None
 
     async def list(self, kind, namespace, **query):
@@ -51,12 +54,18 @@ class Server:
             raise ApiError(409, b"already exists")
         if manifest["kind"] in ("NetworkPolicy", "Secret", "Service") and not dry_run:
             self.supports.add(manifest["kind"])
+        made = {"uid": manifest["metadata"].get("name"), "creationTimestamp": self.world.now.isoformat()}
+        return manifest | {"metadata": manifest["metadata"] | made}
 
     async def delete(self, kind, namespace, name, preconditions, force=False):
         self._record(f"delete {kind}")
 
-    async def replace_status(self, manifest):
+    def tell(self, manifest, **how):
+        return self.reconciler.notice(KEY, Change({"kind": KIND} | manifest, **how))
+
+    async def replace(self, manifest, subresource):
         self._record("store")
+        self.world.job["metadata"]["resourceVersion"] += "0"
         self.world.job["status"] = manifest["status"]
         return self.world.job
 
@@ -82,45 +91,77 @@ def test_nothing_is_written_unless_the_status_was_stored(make_world, write):
     assert server.requests.index("store") < server.requests.index(write)
 
 
-def test_a_quiet_job_costs_no_request_until_a_watch_speaks():
+def test_a_job_costs_no_request_while_nothing_calls_for_a_write():
     server = Server(World.training())
     server.run()
-    assert not server.reconciler.notice(KEY, server.world.job | {"kind": KIND}, deleted=False)
+    assert not server.tell(server.world.job)
+    learner = deepcopy(server.world.pods["1-learner-0"])
+    learner["metadata"]["resourceVersion"] = "2"
+    assert server.tell(learner)
     server.run()
     assert server.requests == []
-    assert server.reconciler.notice(KEY, server.world.pods["1-learner-0"], deleted=False)
+
+
+def test_a_new_job_gets_its_pods_once_and_with_no_read():
+    server = Server(new_world())
+    server.tell(server.world.job)
     server.run()
-    assert server.requests == [f"get {KIND}", "list Pod"]
+    assert (server.requests[0], server.requests.count("create Pod")) == ("store", 3)
+    server.run()
+    assert server.requests == ["store"]
 
 
-@pytest.mark.parametrize(("kind", "attempt"), [("Service", 1), ("NetworkPolicy", 1), ("Secret", 2)])
-def test_a_deleted_support_comes_back_at_the_next_survey(monkeypatch, kind, attempt):
+def test_a_watchs_word_alone_ends_no_attempt():
+    server = Server(World.training())
+    server.run()
+    server.tell(server.world.pods["1-learner-0"], deleted=True)
+    server.run()
+    assert (server.requests, server.world.status.attempt) == ([f"get {KIND}", "list Pod"], 1)
+
+
+def test_a_standby_writes_nothing_and_looks_again_when_it_takes_over():
+    server = Server(new_world())
+    server.leading = False
+    server.tell(server.world.job)
+    server.run()
+    assert server.requests == []
+    server.leading = True
+    assert server.reconciler.take_over() == [KEY]
+    server.run()
+    assert server.requests[:3] == [f"get {KIND}", "list Pod", "store"]
+
+
+@pytest.mark.parametrize("kind", ["Service", "NetworkPolicy"])
+@pytest.mark.parametrize("news", ["watch", "new listing", "resync"])
+def test_a_deleted_support_comes_back(monkeypatch, kind, news):
     server = Server(World.training(storage={"ephemeral": True}))
     server.world.job["status"]["currentAttempt"]["startTime"] = "2020-01-01T00:00:00Z"  # a pass reads the real clock
     server.run()
     server.supports.remove(kind)
-    monkeypatch.setattr("kuberl_operator.reconciler.monotonic", lambda: monotonic() + SURVEY_SECONDS)
-    server.errors = {"store": (409, b""), f"create {kind}": (409, b"")}  # a pass that fails must not forget the loss
+    if news == "resync":
+        monkeypatch.setattr("kuberl_operator.reconciler.monotonic", lambda: monotonic() + RESYNC_SECONDS)
+    else:
+        server.tell({"kind": kind}, deleted=news == "watch", listed=news != "watch")
+    server.errors = {f"create {kind}": (409, b"")}  # a pass that fails must not forget the loss
     server.run()
     server.errors = {}
     server.run()
-    if attempt == 2:
-        assert kind not in server.supports
-        server.world.pods.clear()
-        server.run()
-    status = server.world.status
-    assert (kind in server.supports, status.attempt, status.failed_attempts) == (True, attempt, 0)
+    assert (kind in server.supports, server.world.status.attempt) == (True, 1)
 
 
-def test_a_full_quota_is_not_taken_for_a_lost_token():
-    server = Server(World.training(), {"try Secret": (403, b"exceeded quota")})
+@pytest.mark.parametrize(("answer", "attempt"), [(None, 2), ((403, b"exceeded quota"), 1)])
+def test_a_pod_that_misses_the_token_has_it_looked_for(answer, attempt):
+    server = Server(World.training(), {"try Secret": answer} if answer else {})
+    server.supports.remove("Secret")
+    waiting = {"reason": "CreateContainerConfigError", "message": 'secret "job-0123abcd-token" not found'}
+    server.world.pods["1-rollout-0"]["status"]["containerStatuses"][0]["state"] = {"waiting": waiting}
     server.run()
-    assert ("try Secret" in server.requests, server.world.status.attempt) == (True, 1)
+    assert ("try Secret" in server.requests, server.world.status.attempt) == (True, attempt)
 
 
 def test_the_outcome_of_a_pod_that_has_already_gone_comes_from_its_last_event():
     server = Server(finished_world())
-    server.reconciler.notice(KEY, server.world.pods.pop("1-driver-0"), deleted=True)
+    server.tell(server.world.pods.pop("1-driver-0"), deleted=True)
     server.run()
     assert server.world.status.phase == "Succeeded"
 
@@ -129,7 +170,7 @@ def test_a_namesakes_outcome_is_not_taken():
     server = Server(finished_world())
     driver = server.world.pods.pop("1-driver-0")
     driver["metadata"]["ownerReferences"][0]["uid"] = "an-earlier-job"
-    server.reconciler.notice(KEY, driver, deleted=True)
+    server.tell(driver, deleted=True)
     server.run()
     assert server.world.status.phase == "Pending"
 
@@ -139,7 +180,8 @@ def test_a_deleted_job_is_forgotten():
     server.run()
     assert server.reconciler.count("Running") == 1
     job, server.world.job = server.world.job, None
-    server.reconciler.notice(KEY, job | {"kind": KIND}, deleted=True)
+    server.world.pods.clear()
+    server.tell(job, deleted=True)
     assert (server.run(), server.reconciler.count("Running")) == (None, 0)
 
 

@@ -90,7 +90,11 @@ def test_conditions_and_events_tell_the_story_once():
     world.exit("1-driver-0", 0, report={"phase": "Succeeded", "reason": "TargetReached"})
     world.step()
     world.step()
-    assert [each.type for each in world.status.conditions if each.status == "True"] == ["SpecApplied", "Succeeded"]
+    assert [each.type for each in world.status.conditions if each.status == "True"] == [
+        "SpecApplied",
+        "Succeeded",
+        "Ready",
+    ]
     assert [(event.type, event.reason) for event in world.events] == [
         ("Normal", "AttemptStarted"),
         ("Normal", "Training"),

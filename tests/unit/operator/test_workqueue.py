@@ -1,5 +1,6 @@
 import asyncio
 
+from kuberl_operator.observed import Key
 from kuberl_operator.workqueue import WorkQueue
 
 
@@ -52,10 +53,10 @@ def test_a_key_added_while_it_is_handled_runs_again_afterwards():
 
 def test_a_failing_key_is_retried_and_holds_up_no_other():
     async def handle(queue, key, earlier):
-        if key == "a" and earlier < 2:
+        if key.name == "a" and earlier < 2:
             raise RuntimeError
 
-    assert calls_until(4, handle, "ab") == ["a", "b", "a", "a"]
+    assert [key.name for key in calls_until(4, handle, [Key("team", name) for name in "ab"])] == ["a", "b", "a", "a"]
 
 
 def test_a_key_comes_back_when_it_asks_to():

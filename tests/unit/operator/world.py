@@ -58,18 +58,42 @@ class World:
         self.job["status"] = json.loads(json.dumps(decision.status.to_dict()))
         self.events += decision.events
         for write in decision.writes:
-            match write:
-                case Create(manifest) if manifest["kind"] == "Pod":
-                    self._made += 1
-                    made = {"uid": f"pod-{self._made}", "creationTimestamp": self.now.isoformat()}
-                    pod = manifest | {"metadata": manifest["metadata"] | made, "status": {"phase": "Pending"}}
-                    self.pods.setdefault(place_of(pod["metadata"]["name"]), pod)
-                case AnnotatePod(name, _, annotations):
-                    self.pods[place_of(name)]["metadata"]["annotations"] |= annotations
-                case DeletePod(name, _, event, force):
-                    (self.reap if force else self.delete)(place_of(name))
-                    self.events += filter(None, [event])
+            self.perform(write)
         return decision
+
+    def perform(self, write):
+        match write:
+            case Create(manifest) if manifest["kind"] == "Pod":
+                self._made += 1
+                made = {"uid": f"pod-{self._made}", "resourceVersion": "1", "creationTimestamp": self.now.isoformat()}
+                pod = manifest | {"metadata": manifest["metadata"] | made, "status": {"phase": "Pending"}}
+                self.pods.setdefault(place_of(pod["metadata"]["name"]), pod)
+            case AnnotatePod(name, _, annotations):
+                self.pods[place_of(name)]["metadata"]["annotations"] |= annotations
+            case DeletePod(name, _, event, force):
+                (self.reap if force else self.delete)(place_of(name))
+                self.events += filter(None, [event])
+
+    def place(self, *places):
+        for place in places or self.pods:
+            pod, placed = self.pods[place], {"type": "PodScheduled", "status": "True"}
+            pod["spec"] |= {"nodeName": "node", "schedulingGates": []}
+            pod["status"]["conditions"] = [placed | {"lastTransitionTime": self.now.isoformat()}]
+
+    def gate(self, *places):
+        for place in places or self.pods:
+            self.pods[place]["spec"]["schedulingGates"] = [{"name": "kueue.x-k8s.io/admission"}]
+            self.pods[place]["metadata"]["finalizers"] = ["kueue.x-k8s.io/managed"]
+
+    def start(self, *places):
+        self.place(*places)
+        for place in places or self.pods:
+            self.pods[place]["status"] = {
+                "phase": "Running",
+                "podIP": "127.0.0.1",
+                "conditions": [{"type": "Ready", "status": "True"}],
+                "containerStatuses": [{"name": "trainer", "state": {"running": {}}}],
+            }
 
     def edit(self, **spec):
         self.job["spec"] = self.job["spec"] | spec
@@ -78,13 +102,7 @@ class World:
 
     def train(self):
         """Starts every pod, and has the driver report that it trains."""
-        for pod in self.pods.values():
-            pod["status"] = {
-                "phase": "Running",
-                "podIP": "127.0.0.1",
-                "conditions": [{"type": "Ready", "status": "True"}],
-                "containerStatuses": [{"name": "trainer", "state": {"running": {}}}],
-            }
+        self.start()
         self.say(envSteps=1000)
         self.step()
 

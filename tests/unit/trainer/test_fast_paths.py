@@ -27,7 +27,7 @@ def test_the_written_out_tanh_network_agrees_with_autograd(shape, hidden, output
     for layer in network.layers[:-1]:
         plain = layer(plain).tanh()
     plain, quick, slope = network.output(plain), network(values), torch.randn(*shape[:-1], outputs)
-    assert type(quick.grad_fn) is not type(plain.grad_fn)
+    assert "_TanhNetwork" in str(quick.grad_fn if len(shape) == 2 else quick.grad_fn.next_functions)
     torch.testing.assert_close(quick, plain)
     leaves = [values, *network.parameters()]
     torch.testing.assert_close(*(torch.autograd.grad(y, leaves, slope) for y in (quick, plain)), atol=1e-4, rtol=1e-4)

@@ -13,6 +13,7 @@ from kuberl_trainer.driving.ending import Ending, ending
 from kuberl_trainer.driving.evaluations import Evaluations
 from kuberl_trainer.driving.expectations import warn_of_absent_metrics
 from kuberl_trainer.driving.ledger import Ledger
+from kuberl_trainer.driving.load import LoadGauge
 from kuberl_trainer.driving.notices import Notices
 from kuberl_trainer.driving.restarts import Restarts
 from kuberl_trainer.driving.resuming import Past
@@ -29,6 +30,7 @@ class Books:
         self.evaluations = Evaluations(crew, seating, archivist, restarts, self.ledger.env_steps)
         self.evaluations.latest, self.evaluations.best = past.latest, past.best
         archivist.stored = self._resumed_from = past.stored
+        self.gauge = LoadGauge()
         self.devices: list[RankDevice] = []
         self._bottleneck: Bottleneck | None = None
         self.learner: LearnerStatus | None = None
@@ -68,6 +70,7 @@ class Books:
             learner=self.learner,
             plan=plan,
             workers=len(self.roster.working()),
+            load=self.gauge.load,
             worker_restarts=self._restarts.count,
             last_worker_failure=self._restarts.last,
             notices=self._notices.firsts,

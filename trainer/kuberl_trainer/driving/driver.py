@@ -7,7 +7,7 @@ from time import monotonic, sleep
 from typing import Any
 
 from kuberl_api.plan import make_plan
-from kuberl_api.report import MAX_TEXT, STORAGE_UNAVAILABLE, Phase, Report
+from kuberl_api.report import MAX_TEXT, STORAGE_UNAVAILABLE, WAITING_FOR_WORKERS, Phase, Report
 from kuberl_api.spec import JobSpec
 from kuberl_trainer.driving.archivist import Archivist
 from kuberl_trainer.driving.books import Books
@@ -110,12 +110,14 @@ class Driver:
         return found.pop()
 
     def _start(self, past: Past) -> tuple[Ranks, Keeper]:
-        self._wait_for("learner pods", lambda: len(self._seating.seats("learner", self._spec)) == self._plan.ranks)
+        self._wait(
+            "Waiting for learner pods.", lambda: len(self._seating.seats("learner", self._spec)) == self._plan.ranks
+        )
         self._announce("Pending", "Starting", "Starting the learner.")
         ranks = Ranks(self._crew, self._seating.seats("learner", self._spec), self._tick)
         self._books.devices = ranks.start(self._spec, self._books.ledger.env_steps, self._books.ledger.updates)
         self._books.learner = ranks.status
-        self._wait_for("rollout workers", self._enough_workers)
+        self._wait(WAITING_FOR_WORKERS, self._enough_workers)
         if not self._plan.workers:
             for own in ranks.all("spaces"):
                 self._books.roster.agree_on(own)
@@ -142,9 +144,9 @@ class Driver:
             min(self._plan.workers, 1) if self._seating.elastic else self._plan.workers
         )
 
-    def _wait_for(self, what: str, arrived: Callable[[], bool]) -> None:
+    def _wait(self, message: str, arrived: Callable[[], bool]) -> None:
         while not arrived():
-            self._announce("Pending", "Starting", f"Waiting for {what}.")
+            self._announce("Pending", "Starting", message)
             self._tick()
             sleep(0.02)
 
@@ -173,9 +175,14 @@ class Driver:
             raise self._trouble
         if self._keeper is None and self._stopping():
             raise _Stopped
-        if self._keeper is None and monotonic() - self._began_at > (seconds := spec.start_deadline_seconds):
+        seconds = spec.start_deadline_seconds
+        if self._keeper is None and monotonic() - self._began_at > seconds + self._allowance_for_pods():
             raise run_error(STALLED, f"Training did not begin within startDeadlineSeconds ({seconds}).")
         return spec
+
+    def _allowance_for_pods(self) -> int:
+        """The operator times a wait for rollout pods, which may be in a queue. The driver only backs it up."""
+        return self._spec.rollout.wait_deadline_seconds if self._seating.elastic and self._plan.workers else 0
 
     def _advance(self, ranks: Ranks, keeper: Keeper) -> None:
         spec, ledger = self._spec, self._books.ledger
@@ -186,6 +193,7 @@ class Driver:
         self._advancing = False
         if ledger.enter(advances):
             self._stalls.moved()
+        self._books.gauge.enter(advances, ledger.seconds, len(self._goals.worker_keys), spec.rollout.autoscale)
         if self._trouble is not None:
             raise self._trouble
         for member, advance in zip(ranks.members, advances, strict=True):
@@ -195,7 +203,7 @@ class Driver:
                     self._restarts.spend(fault.error.at(**member.seat.place), spec.rollout.max_restarts, monotonic())
                 else:
                     self._books.roster.report(fault.key, fault.error, spec)
-        self._stalls.check(spec)
+        self._stalls.check(spec, self._allowance_for_pods())
         if ledger.report_due:
             self._close_interval()
         with self._stalls.not_counting():
@@ -274,4 +282,5 @@ class Driver:
         self._publish(self._bulletin(phase, reason, message))
 
     def _bulletin(self, phase: Phase, reason: str, message: str, **more: Any) -> Bulletin:
-        return self._books.bulletin(self._orders.generation, self._plan, phase, reason, message, **more)
+        generation, ranks_sample = self._orders.generation, self._goals.ranks_sample
+        return self._books.bulletin(generation, self._plan, phase, reason, message, ranks_sample=ranks_sample, **more)

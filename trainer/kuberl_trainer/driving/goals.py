@@ -13,16 +13,14 @@ class Goals:
     def __init__(self) -> None:
         self.worker_keys: list[int] = []
         """Those that the ranks were last given."""
-        self._sampling_themselves = False
+        self.ranks_sample = False
 
     def next(self, spec: JobSpec, plan: Plan, working: dict[int, Member], *pauses: int | None) -> list[Goal]:
         """`pauses` are counts of environment steps at which the driver wants the ranks back."""
         # Scaled up from none, the ranks go on sampling until a worker can take over.
-        self._sampling_themselves = not plan.workers or (self._sampling_themselves and not working)
+        self.ranks_sample = not plan.workers or (self.ranks_sample and not working)
         changed, self.worker_keys = list(working) != self.worker_keys, list(working)
         until = min((steps for steps in (spec.stop.env_steps, *pauses) if steps is not None), default=None)
         shares = [workers_of_rank(self.worker_keys, rank, plan.ranks) for rank in range(plan.ranks)]
         workers = [{key: working[key] for key in share} if changed else None for share in shares]
-        return [
-            Goal(spec, ADVANCE_SECONDS, until, plan.fragment_length, own, self._sampling_themselves) for own in workers
-        ]
+        return [Goal(spec, ADVANCE_SECONDS, until, plan.fragment_length, own, self.ranks_sample) for own in workers]

@@ -25,7 +25,7 @@ class Stalls:
         yield
         self._since += monotonic() - began_at
 
-    def check(self, spec: JobSpec) -> None:
+    def check(self, spec: JobSpec, allowance_for_pods: int) -> None:
         seconds = spec.progress_deadline_seconds
         if monotonic() - self._since <= seconds:
             return
@@ -33,6 +33,8 @@ class Stalls:
         if self._restarts.count > self._restarts_then and self._restarts.last is not None:
             raise RunError(STALLED, self._restarts.last, retryable=True)
         seats = [member.seat for member in self._roster.working().values()]
+        if not seats and not self._roster.changing and monotonic() - self._since <= seconds + allowance_for_pods:
+            return
         if not self._roster.changing and not any(trace.busy or trace.verdict for trace in examined(self._crew, seats)):
             cause = "No worker is sampling." if seats else "No rollout worker is ready."
             message = f"Nothing was sampled or learned for progressDeadlineSeconds ({seconds}). {cause}"

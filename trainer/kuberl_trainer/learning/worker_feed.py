@@ -35,24 +35,24 @@ class WorkerFeed(Feed):
         self._lines: dict[int, _Line] = {}
         self._uploader = Uploader(HOST if algorithm.ingests_on_host else algorithm.setup.device)
         self._weights: tuple[int, Any] = (-1, None)
-        self._usual_seconds, self._turn = 0.0, 0
+        self._usual_seconds, self._waited, self._turn = 0.0, 0.0, 0
 
     def use(self, workers: dict[int, Member]) -> None:
         """Orders with a worker that is left out are forgotten."""
         self._lines = {key: self._lines.get(key) or _Line(member) for key, member in workers.items()}
 
     def exchange(self, patience: float) -> None:
-        started, waited = monotonic(), 0.0
+        started, self._waited = monotonic(), 0.0
         self.algorithm.envs_feeding = max(len(self._lines), 1) * self.envs_per_worker
         self.algorithm.fed_by_workers = True
         self._receive()
         self._order()
         if not self.algorithm.ready():
-            waited = self._wait(patience)
+            self._waited += self._wait(patience)
             self._receive()
             self._order()
-        self.tally.count("waiting_seconds", waited)
-        self.tally.count("transfer_seconds", monotonic() - started - waited)
+        self.tally.count("waiting_seconds", self._waited)
+        self.tally.count("transfer_seconds", monotonic() - started - self._waited)
 
     def _wait(self, seconds: float) -> float:
         started = monotonic()
@@ -77,7 +77,10 @@ class WorkerFeed(Feed):
             version, steps = self.algorithm.sampling_version, length * self.envs_per_worker
             weights = None if line.version == version else self._shared_weights(line.member)
             briefing = Briefing(line.member.seat.number, self.all_workers, self.algorithm.clock.env_steps)
-            line.orders.append((line.member.call("sample", length, version, weights, briefing), steps))
+            asked_at, order = monotonic(), line.member.call("sample", length, version, weights, briefing)
+            if order.done():  # with --serial, the call itself samples
+                self._waited += monotonic() - asked_at
+            line.orders.append((order, steps))
             self._turn += 1
             line.version, line.turn, credit = version, self._turn, credit - steps
 

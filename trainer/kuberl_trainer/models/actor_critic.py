@@ -55,10 +55,12 @@ class Actor(Policy):
         distribution = self.head.forward(outputs, obs.get(MASK))
         return Act(distribution.sample() if explore else distribution.mode(), state, {"outputs": outputs})
 
-    def chooser(self, obs: dict[str, Tensor], action: Tensor, explore: bool) -> Chooser | None:
+    def chooser(
+        self, obs: dict[str, Tensor], action: Tensor, explore: bool, noise: Tensor | None = None
+    ) -> Chooser | None:
         # A subclass that acts in its own way must be asked.
         if self._is_plain and type(self).act is Actor.act:
-            return array_chooser(self.normalizer, self.mlp, self.head, obs, action, explore)
+            return array_chooser(self.normalizer, self.mlp, self.head, obs, action, explore, noise)
         return None
 
     def annotate(self, batch: Batch) -> Batch:

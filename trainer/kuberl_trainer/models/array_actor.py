@@ -27,6 +27,7 @@ def array_chooser(
     obs: dict[str, Tensor],
     action: Tensor,
     explore: bool,
+    drawn: Tensor | None,
 ) -> Chooser | None:
     """For vector observations [R + 1, B, ...] and actions [R, B, A] on the host."""
     length, count, _ = action.shape
@@ -43,7 +44,9 @@ def array_chooser(
         if key != MASK
     ]
     recorded = action.new_empty((length, count, head.width))
-    noise = (head.noise(length, count) if explore else torch.zeros_like(recorded)).numpy()
+    if drawn is None:
+        drawn = head.noise(length, count) if explore else torch.zeros_like(recorded)
+    noise = drawn.numpy()
     outputs, actions, scores = recorded.numpy(), action.numpy(), np.empty((count, head.width), np.float32)
     logits, means = scores[:, : head.options], scores[:, head.options :]
     runs, column, option = [], 0, 0
@@ -73,4 +76,4 @@ def array_chooser(
         if means.size:
             actions[row, :, column:] = means
 
-    return Chooser(choose, {"outputs": recorded})
+    return Chooser(choose, {"outputs": recorded}, drawn)

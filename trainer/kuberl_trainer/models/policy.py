@@ -21,6 +21,7 @@ class Chooser(NamedTuple):
     choose: Callable[[int], None]
     """Reads that row of the observations, and writes that row of the actions and extras."""
     extras: dict[str, Tensor]  # [R, B, ...]
+    noise: Tensor  # [R, B, ...], drawn beforehand
 
 
 class Policy(nn.Module, ABC):
@@ -31,7 +32,9 @@ class Policy(nn.Module, ABC):
     def act(self, obs: dict[str, Tensor], state: Tensor, first: Tensor, explore: bool) -> Act:
         """`state` is ignored wherever `first` is true."""
 
-    def chooser(self, obs: dict[str, Tensor], action: Tensor, explore: bool) -> Chooser | None:
+    def chooser(
+        self, obs: dict[str, Tensor], action: Tensor, explore: bool, noise: Tensor | None = None
+    ) -> Chooser | None:
         """A quicker way than `act` to fill rows on the host, if this policy has one."""
         return None
 

@@ -27,6 +27,7 @@ class Recorder:
         self._first = torch.ones(env.count, dtype=torch.bool, device=self.home)
         self._state = torch.zeros(env.count, policy.state_size, device=device)
         self._has_stepped = False
+        self._spare_noise: Tensor | None = None
         self.environment_seconds = 0.0
 
     def _as_tensor(self, column: Any) -> Tensor:
@@ -60,13 +61,15 @@ class Recorder:
     @torch.no_grad()
     def record(self, length: int, explore: bool, deadline: float = inf) -> Rows:
         """Up to `length` rows: at least one, and no more once `perf_counter()` passes the deadline."""
+        noise = None if self._spare_noise is None else self._spare_noise[:length]
+        length = length if noise is None else len(noise)
         env, rows, finals = self._env, self._allocate(length), []
         obs = {key: self._as_column(value) for key, value in rows.obs.items()}
         first, action, reward, terminated, truncated, idle = map(
             self._as_column, (rows.first, rows.action, rows.reward, rows.terminated, rows.truncated, rows.idle)
         )
-        quick = self._policy.chooser(rows.obs, rows.action, explore) if self._device == HOST else None
-        choose, rows.extras = quick or (partial(self._choose, rows, explore), {})
+        quick = self._policy.chooser(rows.obs, rows.action, explore, noise) if self._device == HOST else None
+        choose, rows.extras = quick[:2] if quick else (partial(self._choose, rows, explore), {})
         for t in range(length):
             try:
                 choose(t)
@@ -93,6 +96,8 @@ class Recorder:
                 finals.append((step.final[0] + t * env.count, step.final[1]))
             if stepped > deadline:
                 break
+        # Used by the next call, so that where a deadline falls never changes a seeded run.
+        self._spare_noise = quick.noise[t + 1 :] if quick and explore and t + 1 < length else None
         return self._finish(rows, t + 1, finals)
 
     def _choose(self, rows: Rows, explore: bool, t: int) -> None:

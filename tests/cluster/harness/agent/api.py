@@ -35,13 +35,13 @@ class Api:
     async def create(self, path: str, body: Manifest) -> Manifest:
         return await self._request("POST", path, body)
 
-    async def patch(self, path: str, body: Manifest) -> Manifest:
-        return await self._request("PATCH", path, body, "application/strategic-merge-patch+json")
+    async def patch(self, path: str, body: Manifest, style: str = "strategic-merge-patch") -> Manifest:
+        return await self._request("PATCH", path, body, f"application/{style}+json")
 
-    async def delete(self, path: str, uid: str) -> None:
-        """Deletes at once. An object that is gone, or has been replaced by a namesake, is no error."""
+    async def delete(self, path: str, uid: str, grace_seconds: int = 0) -> None:
+        """An object that is gone, or has been replaced by a namesake, is no error."""
         try:
-            await self._request("DELETE", path, {"gracePeriodSeconds": 0, "preconditions": {"uid": uid}})
+            await self._request("DELETE", path, {"gracePeriodSeconds": grace_seconds, "preconditions": {"uid": uid}})
         except ApiError as error:
             if error.code not in (404, 409):
                 raise

@@ -13,7 +13,7 @@ GPU = "nvidia.com/gpu"
 # On a namespace: its pods get no process.
 PROCESSLESS_LABEL = "node-agent.test/processless"
 # Far more than the machine has, so that requests sized for a real cluster can be scheduled.
-CAPACITY = {"cpu": "256", "memory": "1Ti", "ephemeral-storage": "1Ti", "pods": "2500"}
+CAPACITY = {"cpu": "4096", "memory": "16Ti", "ephemeral-storage": "1Ti", "pods": "2500"}
 HEARTBEAT_SECONDS = 5
 _LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 

@@ -12,11 +12,14 @@ from tests.cluster.harness.agent.container import Container
 from tests.cluster.harness.agent.gpus import Gpus
 from tests.cluster.harness.agent.modelled import unmodelled_fields
 from tests.cluster.harness.agent.nodes import PROCESSLESS_LABEL, connected
-from tests.cluster.harness.agent.sandbox import Sandbox, new_address
+from tests.cluster.harness.agent.sandbox import Sandbox
 from tests.cluster.harness.agent.state import DeletedError, NotYetError, PodState, first_of
 from tests.cluster.harness.agent.status import pod_status
 from tests.cluster.harness.agent.volumes import Volumes
 from tests.cluster.harness.images.image import Registry
+from tests.cluster.harness.process import network
+
+_processless_addresses = network.PROCESSLESS_NETWORK.hosts()
 
 
 class Pod:
@@ -110,7 +113,7 @@ class Pod:
         return namespace["metadata"]["labels"].get(PROCESSLESS_LABEL) == "true"
 
     async def _pretend(self) -> None:
-        self.state.address = new_address()
+        self.state.address = str(next(_processless_addresses))
         for container in self._init:
             container.report_end(0, "Completed")
         for container in self._main:

@@ -13,10 +13,6 @@ from tests.cluster.harness.process import network
 _addresses = itertools.islice(network.POD_NETWORK.hosts(), 256, None)
 
 
-def new_address() -> str:
-    return str(next(_addresses))
-
-
 async def _ip(*commands: str, inside: int | None = None) -> None:
     enter = ["nsenter", f"--net=/proc/{inside}/ns/net"] if inside else []
     process = await asyncio.create_subprocess_exec(*enter, "ip", "-batch", "-", stdin=PIPE, stderr=PIPE)
@@ -40,7 +36,7 @@ class Sandbox:
         )
         if not await asyncio.wait_for(self._holder.stdout.readline(), 60):
             raise RuntimeError("unshare could not make the pod's namespaces")
-        address = new_address()
+        address = str(next(_addresses))
         link = f"veth{int(IPv4Address(address)):x}"
         await _ip(f"link add {link} master {network.BRIDGE} up type veth peer name eth0 netns {self.pid}")
         await _ip(

@@ -44,6 +44,9 @@ def api_server(credentials: Credentials) -> list[str]:
         "--kubelet-preferred-address-types=InternalIP",
         # Passes `kubectl exec` to the node agent as the WebSocket it is, instead of translating it to SPDY.
         "--feature-gates=TranslateStreamCloseWebsocketRequests=false",
+        # So that a policy can play a mutating webhook, such as Kueue's.
+        "--feature-gates=MutatingAdmissionPolicy=true",
+        "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
     ]
 
 

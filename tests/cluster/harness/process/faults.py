@@ -36,6 +36,10 @@ def freeze(pod: Manifest) -> None:
     _send(pod, signal.SIGSTOP)
 
 
+def thaw(pod: Manifest) -> None:
+    _send(pod, signal.SIGCONT)
+
+
 def kill(pod: Manifest) -> None:
     freeze(pod)  # so that none has time to tell of another's end
     _send(pod, signal.SIGKILL)

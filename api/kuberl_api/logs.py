@@ -1,0 +1,50 @@
+"""The logs of the operator and of a job's pods: a JSON object for each record, or plain lines."""
+
+import json
+import logging
+import sys
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Literal
+
+LogFormat = Literal["json", "text"]
+_EXTRAS = ("namespace", "job", "reason")
+
+
+class JsonFormatter(logging.Formatter):
+    def __init__(self, constants: Mapping[str, object]) -> None:
+        super().__init__()
+        self._constants = constants
+
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname,
+            "message": record.getMessage(),
+            "logger": record.name,
+            **self._constants,
+            **{key: getattr(record, key) for key in _EXTRAS if hasattr(record, key)},
+        }
+        if record.exc_info:
+            line["exception"] = self.formatException(record.exc_info)
+        return json.dumps(line)
+
+
+def log_to_stdout(style: LogFormat, level: str, plain: str, **constants: object) -> None:
+    """`plain` is the format of text lines, and `constants` go into every JSON one."""
+    handler = logging.StreamHandler(sys.stdout)
+    handler.setFormatter(JsonFormatter(constants) if style == "json" else logging.Formatter(plain))
+    logging.basicConfig(level=level, handlers=[handler])
+    logging.captureWarnings(True)
+
+
+def as_plain(text: str) -> str:
+    """A log's tail with each JSON record reduced to its message."""
+    return "\n".join(map(_message_of, text.splitlines()))
+
+
+def _message_of(line: str) -> str:
+    try:
+        return str(json.loads(line)["message"])
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return line

@@ -1,0 +1,85 @@
+"""Which replica may write. The official client's election goes by wall clocks, and lets a renewal outlast the Lease."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from time import monotonic
+
+import aiohttp
+
+from kuberl_operator.kube import ApiError, Kube
+from kuberl_operator.observed import Manifest
+
+LEASE_SECONDS = 12
+# The leader stops writing this long after it began its last good renewal, well before another may take over.
+TERM_SECONDS = 8
+_RENEW_SECONDS, _LOOK_SECONDS, _REQUEST_SECONDS = 2, 1, 5
+_NO_ANSWER = (ApiError, aiohttp.ClientError, TimeoutError)
+_log = logging.getLogger(__name__)
+
+
+class Election:
+    def __init__(
+        self, kube: Kube, namespace: str, name: str, identity: str, clock: Callable[[], float] = monotonic
+    ) -> None:
+        self._kube, self._namespace, self._name, self._identity, self._clock = kube, namespace, name, identity, clock
+        self._lease: Manifest | None = None
+        self._seen_at = self._leads_until = 0.0
+        self.tried_at, self.answered_at = clock(), float("-inf")
+
+    def leading(self) -> bool:
+        return self._clock() < self._leads_until
+
+    async def campaign(self, on_elected: Callable[[], None]) -> None:
+        """Runs until it is cancelled."""
+        while True:
+            if await self.try_once():
+                _log.info("%s is the leader", self._identity)
+                on_elected()
+            await asyncio.sleep(_RENEW_SECONDS if self.leading() else _LOOK_SECONDS)
+
+    async def try_once(self) -> bool:
+        """Returns whether a term has just begun."""
+        self.tried_at = began_at = self._clock()
+        try:
+            async with asyncio.timeout(_REQUEST_SECONDS):
+                held = await self._take_or_renew()
+        except _NO_ANSWER as error:
+            if not (isinstance(error, ApiError) and error.code == 409):
+                _log.warning("Cannot reach the Lease %s: %r", self._name, error)
+            return False
+        was_leading, self.answered_at = self.leading(), self._clock()
+        self._leads_until = began_at + TERM_SECONDS if held else 0.0
+        return self.leading() and not was_leading
+
+    async def resign(self) -> None:
+        """So that a standby need not wait for the Lease to run out."""
+        self._leads_until = 0.0
+        with suppress(*_NO_ANSWER):
+            async with asyncio.timeout(_REQUEST_SECONDS):
+                lease = await self._kube.get("Lease", self._namespace, self._name)
+                if lease and lease["spec"].get("holderIdentity") == self._identity:
+                    await self._kube.replace(lease | {"spec": lease["spec"] | {"holderIdentity": ""}})
+
+    async def _take_or_renew(self) -> bool:
+        lease = await self._kube.get("Lease", self._namespace, self._name)
+        if lease != self._lease:  # its age is judged by this replica's clock alone
+            self._lease, self._seen_at = lease, self._clock()
+        spec = lease.get("spec", {}) if lease else {}
+        holder = spec.get("holderIdentity")
+        if holder and holder != self._identity and self._clock() - self._seen_at < LEASE_SECONDS:
+            return False
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        spec = spec | {"holderIdentity": self._identity, "leaseDurationSeconds": LEASE_SECONDS, "renewTime": now}
+        if holder != self._identity:
+            spec |= {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
+        if lease:
+            await self._kube.replace(lease | {"spec": spec})
+        else:
+            metadata = {"name": self._name, "namespace": self._namespace}
+            await self._kube.create(
+                {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec}
+            )
+        return True

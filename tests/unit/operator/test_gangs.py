@@ -1,0 +1,174 @@
+from datetime import timedelta
+
+import pytest
+from kubernetes.aio.client import V1beta1PodGroup, V1Pod
+
+from kuberl_operator.decision import Create, DeleteGroup, ReleasePods
+from kuberl_operator.observed import Group
+from tests.unit.operator.world import World
+
+GROUP, CORE = "job-0123abcd-1", {"1-driver-0", "1-learner-0", "1-learner-1"}
+LEARNERS = {"replicas": 2, "gpusPerPod": 4, "podTemplate": {"spec": {"priorityClassName": "high"}}}
+
+
+def under(system, **spec):
+    queue = {"queue": "research"} if system in ("kueue", "volcano") else {}
+    return World(chart={"scheduling": {"system": system}}, learner=LEARNERS, **queue | spec)
+
+
+def pod_group(decision):
+    (group,) = (
+        write.manifest
+        for write in decision.writes
+        if isinstance(write, Create) and write.manifest["kind"] == "PodGroup"
+    )
+    return group
+
+
+def marks(pod):
+    both = pod["metadata"]["labels"] | pod["metadata"]["annotations"]
+    return {key: value for key, value in both.items() if not key.startswith(("kuberl", "app.", "kubectl"))}
+
+
+def with_rollout(world):
+    assert world.pods.keys() == CORE
+    world.place()
+    world.step()
+    return world.pods["1-learner-1"], world.pods["1-rollout-0"]
+
+
+def test_kueue_gets_the_core_as_a_group_and_rollout_pods_singly():
+    world = under("kueue")
+    world.step()
+    learner, rollout = with_rollout(world)
+    assert marks(rollout) == {"kueue.x-k8s.io/queue-name": "research"}
+    assert (
+        marks(learner)
+        == marks(world.pods["1-driver-0"])
+        == marks(rollout)
+        | {
+            "kueue.x-k8s.io/pod-group-name": GROUP,
+            "kueue.x-k8s.io/pod-group-total-count": "3",
+            "kueue.x-k8s.io/retriable-in-group": "false",
+        }
+    )
+
+
+@pytest.mark.parametrize(
+    ("field", "label", "default", "queue"),
+    [("a", "b", "c", "a"), (None, "b", "c", "b"), (None, "", "c", "c"), (None, "", "", None)],
+)
+def test_where_the_queue_comes_from(field, label, default, queue):
+    world = World(chart={"scheduling": {"system": "kueue"}, "jobDefaults": {"queue": default}}, queue=field)
+    world.job["metadata"]["labels"] = {"kueue.x-k8s.io/queue-name": label}
+    world.step()
+    assert marks(world.pods["1-driver-0"]).get("kueue.x-k8s.io/queue-name") == queue
+
+
+def test_volcano_gets_a_minimum_for_each_role():
+    world = under("volcano")
+    spec = pod_group(world.step())["spec"]
+    resources = spec.pop("minResources")
+    assert (resources["cpu"], resources["nvidia.com/gpu"]) == ("8500m", "8")
+    assert spec == {
+        "minMember": 3,
+        "minTaskMember": {"driver": 1, "learner": 2},
+        "queue": "research",
+        "priorityClassName": "high",
+    }
+    learner, rollout = with_rollout(world)
+    assert marks(rollout) == {"scheduling.volcano.sh/queue-name": "research"}
+    assert marks(learner) == marks(rollout) | {"scheduling.k8s.io/group-name": GROUP, "volcano.sh/task-spec": "learner"}
+    assert {pod["spec"]["schedulerName"] for pod in world.pods.values()} == {"volcano"}
+
+
+def test_coscheduling_counts_only_the_core():
+    world = under("coscheduling")
+    assert pod_group(world.step())["spec"]["minMember"] == 3
+    assert list(map(marks, with_rollout(world))) == [{"scheduling.x-k8s.io/pod-group": GROUP}, {}]
+
+
+def test_native_groups_read_back_through_the_official_clients_models():
+    world = under("native")
+    spec = V1beta1PodGroup.from_dict(pod_group(world.step())).spec
+    assert (spec.scheduling_policy.gang.min_count, spec.priority_class_name) == (3, "high")
+    learner, rollout = (V1Pod.from_dict(pod).spec.scheduling_group for pod in with_rollout(world))
+    assert (learner.pod_group_name, rollout) == (GROUP, None)
+
+
+def test_a_template_cannot_leave_the_queue():
+    world = under("kueue", driver={"podTemplate": {"metadata": {"labels": {"kueue.x-k8s.io/queue-name": None}}}})
+    assert "kueue.x-k8s.io/queue-name: is set by KubeRL" in world.step().status.message
+
+
+@pytest.mark.parametrize("system", ["kueue", "volcano", "coscheduling", "native"])
+def test_no_deadline_counts_time_in_a_queue(system):
+    world = under(system, startDeadlineSeconds=60, activeDeadlineSeconds=100, placementDeadlineSeconds=10)
+    world.step()
+    if system == "kueue":
+        world.gate()
+    world.step(10)
+    queued = world.status
+    assert (queued.reason, world.step(10**5).status) == ("Queued", queued)
+    world.place()
+    assert [world.step(seconds).status.reason for seconds in (0, 49)] == ["Starting", "Starting"]
+    assert world.decide().status.phase == "Pending"
+    world.now += timedelta(seconds=1)
+    assert world.decide().status.reason == "StartDeadlineExceeded"
+    world.train()
+    assert [world.step(seconds).status.reason for seconds in (39, 1)] == ["Training", "DeadlineExceeded"]
+
+
+@pytest.mark.parametrize("edit", [{"suspend": True}, {"image": "new:1"}, {"activeDeadlineSeconds": 1}])
+def test_a_group_goes_with_its_attempt(edit):
+    for system in ("volcano", "kueue"):
+        world = under(system)
+        world.step()
+        world.gate()
+        world.place()
+        world.step(5)
+        first, second = world.edit(**edit).writes, world.step().writes
+        if system == "volcano":
+            assert first[0] == DeleteGroup(Group("volcano", GROUP))
+        else:
+            assert not any(isinstance(write, ReleasePods) for write in first)
+            assert [(write.workload, len(write.pods)) for write in second] == [(GROUP, 3)]
+
+
+def half_placed(**spec):
+    world = World.pending(learner={"replicas": 2}, **spec)
+    world.place("1-driver-0", "1-learner-0")
+    return world
+
+
+def test_half_a_core_is_freed_and_tried_again_without_its_rollout_pods():
+    world = half_placed(backoffLimit=0)
+    assert world.step(119).status.attempt == 1
+    status = world.step(1).status
+    assert (status.reason, status.failed_attempts, len(world.deleting())) == ("PartlyPlaced", 0, 4)
+    world.reap()
+    assert not world.step(29).writes
+    world.step(91)
+    assert world.pods.keys() == {"2-driver-0", "2-learner-0", "2-learner-1"}
+
+
+def test_a_core_that_never_fits_still_meets_its_start_deadline():
+    world = half_placed(startDeadlineSeconds=300)
+    for _ in range(100):
+        world.step(10)
+        world.reap()
+        for place, pod in world.pods.items():
+            if "driver" in place and "nodeName" not in pod["spec"]:
+                world.place(place)
+    assert (world.status.reason, world.status.attempt) == ("StartDeadlineExceeded", 3)
+
+
+@pytest.mark.parametrize(("ranks_sample", "attempt"), [(False, 2), (True, 1)])
+def test_learners_with_no_rollout_pod_are_freed_unless_they_sample_themselves(ranks_sample, attempt):
+    world = World.training(backoffLimit=0)
+    world.reap("1-rollout-0")
+    world.say(reason="WaitingForWorkers", ranksSample=ranks_sample)
+    world.step()
+    assert world.step(599).status.attempt == 1
+    status = world.step(1).status
+    assert (status.reason, status.attempt, status.failed_attempts) == ("WaitingForWorkers", attempt, 0)
