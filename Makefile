@@ -8,7 +8,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt requirements-dev.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[trainer,operator,s3,atari,box2d,mujoco]' --requirement requirements-dev.txt
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[trainer,operator,s3,onnx,plot,video,atari,box2d,mujoco]' --requirement requirements-dev.txt
 	touch $@
 
 run: install

@@ -219,7 +219,8 @@ spec:
                 - message: 'set exactly one of: ppo, appo, impala, dqn, ddpg, sac, dreamerv3'
                   rule: '(has(self.ppo) ? 1 : 0) + (has(self.appo) ? 1 : 0) + (has(self.impala) ? 1 : 0) + (has(self.dqn)
                     ? 1 : 0) + (has(self.ddpg) ? 1 : 0) + (has(self.sac) ? 1 : 0) + (has(self.dreamerv3) ? 1 : 0)
-                    == 1'
+                    == 1 || has(self.custom) && !has(self.ppo) && !has(self.appo) && !has(self.impala) && !has(self.dqn)
+                    && !has(self.ddpg) && !has(self.sac) && !has(self.dreamerv3)'
                 description: 'The algorithm and its settings, such as {ppo: {}}. Immutable.'
                 properties:
                   ppo:
@@ -1228,6 +1229,22 @@ spec:
                         maximum: 100
                         minimum: 0
                         type: number
+                  custom:
+                    required:
+                    - factory
+                    type: object
+                    description: 'Your own subclass of Algorithm, built as (settings, setup, **kwargs). Its settings
+                      and sizes are those of the section beside it, or else `ppo: {}`. Immutable.'
+                    properties:
+                      factory:
+                        description: '`module:callable`. Immutable.'
+                        maxLength: 256
+                        pattern: ^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$
+                        type: string
+                      kwargs:
+                        description: Keyword arguments for it. Immutable.
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
               model:
                 type: object
                 description: The networks. Immutable.
@@ -1675,6 +1692,26 @@ spec:
                     minimum: 1
                     type: integer
                     format: int64
+              callbacks:
+                description: Each is called as (**kwargs) in the driver, and what it returns is called with every
+                  report. That may return attributes to set on the training environments. An edit restarts the job
+                  from a checkpoint.
+                maxItems: 16
+                type: array
+                items:
+                  required:
+                  - factory
+                  type: object
+                  properties:
+                    factory:
+                      description: '`module:callable`.'
+                      maxLength: 256
+                      pattern: ^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$
+                      type: string
+                    kwargs:
+                      description: Keyword arguments for it.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
               checkpoint:
                 type: object
                 description: How often the run is stored, and what it starts from.
@@ -2474,6 +2511,13 @@ spec:
                     maxLength: 512
                     pattern: ^[A-Za-z0-9][A-Za-z0-9_./:@-]*$
                     type: string
+                  pullSecrets:
+                    description: The chart's image pull secrets then, which `kuberl fetch` needs for its pod.
+                    maxItems: 32
+                    type: array
+                    items:
+                      maxLength: 253
+                      type: string
                   spec:
                     description: The spec itself, with the first attempt's defaults in its immutable fields.
                     type: object

@@ -13,6 +13,10 @@ from kuberl_api.storage import ResumeFrom, Storage
 
 JOB_LABEL = "kuberl.dev/job"
 ROLE_LABEL = "kuberl.dev/role"
+SWEEP_LABEL = "kuberl.dev/sweep"
+READER_ANNOTATION = "kuberl.dev/reader"  # on a job's own claim: a Reader, as JSON, for when the job is gone
+USER_ID = 65532
+BUNDLE_FILE = "kuberl-code.zip"  # in a job's code: what a ConfigMap's flat keys cannot hold
 CONTAINER_NAME = "trainer"
 RAY_PORT = 6379
 METRICS_PORT = 9090
@@ -40,6 +44,13 @@ GRACE_SECONDS = 30
 def is_in_own_storage(source: ResumeFrom, storage: Storage | None) -> bool:
     """Otherwise the driver has the source's claim at SOURCE_PATH, and its Secret at SOURCE_SECRET_PATH."""
     return source.uri is None and source.claim_name in (None, storage and storage.claim_name)
+
+
+class Reader(Document):
+    """What a pod needs in order to read a run."""
+
+    image: str
+    pull_secrets: list[str]
 
 
 class NodeSettings(Document):

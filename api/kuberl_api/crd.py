@@ -6,13 +6,14 @@ from itertools import accumulate
 from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel
-from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic.json_schema import JsonSchemaValue
 from pydantic_core import core_schema
 
 from kuberl_api.base import Edit, Section, section_in
 from kuberl_api.descriptions import descriptions
 from kuberl_api.edits import edit_of
 from kuberl_api.job import GROUP, KIND, MAX_NAME_LENGTH, PLURAL, VERSION, RLTrainingJob
+from kuberl_api.json_schema import Described
 from kuberl_api.spec import JobSpec
 from kuberl_api.status import JobStatus
 
@@ -109,13 +110,10 @@ def _job_schema() -> Schema:
     }
 
 
-class _WithRules(GenerateJsonSchema):
+class _WithRules(Described):
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
         result = super().model_schema(schema)
-        model: Any = schema["cls"]
-        for key, text in descriptions(model).items():
-            result["properties"][key]["description"] = text
-        if rules := getattr(model, "rules", ()):
+        if rules := getattr(schema["cls"], "rules", ()):
             result[VALIDATIONS] = [{"rule": rule.cel, "message": rule.message} for rule in rules]
         return result
 

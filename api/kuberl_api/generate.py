@@ -6,6 +6,7 @@ from pathlib import Path
 import yaml
 
 from kuberl_api.crd import Schema, custom_resource_definition
+from kuberl_api.json_schema import FILE_NAME, job_schema
 from kuberl_api.reference import job_reference
 
 _NOTICE = "Generated from api/kuberl_api by `python -m kuberl_api.generate`. Do not edit."
@@ -20,6 +21,7 @@ def generated_files() -> dict[str, str]:
     return {
         f"crds/{definition['metadata']['name']}.yaml": _as_yaml(definition),
         "charts/kuberl/templates/crd.yaml": f"{{{{- if .Values.installCRD }}}}\n{template}{{{{- end }}}}\n",
+        f"schemas/{FILE_NAME}": job_schema(),
         "docs/job-reference.md": f"<!-- {_NOTICE} -->\n{job_reference()}",
     }
 

@@ -53,6 +53,10 @@ class RLTrainingJob(Section):
     spec: JobSpec
     """What to train, on which pods, and for how long."""
 
+    def as_written(self) -> dict[str, Any]:
+        """Without its defaults."""
+        return self.model_dump(mode="json", exclude_unset=True)
+
 
 def parse_job(document: dict[str, Any]) -> RLTrainingJob:
     """Validate a manifest, leaving aside what a cluster adds to it."""

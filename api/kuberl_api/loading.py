@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,14 @@ from kuberl_api.job import KIND, RLTrainingJob, parse_job
 from kuberl_api.kubectl_yaml import MAX_BYTES, decode, read_documents
 
 
-def load_job(path: Path, overrides: Sequence[str] = ()) -> RLTrainingJob:
+def load_job(path: Path | str, overrides: Sequence[str] = ()) -> RLTrainingJob:
+    path = Path(path)
     document = _only_job(read_documents(decode(_read(path), str(path)), str(path)), str(path))
-    for override in overrides:
-        document = _overridden(document, override)
-    return parse_job(document)
+    return parse_job(reduce(_overridden, overrides, document))
+
+
+def overridden(job: RLTrainingJob, overrides: Sequence[str]) -> RLTrainingJob:
+    return parse_job(reduce(_overridden, overrides, job.as_written()))
 
 
 def _read(path: Path) -> bytes:

@@ -19,15 +19,9 @@ from kuberl_api.base import (
     at_least_one,
     exactly_one,
 )
+from kuberl_api.factory import Factory
 from kuberl_api.roles import Learner, PodSettings, Rollout
 from kuberl_api.storage import Checkpoint, Storage
-
-
-class Factory(Section):  # type: ignore[no-redef]  # pydantic's mypy plugin has a `kwargs` of its own
-    factory: FactoryPath
-    """`module:callable`."""
-    kwargs: dict[str, Any] = Field({})
-    """Keyword arguments for it."""
 
 
 class Atari(Section):
@@ -163,6 +157,9 @@ class JobSpec(Section):
     """When the job ends, such as {envSteps: 1e6}. The first rule that is met ends it."""
     evaluation: Annotated[Evaluation | None, Edit.LIVE] = None
     """Scores snapshots of the policy beside training, without exploration, and keeps the best."""
+    callbacks: Annotated[list[Factory], Edit.RESTARTS] = Field([], max_length=16)
+    """Each is called as (**kwargs) in the driver, and what it returns is called with every report. That may return
+    attributes to set on the training environments."""
     checkpoint: Annotated[Checkpoint, Edit.LIVE] = Checkpoint()
     """How often the run is stored, and what it starts from."""
     storage: Storage | None = None
@@ -191,3 +188,20 @@ class JobSpec(Section):
     """Fail if the job has been active for this long, time in a queue aside. Suspending resets the clock."""
     ttl_seconds_after_finished: Annotated[int | None, Edit.LIVE] = Field(None, ge=0, le=MAX_SECONDS)
     """Delete the job this long after it ends. Its stored run stays."""
+
+    def named_modules(self) -> dict[str, str]:
+        """The module of each `module:callable`, by its field's path below `spec`."""
+        environment = self.environment
+        factories = {
+            "model.encoder": self.model.encoder,
+            "algorithm.custom": self.algorithm.custom,
+            **{f"environment.wrappers[{index}]": each for index, each in enumerate(environment.wrappers)},
+            **{f"callbacks[{index}]": each for index, each in enumerate(self.callbacks)},
+        }
+        paths = {
+            "environment.id": environment.id,
+            "environment.factory": environment.factory,
+            "environment.vectorFactory": environment.vector_factory,
+            **{f"{field}.factory": each.factory for field, each in factories.items() if each},
+        }
+        return {field: path.partition(":")[0] for field, path in paths.items() if path and ":" in path}

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from pydantic import Field
 
 from kuberl_api.base import Document, ImageName
+from kuberl_api.contract import Reader
 from kuberl_api.plan import Plan
 from kuberl_api.report import Count, Name, Phase, Progress, Text
 
@@ -76,8 +77,15 @@ class AppliedSpec(Document):
     """The chart's CPU trainer image at the first attempt."""
     default_cuda_image: ImageName
     """The chart's CUDA trainer image at the first attempt."""
+    pull_secrets: list[Name] = Field([], max_length=32)
+    """The chart's image pull secrets then, which `kuberl fetch` needs for its pod."""
     spec: dict[str, Any]
     """The spec itself, with the first attempt's defaults in its immutable fields."""
+
+    @property
+    def reader(self) -> Reader:
+        image = self.spec.get("driver", {}).get("image") or self.spec.get("image") or self.default_image
+        return Reader(image=image, pull_secrets=self.pull_secrets)
 
 
 class RolloutCrashes(Document):

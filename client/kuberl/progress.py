@@ -1,49 +1,76 @@
-"""A run's progress: one live line on a terminal, plain lines anywhere else."""
+"""A run's progress: a live bar on a terminal, plain lines anywhere else."""
 
-import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from time import monotonic
+from typing import NamedTuple
 
 import click
 
-from kuberl_api.report import Report
+from kuberl_api.progress_text import progress_line, share_done, time_left
+from kuberl_api.report import Progress
 from kuberl_api.spec import Stop
-from kuberl_trainer.driving.bulletin import Bulletin
-from kuberl_trainer.driving.log_lines import LogLines, progress_line
+
+_SECONDS_BETWEEN_LINES = 5
 
 
-class _ToStandardError(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        # Looked up each time, since the live display swaps the stream to keep its line at the bottom.
-        print(record.getMessage(), file=sys.stderr, flush=True)
+class View(NamedTuple):
+    progress: Progress
+    stop: Stop
+    seconds: float | None
+    workers: int
+    trouble: str
+    """What it is doing instead of training, if anything."""
+
+    @property
+    def numbers(self) -> str:
+        return progress_line(self.progress, self.seconds, self.workers)
+
+    @property
+    def outlook(self) -> str:
+        share = share_done(self.progress, self.stop)
+        return "" if share is None else f"{share:.0%}  {time_left(self.progress, self.stop)}".strip()
 
 
 @contextmanager
-def showing_progress(stop: Stop) -> Iterator[Callable[[Bulletin], None]]:
-    log = logging.getLogger("kuberl_trainer")
-    log.handlers, log.propagate = [_ToStandardError()], False
-    log.setLevel(logging.INFO)
+def showing_progress() -> Iterator[Callable[[View], None]]:
     if not sys.stdout.isatty():
-        yield LogLines(click.echo)
+        yield _Lines()
         return
-    from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
+    from rich.console import Group
+    from rich.live import Live
+    from rich.progress_bar import ProgressBar
+    from rich.spinner import Spinner
+    from rich.table import Table
+    from rich.text import Text
 
-    text = TextColumn("{task.description}", markup=False)
-    with Progress(SpinnerColumn(), BarColumn(16), text, transient=True, refresh_per_second=4) as display:
-        task = display.add_task("Starting.", total=None)
+    spinner = Spinner("dots", "Starting.")
+    with Live(spinner, transient=True, refresh_per_second=4) as display:
 
-        def show(bulletin: Bulletin) -> None:
-            report = bulletin.report
-            line = progress_line(report) if report.reason == "Training" else report.message
-            display.update(task, description=line, **_share_done(stop, report))
+        def show(view: View) -> None:
+            spinner.update(text=Text(view.trouble or view.numbers))
+            bar, share = Table.grid(padding=(0, 2)), share_done(view.progress, view.stop)
+            if share is not None and view.progress.env_steps:
+                bar.add_row(ProgressBar(1, share, width=40), view.outlook)
+            display.update(Group(spinner, bar))
 
         yield show
 
 
-def _share_done(stop: Stop, report: Report) -> dict[str, Any]:
-    shares = [
-        used / budget for used, budget in ((report.env_steps, stop.env_steps), (report.updates, stop.updates)) if budget
-    ]
-    return {"total": 1, "completed": max(shares)} if shares else {}
+class _Lines:
+    def __init__(self) -> None:
+        self._trouble, self._numbers, self._written_at = "", "", monotonic()
+
+    def __call__(self, view: View) -> None:
+        if view.trouble and view.trouble != self._trouble:
+            click.echo(view.trouble)
+        elif (
+            not view.trouble
+            and monotonic() - self._written_at >= _SECONDS_BETWEEN_LINES
+            and view.numbers != self._numbers
+        ):
+            line = f"{view.numbers}  {view.outlook}".strip()
+            click.echo(line if len(line) <= 80 else f"{view.numbers}\n  {view.outlook}")
+            self._numbers, self._written_at = view.numbers, monotonic()
+        self._trouble = view.trouble

@@ -99,9 +99,12 @@ class Decision:
     recheck_seconds: float | None = None
     """When time alone, or a new report, could change this decision."""
 
+    def ends_attempt(self, stored: JobStatus) -> bool:
+        over = self.status.current_attempt is None or self.status.attempt != stored.attempt
+        return stored.current_attempt is not None and over
+
     def may_rest_on_watches(self, stored: JobStatus) -> bool:
         """Watches lag. Whatever ends an attempt or changes an object needs a fresh read, but for the first pods."""
         if stored.attempt == 0:
             return True
-        ends = stored.current_attempt is not None and self.status.current_attempt is None
-        return not (self.writes or ends or self.status.attempt != stored.attempt)
+        return not (self.writes or self.ends_attempt(stored) or self.status.attempt != stored.attempt)

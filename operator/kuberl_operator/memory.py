@@ -25,6 +25,8 @@ class Memory:
     job: Job | None = None
     pods: dict[str, Pod] = field(default_factory=dict)
     """By UID, those of any job of this name."""
+    pods_version: int = 0
+    """The highest resourceVersion that any of them has had."""
     gone: deque[str] = field(default_factory=lambda: deque(maxlen=64))
     """The UIDs of the last pods to go, since that news can overtake the answer to creating them."""
     read_at: float | None = None
@@ -71,7 +73,7 @@ class Memory:
         pod = Pod(manifest)
         if pod.role == "driver" and pod.exit and pod.exit.report:
             self.last_words = pod.job_uid, pod.exit.report
-        before = self.pods.get(pod.uid)
+        before, self.pods_version = self.pods.get(pod.uid), max(self.pods_version, pod.version)
         if deleted or pod.job_uid is None:
             self.gone.append(pod.uid)
             return self.pods.pop(pod.uid, None) is not None or deleted

@@ -7,6 +7,7 @@ lagging watch could make harmful is made again on a fresh read.
 import asyncio
 from collections.abc import Callable
 from datetime import UTC, datetime
+from enum import IntEnum, auto
 from functools import partial
 from time import monotonic
 
@@ -32,6 +33,14 @@ _TOKEN_CHECK_SECONDS = 30
 _SLOW_CREATION_SECONDS, _QUEUE_CHECK_SECONDS = 5, 30
 _LONGEST_PASS_SECONDS = 120
 _MOST_POLLS_PER_SECOND = 100
+
+
+class _Basis(IntEnum):
+    """Where a pass has its pods from, by rising cost."""
+
+    WATCHES = auto()
+    SERVER_CACHE = auto()  # at least as new as every pod that this replica has seen or made
+    STORAGE = auto()  # on some clusters, this decodes every pod of the namespace
 
 
 class Reconciler:
@@ -75,9 +84,9 @@ class Reconciler:
             if result != "ok":
                 memory.read_at = None
 
-    async def _pass(self, key: Key, memory: Memory) -> float | None:
-        if fresh := self._read_is_due(memory):
-            await self._read(key, memory)
+    async def _pass(self, key: Key, memory: Memory, basis: _Basis = _Basis.WATCHES) -> float | None:
+        if basis is not _Basis.WATCHES or self._read_is_due(memory):
+            await self._read(key, memory, basis := max(basis, _Basis.SERVER_CACHE))
         leading = self._leading()
         for write in releases(memory.orphans) if leading else ():
             await release(self._kube, key.namespace, write)
@@ -87,10 +96,8 @@ class Reconciler:
             return _UNSETTLED_RESYNC_SECONDS if memory.pods else None
         if not leading:  # a standby only keeps its memory true
             return RESYNC_SECONDS
-        if (delay := await self._act(memory.job, memory, fresh=fresh)) is None:
-            memory.read_at = None
-            return await self._pass(key, memory)
-        return delay
+        outcome = await self._act(memory.job, memory, basis)
+        return await self._pass(key, memory, outcome) if isinstance(outcome, _Basis) else outcome
 
     def _read_is_due(self, memory: Memory) -> bool:
         if memory.read_at is None or memory.job is None:
@@ -100,8 +107,8 @@ class Reconciler:
             memory.doubts_network = True
         return age >= (RESYNC_SECONDS if settled else _UNSETTLED_RESYNC_SECONDS)
 
-    async def _act(self, job: Job, memory: Memory, *, fresh: bool) -> float | None:
-        """Returns the seconds until the next pass, or None if it needs a fresh read."""
+    async def _act(self, job: Job, memory: Memory, basis: _Basis) -> float | _Basis:
+        """Returns the seconds until the next pass, or the firmer basis that the decision needs."""
         polled = await self._poll(job, memory)
         report = polled or (memory.last_words[1] if memory.last_words and memory.last_words[0] == job.uid else None)
         lost = await self._survey(job, memory)
@@ -111,8 +118,10 @@ class Reconciler:
         seen = partial(decide, job, memory.own_pods, report, now, self._settings)
         deciding = partial(seen, lost=lost, warnings=memory.warnings, obstacle=memory.obstacle)
         decision = deciding()
-        if not fresh and not decision.may_rest_on_watches(job.status):
-            return None
+        if basis is not _Basis.STORAGE and decision.ends_attempt(job.status):
+            return _Basis.STORAGE
+        if basis is _Basis.WATCHES and not decision.may_rest_on_watches(job.status):
+            return _Basis.SERVER_CACHE
         if rejection := await writer.try_pods(decision.trial_pods):
             decision = deciding(rejection=rejection)
         if decision.status != job.status:
@@ -133,11 +142,18 @@ class Reconciler:
             return _UNSETTLED_RESYNC_SECONDS
         return min(max(decision.recheck_seconds, len(self._memories) / _MOST_POLLS_PER_SECOND), RESYNC_SECONDS)
 
-    async def _read(self, key: Key, memory: Memory) -> None:
+    async def _read(self, key: Key, memory: Memory, basis: _Basis) -> None:
         memory.backlog = backlog = []
+        query = {"labelSelector": f"{JOB_LABEL}={key.name}"}
+        if basis is _Basis.SERVER_CACHE:
+            query |= {"resourceVersion": str(memory.pods_version), "resourceVersionMatch": "NotOlderThan"}
         try:
             manifest = await self._kube.get(KIND, key.namespace, key.name)
-            labelled = await self._kube.list("Pod", key.namespace, labelSelector=f"{JOB_LABEL}={key.name}")
+            labelled = await self._kube.list("Pod", key.namespace, **query)
+        except ApiError as error:
+            if error.code == 504:  # the version is beyond the server's, as after etcd was restored
+                memory.pods_version = 0
+            raise
         finally:
             memory.backlog = None
         known, memory.job = memory.job, Job.read(manifest) if manifest else None

@@ -180,6 +180,7 @@ def test_an_evicted_learner_costs_no_retry(job):
 
 def test_a_deleted_service_policy_and_token_come_back(job):
     job.create(driver=IDLE, learner=IDLE, rollout=IDLE, backoffLimit=0).wait_for_pods(*FIRST_PODS)
+    job.until(lambda: {pod["status"]["phase"] for pod in job.pods().values()} == {"Running"}, "the pods to start")
     everything, before = objects_of(job), job.uids()
     job.kubectl("delete", "services,networkpolicies", "--all")
     job.until(lambda: objects_of(job) == everything, "the Service and the NetworkPolicy")

@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 
@@ -97,7 +98,7 @@ def test_the_quick_start_reaches_its_target(tmp_path):
 def test_a_terminal_gets_a_live_line(tmp_path):
     ours, theirs = pty.openpty()
     path = job_file(tmp_path, stop={"envSteps": 12_000})
-    environment = os.environ | {"TERM": "xterm", "COLUMNS": "160"}
+    environment = os.environ | {"TERM": "xterm", "COLUMNS": "80", "NO_COLOR": "1"}
     with subprocess.Popen(
         [KUBERL, "run", path, "--serial"], stdout=theirs, stderr=theirs, cwd=tmp_path, env=environment
     ) as run:
@@ -106,4 +107,12 @@ def test_a_terminal_gets_a_live_line(tmp_path):
     os.close(ours)
     assert run.returncode == 0
     assert "steps/s" in shown.rpartition("\x1b[2K")[0]
+    assert re.search(r"\d+%  \d+s left", shown)
+    assert not re.search(r"\x1b\[[\d;]*3\d[\d;]*m", shown)
     assert "Succeeded (BudgetExhausted)" in shown
+
+
+def test_doctor_names_an_observation_that_leaves_its_space(tmp_path):
+    path = job_file(tmp_path, environment={"factory": "steering:Wage", "kwargs": {"shown": 1.5}})
+    result = CliRunner().invoke(main, ["doctor", str(path)])
+    assert "warning spaces       obs holds 1.5 at [0], outside its space's 0 to 1." in result.stdout

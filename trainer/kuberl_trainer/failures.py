@@ -8,6 +8,7 @@ from typing import Any
 
 from kuberl_api.report import MAX_FRAME, MAX_FRAMES, MAX_TEXT, Failure
 
+ALGORITHM_ERROR = "AlgorithmError"
 ENVIRONMENT_ERROR = "EnvironmentError"
 INVALID_SPEC = "InvalidSpec"
 PROCESS_DIED = "ProcessDied"

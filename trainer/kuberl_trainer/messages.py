@@ -11,6 +11,7 @@ from kuberl_trainer.members import Member
 from kuberl_trainer.tally import Tally
 
 State = dict[str, NDArray[Any]]
+Attributes = dict[str, Any]  # of the environments, as callbacks set them
 POLICY_PREFIX = "policy."
 _SHARD_PREFIX = "shard."
 
@@ -66,6 +67,7 @@ class Goal:
     workers: dict[int, Member] | None
     """This rank's, by a key that is new for each replacement. None leaves them as they were."""
     samples_itself: bool
+    attributes: Attributes = field(default_factory=dict)
 
 
 @dataclass

@@ -5,21 +5,35 @@ from collections.abc import Callable
 from functools import reduce
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import Any
+from zipfile import ZipFile
 
+from kuberl_api.contract import BUNDLE_FILE
 from kuberl_api.errors import nearest
+
+_UNPACKED: list[TemporaryDirectory[str]] = []
 
 
 def make_importable(directory: str | None) -> None:
     # Last on the path, so that a stray `random.py` or `torch.py` beside the job cannot break the trainer.
     if directory is not None and directory not in sys.path:
         sys.path.append(directory)
+        if (bundle := Path(directory, BUNDLE_FILE)).exists():
+            # Unpacked, so that a module finds the files beside it as it did where it was written.
+            _UNPACKED.append(unpacked := TemporaryDirectory(prefix="kuberl-code-"))
+            with ZipFile(bundle) as archive:
+                archive.extractall(unpacked.name)
+            sys.path.append(unpacked.name)
 
 
 class MissingModule(ModuleNotFoundError):
     def __init__(self, name: str) -> None:
-        super().__init__(f"no module named {name!r}. Put it beside the job file, in code.configMap or in the image.")
+        super().__init__(
+            f"no module named {name!r}. Put it beside the job file (for `kuberl submit` to ship), or in the image."
+        )
 
 
 def find_module(name: str) -> None:

@@ -1,15 +1,25 @@
 """The `algorithm` section: one spec model for each algorithm."""
 
+from dataclasses import replace
+from typing import Any
+
+from pydantic import model_validator
+
 from kuberl_api.algorithms.base import AlgorithmSettings
 from kuberl_api.algorithms.dreamerv3 import DreamerV3Settings
 from kuberl_api.algorithms.impala import APPOSettings, IMPALASettings
 from kuberl_api.algorithms.ppo import PPOSettings
 from kuberl_api.algorithms.q_learning import DDPGSettings, DQNSettings, SACSettings
 from kuberl_api.base import Section, exactly_one
+from kuberl_api.factory import Factory
+
+NAMES = ("ppo", "appo", "impala", "dqn", "ddpg", "sac", "dreamerv3")
+_ONE = exactly_one(*NAMES)
+_NONE = " && ".join(f"!has(self.{name})" for name in NAMES)
 
 
 class AlgorithmChoice(Section):
-    rules = (exactly_one("ppo", "appo", "impala", "dqn", "ddpg", "sac", "dreamerv3"),)
+    rules = (replace(_ONE, cel=f"{_ONE.cel} || has(self.custom) && {_NONE}"),)
 
     ppo: PPOSettings | None = None
     """Proximal policy optimisation. `ppo: {}` takes the defaults."""
@@ -25,10 +35,19 @@ class AlgorithmChoice(Section):
     """Soft actor-critic, for bounded Box actions."""
     dreamerv3: DreamerV3Settings | None = None
     """Learns a model of the environment, and a policy inside that model."""
+    custom: Factory | None = None
+    """Your own subclass of Algorithm, built as (settings, setup, **kwargs). Its settings and sizes are those of the
+    section beside it, or else `ppo: {}`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _custom_alone_is_sized_as_ppo(cls, data: Any) -> Any:
+        alone = isinstance(data, dict) and data.get("custom") and all(data.get(name) is None for name in NAMES)
+        return data | {"ppo": {}} if alone else data
 
     @property
     def name(self) -> str:
-        return next(name for name, settings in self if settings is not None)
+        return next(name for name in NAMES if getattr(self, name) is not None)
 
     @property
     def settings(self) -> AlgorithmSettings:

@@ -1,18 +1,22 @@
 """Options and error handling that subcommands share."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
+from functools import reduce
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from kuberl import extras
+
 if TYPE_CHECKING:
+    from kuberl.cluster.client import Client
     from kuberl_api.report import Failure
 
 FAILED, REFUSED = 1, 2
+Command = Callable[..., Any]
 
 job_file = click.argument("file", type=click.Path(path_type=Path))
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
@@ -37,18 +41,78 @@ def refusals() -> Iterator[None]:
         sys.exit(REFUSED)
 
 
-def fail(reason: str, message: str, failure: "Failure | None") -> NoReturn:
-    click.echo(f"Failed ({reason}). {message}", err=True)
-    for frame in failure.frames if failure else ():
+def tell_outcome(phase: str, reason: str, message: str, failure: "Failure | None") -> int:
+    """Gives the exit code."""
+    failed = phase == "Failed"
+    click.echo(f"{phase} ({reason}). {message}", err=failed)
+    for frame in failure.frames if failure and failed else ():
         click.echo(f"  {frame}", err=True)
-    sys.exit(FAILED)
+    return FAILED if failed else 0
 
 
-def has_trainer() -> bool:
-    return all(find_spec(name) for name in ("torch", "gymnasium", "safetensors", "prometheus_client"))
+@contextmanager
+def failures() -> Iterator[None]:
+    """As `refusals`, for a command that needs the trainer and runs the user's code."""
+    with refusals():
+        extras.require("this command", "trainer")
+        from kuberl_trainer.failures import RunError
+
+        try:
+            yield
+        except RunError as error:
+            sys.exit(tell_outcome("Failed", error.reason, str(error), error.failure))
 
 
-def require_trainer(command: str, *more: str) -> None:
-    if not has_trainer() or not all(map(find_spec, more)):
-        click.echo(f"error: `kuberl {command}` needs the trainer. Install KubeRL with its [trainer] extra.", err=True)
-        sys.exit(REFUSED)
+@contextmanager
+def writing(path: Path, *suffixes: str) -> Iterator[None]:
+    from kuberl_api.errors import refuse
+
+    if suffixes and path.suffix not in suffixes:
+        raise refuse(str(path), f"must end in {' or '.join(suffixes)}.")
+    try:
+        yield
+    except OSError as error:
+        raise refuse(str(path), f"cannot be written ({error.strerror}). Choose another place.") from None
+
+
+def options(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    return lambda command: reduce(lambda inner, decorate: decorate(inner), reversed(decorators), command)
+
+
+several = options(
+    click.option("--seeds", type=click.IntRange(1), metavar="N", help="A job for each of N seeds, from spec.seed up."),
+    click.option("--sweep", "sweeps", multiple=True, metavar="PATH=A,B", help="A job for each of these values."),
+)
+stored_policy = options(
+    click.argument("directory", metavar="DIR", type=click.Path()),
+    click.option(
+        "--checkpoint", metavar="NAME", help="best, latest, or one such as 1-3. Default: best, or else latest."
+    ),
+    click.option(
+        "--code",
+        type=click.Path(exists=True, file_okay=False, resolve_path=True),
+        help="Where your modules are, if they have moved since the run.",
+    ),
+)
+run_directories = click.argument(
+    "directories", metavar="DIR...", nargs=-1, required=True, type=click.Path(path_type=Path)
+)
+cluster_options = options(
+    click.option("--namespace", "-n", metavar="NAME", help="Default: that of the context."),
+    click.option("--context", metavar="NAME", help="The kubeconfig's context to use."),
+    click.option("--kubeconfig", type=click.Path(), help="Default: $KUBECONFIG, or else ~/.kube/config."),
+)
+
+
+@contextmanager
+def connected(where: dict[str, str | None]) -> Iterator["Client"]:
+    """`where` is what `cluster_options` gave."""
+    from kuberl.cluster.client import Client
+    from kuberl.cluster.kubectl import ClusterError
+
+    with refusals():
+        try:
+            yield Client(**where)
+        except ClusterError as error:
+            click.echo(f"error: {error}", err=True)
+            sys.exit(REFUSED)

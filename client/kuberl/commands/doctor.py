@@ -1,13 +1,21 @@
 """`kuberl doctor`."""
 
+import shutil
 import sys
+import textwrap
+from collections.abc import Iterator
 from contextlib import redirect_stdout
-from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
+from kuberl import extras
 from kuberl.commands import common
+
+if TYPE_CHECKING:
+    from kuberl_api.findings import Finding
+    from kuberl_api.job import RLTrainingJob
 
 _INDENT = 21
 
@@ -16,31 +24,55 @@ _INDENT = 21
 @click.argument("file", required=False, type=click.Path(path_type=Path))
 @common.overrides
 @click.option("--devices", metavar="LIST", help="With FILE: the host's GPUs to use, as for `kuberl run`.")
-@click.option("--cpu", is_flag=True, help="With FILE: drop the job's GPUs.")
-def doctor(file: Path | None, overrides: tuple[str, ...], devices: str | None, cpu: bool) -> None:
-    """Check this machine and its GPUs. With FILE, also that the job's GPUs are there and its environment steps."""
+@click.option("--cpu", is_flag=True, help="With FILE: drop the job's GPUs on this machine.")
+@click.option("--cluster", is_flag=True, help="Check kubectl's cluster too. So does any of the options below.")
+@common.cluster_options
+def doctor(
+    file: Path | None, overrides: tuple[str, ...], devices: str | None, cpu: bool, cluster: bool, **where: str | None
+) -> None:
+    """Check this machine, a job and a cluster.
+
+    With FILE, it checks that the job's environment steps and keeps to its spaces, and that its GPUs are there.
+    """
     if file is None and (overrides or devices is not None or cpu):
         raise click.UsageError("--set, --devices and --cpu apply to a job. Give its FILE.")
-    common.require_trainer("doctor")
-    from kuberl_api.loading import load_job
+    from kuberl.local import job_and_code, prepared
     from kuberl_api.plan import make_plan
-    from kuberl_trainer.local.cards import choose_cards
-    from kuberl_trainer.local.checks import check_names
-    from kuberl_trainer.local.training import adapted
 
-    job = None
-    if file is not None:
-        with common.refusals():
-            spec, code_path = adapted(load_job(file, overrides), cpu=cpu, serial=False).spec, str(file.resolve().parent)
-            make_plan(spec)
-            check_names(spec, code_path)
-            choose_cards(spec, devices)
-        job = spec, code_path
-    from kuberl_trainer.local.examining import examine_job, examine_machine
+    cluster = cluster or any(where.values())
+    here = extras.has("trainer") or not cluster
+    with common.refusals():
+        job, code = job_and_code(file, overrides, None) if file else (None, Path())
+        local = job
+        if here:
+            extras.require("checking this machine", "trainer")
+        if job and here:  # a job that is meant for a cluster's GPUs need not find them here
+            local = prepared(job, code, cpu=cpu or (cluster and devices is None), serial=False, devices=devices)
+        elif job:
+            make_plan(job.spec)
+
+    def findings() -> "Iterator[Finding]":
+        if here:
+            yield from _of_this_machine(local, code)
+        if cluster:
+            from kuberl.cluster.examining import examine_cluster
+            from kuberl.cluster.kubectl import Kubectl
+
+            yield from examine_cluster(Kubectl(**where), job.spec if job else None)
 
     failed, output = False, sys.stdout
+    width = shutil.get_terminal_size().columns - _INDENT if output.isatty() else sys.maxsize
     with redirect_stdout(sys.stderr):  # what an environment prints is not a finding
-        for verdict, subject, text in chain(examine_machine(), examine_job(*job) if job else ()):
-            click.echo(f"{verdict:8}{subject:13}{text}".replace("\n", "\n" + " " * _INDENT), output)
+        for verdict, subject, text in findings():
+            lines = [part for line in text.splitlines() for part in textwrap.wrap(line, max(width, 30))]
+            click.echo(f"{verdict:8}{subject:13}" + f"\n{' ' * _INDENT}".join(lines), output)
             failed |= verdict == "error"
     sys.exit(common.FAILED if failed else 0)
+
+
+def _of_this_machine(job: "RLTrainingJob | None", code: Path) -> "Iterator[Finding]":
+    from kuberl_trainer.local.examining import examine_job, examine_machine
+
+    yield from examine_machine()
+    if job:
+        yield from examine_job(job.spec, str(code))

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from kuberl import extras
 from kuberl.commands import common
+from kuberl.tables import table
 
 if TYPE_CHECKING:
     from kuberl_api.plan import Plan
@@ -19,7 +21,10 @@ if TYPE_CHECKING:
 @common.overrides
 @common.as_json
 def plan(file: Path, overrides: tuple[str, ...], as_json: bool) -> None:
-    """Check FILE, then print its sizes, pods and resources. Starts nothing."""
+    """Check FILE, and print its sizes, pods and resources.
+
+    It starts nothing.
+    """
     from kuberl_api.loading import load_job
     from kuberl_api.plan import make_plan
     from kuberl_api.pods import plan_pods
@@ -32,12 +37,12 @@ def plan(file: Path, overrides: tuple[str, ...], as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps({**planned.to_dict(), "pods": [pod.to_dict() for pod in pods]}, indent=1))
         return
-    click.echo("\n".join([*describe_plan(job.metadata.name, job.spec, planned), "", *_pod_table(pods)]))
+    click.echo("\n".join([*describe_plan(job.metadata.name, job.spec, planned), "", _pod_table(pods)]))
 
 
 def _check_names(spec: "JobSpec", file: Path) -> None:
     """What a job's own image or ConfigMap holds cannot be judged here."""
-    if not (spec.image or spec.rollout.image or spec.learner.image) and common.has_trainer():
+    if not (spec.image or spec.rollout.image or spec.learner.image) and extras.has("trainer"):
         from kuberl_trainer.local.checks import check_names
 
         check_names(spec, str(file.resolve().parent), modules=spec.code is None)
@@ -48,8 +53,9 @@ def describe_plan(name: str, spec: "JobSpec", planned: "Plan") -> list[str]:
 
     environment, envs = spec.environment, counted(planned.envs_per_worker, "environment")
     samplers = f"{counted(planned.workers, 'worker')} of {envs}" if planned.workers else f"each sampling {envs} itself"
+    algorithm = spec.algorithm.custom.factory if spec.algorithm.custom else spec.algorithm.name
     return [
-        f"{name}: {spec.algorithm.name} on {environment.id or environment.factory or environment.vector_factory}",
+        f"{name}: {algorithm} on {environment.id or environment.factory or environment.vector_factory}",
         f"  {counted(planned.ranks, 'rank')}, {samplers}",
         f"  batchSize {planned.batch_size}, fragmentLength {planned.fragment_length}, "
         f"minibatchSize {planned.minibatch_size}",
@@ -65,10 +71,9 @@ def _describe_source(spec: "JobSpec") -> list[str]:
     return [f"  starts from {'the weights of ' if source.weights_only else ''}{source.checkpoint} in {place}"]
 
 
-def _pod_table(pods: "list[PodPlan]") -> list[str]:
+def _pod_table(pods: "list[PodPlan]") -> str:
     rows = [("ROLE", "PODS", "PROCESSES", "GPUS", "CPU", "MEMORY", "MEMORY LIMIT")]
     for pod in pods:
         amounts = pod.requests["cpu"], pod.requests["memory"], pod.limits["memory"]
         rows.append((pod.role, str(pod.replicas), str(pod.slots), str(pod.gpus), *amounts))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
+    return table(rows)

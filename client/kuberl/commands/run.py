@@ -1,10 +1,11 @@
 """`kuberl run`."""
 
+import logging
 import shlex
 import signal
 import sys
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from datetime import datetime
 from itertools import count
@@ -17,6 +18,7 @@ from kuberl.commands import common
 from kuberl.commands.plan import describe_plan
 
 if TYPE_CHECKING:
+    from kuberl_api.job import RLTrainingJob
     from kuberl_api.report import Report
     from kuberl_trainer.driving.bulletin import Bulletin
 
@@ -30,6 +32,7 @@ if TYPE_CHECKING:
     help="The run directory. The same DIR resumes. Default: a new one under runs/.",
 )
 @common.overrides
+@common.several
 @click.option("--devices", metavar="LIST", help="The host's GPUs to use, by index or UUID, as in 1,3.")
 @click.option("--cpu", is_flag=True, help="Keep the job's ranks, but drop its GPUs.")
 @click.option("--serial", is_flag=True, help="One process and one rank, with no Ray, for debuggers.")
@@ -39,58 +42,80 @@ def run(
     file: Path,
     output: Path | None,
     overrides: tuple[str, ...],
+    seeds: int | None,
+    sweeps: tuple[str, ...],
     devices: str | None,
     cpu: bool,
     serial: bool,
     metrics_port: int | None,
     profile: bool,
 ) -> None:
-    """Train the job in FILE on this machine. Modules beside FILE are importable.
+    """Train the job in FILE on this machine.
 
-    Ctrl-C stores a checkpoint and stops. A second Ctrl-C stops without one.
+    Modules beside FILE are importable. Ctrl-C stores a checkpoint and stops; a second one stops without. With --seeds
+    or --sweep, the jobs run in turn, each in a directory of its own inside DIR.
     """
-    from kuberl_api.loading import load_job
-    from kuberl_api.plan import make_plan
+    from kuberl.local import job_and_code, prepared
+    from kuberl.sweeps import expand
 
-    with common.refusals(), ExitStack() as stack:
-        job, code_path = load_job(file, overrides), str(file.resolve().parent)
-        make_plan(job.spec)
-        common.require_trainer("run", *([] if serial else ["ray"]))
-        from kuberl.progress import showing_progress
-        from kuberl_trainer.failures import RunError
-        from kuberl_trainer.local.cards import choose_cards
-        from kuberl_trainer.local.checks import check_names
-        from kuberl_trainer.local.training import adapted, train
-
-        job = adapted(job, cpu=cpu, serial=serial)
-        planned = make_plan(job.spec)
-        check_names(job.spec, code_path)
-        choose_cards(job.spec, devices)
+    with common.refusals():
+        written, code = job_and_code(file, overrides, None)
+        jobs = [prepared(job, code, cpu=cpu, serial=serial, devices=devices) for job in expand(written, sweeps, seeds)]
+    several, signals, codes = bool(seeds or sweeps), _catch_signals(), []
+    with common.failures(), ExitStack() as stack:
         latest: deque[Bulletin] = deque(maxlen=1)
         listeners = [latest.append, *([_serving(stack, metrics_port)] if metrics_port else [])]
-        directory = output or _new_directory(job.metadata.name)
-        click.echo("\n".join([*describe_plan(job.metadata.name, job.spec, planned), f"  output {directory}"]))
-        listeners.append(stack.enter_context(showing_progress(job.spec.stop)))
+        root = output or _new_directory(written.metadata.name)
+        for job in jobs:
+            directory = root / job.metadata.name if several else root
+            report = _train(job, directory, code, serial, listeners, signals)
+            if profile:
+                from kuberl.profile import describe_profile
+
+                click.echo("\n".join(describe_profile(latest[0])))
+            codes.append(_conclude(report, root, signals))
+            if signals:
+                sys.exit(128 + signals[0] if several else codes[-1])
+    if several or not any(codes):
+        click.echo(f"Next: kuberl {'compare' if several else 'evaluate'} {shlex.quote(str(root))}")
+    sys.exit(max(codes))
+
+
+class _ToStandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, since the live display swaps the stream to keep its lines at the bottom.
+        print(record.getMessage(), file=sys.stderr, flush=True)
+
+
+def _train(
+    job: "RLTrainingJob",
+    directory: Path,
+    code: Path,
+    serial: bool,
+    listeners: "Sequence[Callable[[Bulletin], None]]",
+    signals: list[int],
+) -> "Report":
+    from kuberl.progress import View, showing_progress
+    from kuberl_api.plan import make_plan
+    from kuberl_trainer.local.training import train
+
+    log = logging.getLogger("kuberl_trainer")
+    log.handlers, log.propagate = [_ToStandardError()], False
+    log.setLevel(logging.INFO)
+    click.echo("\n".join([*describe_plan(job.metadata.name, job.spec, make_plan(job.spec)), f"  output {directory}"]))
+    with showing_progress() as show:
 
         def publish(bulletin: "Bulletin") -> None:
             for listener in listeners:
                 listener(bulletin)
+            if (report := bulletin.report).phase in ("Pending", "Running"):
+                show(View(report, job.spec.stop, report.seconds, report.workers, report.message))
 
-        signals = _catch_signals()
         try:
-            report = train(
-                job, directory, code_path, serial=serial, told_to_stop=lambda: bool(signals), publish=publish
-            )
-        except RunError as error:
-            common.fail(error.reason, str(error), error.failure)
+            return train(job, directory, str(code), serial=serial, told_to_stop=lambda: bool(signals), publish=publish)
         except KeyboardInterrupt:
             click.echo("Stopped without a new checkpoint.", err=True)
             sys.exit(128 + signals[0])
-    if profile:
-        from kuberl.profile import describe_profile
-
-        click.echo("\n".join(describe_profile(latest[0])))
-    _conclude(report, directory, signals)
 
 
 def _new_directory(name: str) -> Path:
@@ -139,18 +164,16 @@ def _catch_signals() -> list[int]:
     return caught
 
 
-def _conclude(report: "Report", directory: Path, signals: list[int]) -> None:
-    from kuberl_trainer.driving.log_lines import progress_line
+def _conclude(report: "Report", directory: Path, signals: list[int]) -> int:
+    """Gives the exit code."""
+    from kuberl_api.progress_text import progress_line
 
     if report.env_steps:
-        click.echo(progress_line(report))
+        click.echo(progress_line(report, report.seconds, report.workers))
     if report.last_worker_failure and report.phase != "Failed":
         click.echo(f"Restarts after errors: {report.worker_restarts}. The last: {report.last_worker_failure.summary()}")
-    if report.phase == "Failed":
-        common.fail(report.reason, report.message, report.failure)
-    quoted = shlex.quote(str(directory))
     if report.phase == "Suspended":
         stored = f"Stored {report.checkpoint.path}." if report.checkpoint else "Nothing was learned yet."
-        click.echo(f"Stopped. {stored} To go on, run the same job with --output {quoted}")
-        sys.exit(128 + signals[0])
-    click.echo(f"Succeeded ({report.reason}). {report.message}\nScore it with: kuberl evaluate {quoted}")
+        click.echo(f"Stopped. {stored} To go on, run the same job with --output {shlex.quote(str(directory))}")
+        return 128 + signals[0]
+    return common.tell_outcome(report.phase, report.reason, report.message, report.failure)

@@ -25,8 +25,6 @@ from kuberl_operator.observed import (
 )
 from kuberl_operator.settings import Settings
 
-_USER = 65532
-
 
 @dataclass(frozen=True)
 class Blueprint:
@@ -257,9 +255,9 @@ def _soft_defaults(blueprint: Blueprint) -> Manifest:
             "terminationGracePeriodSeconds": contract.GRACE_SECONDS,
             "securityContext": {
                 "runAsNonRoot": True,
-                "runAsUser": _USER,
-                "runAsGroup": _USER,
-                "fsGroup": _USER,
+                "runAsUser": contract.USER_ID,
+                "runAsGroup": contract.USER_ID,
+                "fsGroup": contract.USER_ID,
                 "fsGroupChangePolicy": "OnRootMismatch",
                 "seccompProfile": {"type": "RuntimeDefault"},
             },

@@ -1,6 +1,6 @@
 """What a job's pods need beside themselves."""
 
-from kuberl_api.contract import METRICS_PORT, RAY_PORT, ROLE_LABEL
+from kuberl_api.contract import METRICS_PORT, RAY_PORT, READER_ANNOTATION, ROLE_LABEL, Reader
 from kuberl_operator.manifests import names
 from kuberl_operator.observed import UID_LABEL, Job, Manifest
 from kuberl_operator.settings import DefaultStorage
@@ -47,12 +47,17 @@ def code_snapshot(job: Job) -> Manifest:
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "immutable": True}
 
 
-def claim(job: Job, storage: DefaultStorage) -> Manifest:
+def claim(job: Job, storage: DefaultStorage, reader: Reader) -> Manifest:
     """It has no owner, so the run outlives the job."""
     return {
         "apiVersion": "v1",
         "kind": "PersistentVolumeClaim",
-        "metadata": {"name": names.stem(job), "namespace": job.namespace, "labels": names.labels(job)},
+        "metadata": {
+            "name": names.stem(job),
+            "namespace": job.namespace,
+            "labels": names.labels(job),
+            "annotations": {READER_ANNOTATION: reader.model_dump_json()},
+        },
         "spec": {
             "accessModes": ["ReadWriteOnce"],
             "resources": {"requests": {"storage": storage.size}},

@@ -79,6 +79,7 @@ def _first(job: Job, written: JobSpec, settings: Settings) -> AppliedSpec:
         immutable_digest=_immutable_digest(job.spec),
         default_image=settings.trainer_image,
         default_cuda_image=settings.trainer_cuda_image,
+        pull_secrets=settings.job_defaults.image_pull_secrets[:32],
         spec=pinned(written),
     )
 

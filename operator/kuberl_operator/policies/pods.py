@@ -112,7 +112,7 @@ def _supports(blueprint: Blueprint) -> Iterator[Write]:
     if spec.code:
         yield CopyConfigMap(supports.code_snapshot(job), spec.code.config_map)
     if spec.storage is None:
-        yield CreateClaim(supports.claim(job, settings.job_defaults.storage))
+        yield CreateClaim(supports.claim(job, settings.job_defaults.storage, blueprint.applied.reader))
     yield from _network(blueprint)
     yield CreateToken(supports.token_secret(job))
     if blueprint.gang:

@@ -45,7 +45,7 @@ class Server:
         return deepcopy(self.world.job) if kind == KIND else None
 
     async def list(self, kind, namespace, **query):
-        self._record(f"list {kind}")
+        self._record(f"{'list' if 'resourceVersion' in query else 'list stored'} {kind}")
         return deepcopy(list(self.world.pods.values()))
 
     async def create(self, manifest, dry_run=False):
@@ -116,7 +116,7 @@ def test_a_watchs_word_alone_ends_no_attempt():
     server.run()
     server.tell(server.world.pods["1-learner-0"], deleted=True)
     server.run()
-    assert (server.requests, server.world.status.attempt) == ([f"get {KIND}", "list Pod"], 1)
+    assert (server.requests, server.world.status.attempt) == ([f"get {KIND}", "list stored Pod"], 1)
 
 
 def test_a_standby_writes_nothing_and_looks_again_when_it_takes_over():

@@ -25,6 +25,10 @@ class NoisyPolicy(CriticalPolicy[DDPGSettings]):
         self.state_size = spaces.continuous if settings.exploration.noise == "ornsteinUhlenbeck" else 0
 
     @property
+    def remembers(self) -> bool:
+        return False
+
+    @property
     def noise_scale(self) -> float:
         noise = self.settings.exploration
         return float(noise.scale * noise.ladder_bottom ** (self.rung(noise) or 0))

@@ -14,7 +14,7 @@ from torch.nn.functional import mse_loss
 
 from kuberl_api.algorithms.ppo import PPOSettings
 from kuberl_trainer.algorithms.base import Metrics, Setup
-from kuberl_trainer.algorithms.losses import clipped_surrogate, explained_variance
+from kuberl_trainer.algorithms.losses import Surrogate, clipped_surrogate, explained_variance
 from kuberl_trainer.algorithms.on_policy import ActorCritic
 from kuberl_trainer.algorithms.returns import gae
 from kuberl_trainer.algorithms.schedules import adapted, scheduled
@@ -169,7 +169,7 @@ class PPO(ActorCritic[PPOSettings]):
                 obs, action = flat(obs), batch.action[:, chosen].flatten(0, 1)
             distribution, value = self.policy.distribution(features, obs), self.critic.forward(features)
 
-        surrogate = clipped_surrogate(distribution.log_prob(action) - old_log_prob, advantage, self._clip_range)
+        surrogate = self.surrogate(distribution.log_prob(action) - old_log_prob, advantage)
         value_loss = mse_loss(value, target)
         with torch.set_grad_enabled(self.settings.entropy_coefficient > 0):
             entropy = distribution.entropy().mean()
@@ -181,6 +181,9 @@ class PPO(ActorCritic[PPOSettings]):
             "approx_kl": surrogate.approx_kl,
             "clipfrac": surrogate.clipfrac,
         }
+
+    def surrogate(self, log_ratio: Tensor, advantage: Tensor) -> Surrogate:
+        return clipped_surrogate(log_ratio, advantage, self._clip_range)
 
     def _heed_kl(self) -> None:
         if (target := self.settings.target_kl) is None:

@@ -80,7 +80,7 @@ class Archivist:
 
     def _write_lines(self) -> None:
         if lines := list(self._lines):
-            self.run.add_to_curve(self.attempt, lines)
+            self.run.curve.add(self.attempt, lines)
             for _ in lines:
                 self._lines.popleft()
 

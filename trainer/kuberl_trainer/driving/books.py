@@ -39,15 +39,19 @@ class Books:
         ledger, best = self.ledger, self.evaluations.best
         return ending(stop, ledger.env_steps, ledger.updates, ledger.between_batches, ledger.settled_return, best)
 
-    def close_interval(self, spec: JobSpec, plan: Plan, workers: int) -> None:
-        if self.ledger.unreported:
-            had_episodes = bool(self.ledger.totals["episodes"])
-            line = {"attempt": self._archivist.attempt, **self.ledger.close_interval(), "workers": workers}
-            if line["episodes"] and not had_episodes:
-                warn_of_absent_metrics(spec.environment, self.ledger.means)
-            self._bottleneck = find_bottleneck(self.ledger.recent_totals, spec, plan)
-            latest = self.evaluations.latest
-            self._archivist.note(line | ({"evaluation": latest.to_dict()} if latest else {}))
+    def close_interval(self, spec: JobSpec, plan: Plan, workers: int) -> dict[str, Any] | None:
+        """Gives its line of the curve, unless it was empty."""
+        if not self.ledger.unreported:
+            return None
+        had_episodes = bool(self.ledger.totals["episodes"])
+        line = {"attempt": self._archivist.attempt, **self.ledger.close_interval(), "workers": workers}
+        if line["episodes"] and not had_episodes:
+            warn_of_absent_metrics(spec.environment, self.ledger.means)
+        self._bottleneck = find_bottleneck(self.ledger.recent_totals, spec, plan)
+        if latest := self.evaluations.latest:
+            line["evaluation"] = latest.to_dict()
+        self._archivist.note(line)
+        return line
 
     def bulletin(self, generation: int, plan: Plan, phase: Phase, reason: str, message: str, **more: Any) -> Bulletin:
         ledger = self.ledger

@@ -12,6 +12,7 @@ from kuberl_api.spec import JobSpec
 from kuberl_trainer.driving.archivist import Archivist
 from kuberl_trainer.driving.books import Books
 from kuberl_trainer.driving.bulletin import Bulletin, Orders
+from kuberl_trainer.driving.callbacks import Callbacks
 from kuberl_trainer.driving.crew import Crew, Seating
 from kuberl_trainer.driving.ending import Ending
 from kuberl_trainer.driving.expectations import check_mask, check_spaces
@@ -50,7 +51,7 @@ class Driver:
         self._read_orders, self._told_to_stop, self._publish = orders, told_to_stop, publish
         self._orders, self._began_at = orders(), monotonic()
         self._plan = make_plan(self._spec)
-        self._notices, self._goals = Notices(), Goals()
+        self._notices, self._goals, self._callbacks = Notices(), Goals(), Callbacks()
         archivist = self._archivist = Archivist(premises.run, premises.attempt, self._notices, premises.source)
         self._outages = Outages(archivist, self._heed_orders, self._stopping, self._announce_outage)
         self._last_lines = LastLines(archivist, seating, premises.attempt)
@@ -82,6 +83,10 @@ class Driver:
                 self._salvage(error)
             last = self._bulletin("Failed", error.reason, str(error), failure=error.failure, retryable=error.retryable)
         self._store_result(last.report)
+        try:
+            self._callbacks.close()
+        except RunError as error:
+            log.warning("A callback failed as it closed: %s", error)
         self._publish(last)
         return last.report
 
@@ -89,6 +94,7 @@ class Driver:
         past = self._open()
         if outcome := self._ending():
             return outcome
+        self._callbacks.open(self._orders.job, self._premises.code_path)
         ranks, keeper = self._start(past)
         del past  # it may hold a whole replay buffer
         while not (outcome := self._ending() or (_STOPPED if self._stopping() else None)):
@@ -189,7 +195,9 @@ class Driver:
         batch_end = ledger.env_steps if keeper.due(spec) and not ledger.between_batches else None
         pauses = self._books.evaluations.due_at(spec), keeper.next_milestone(spec), batch_end
         self._advancing = True
-        advances = ranks.advance(self._goals.next(spec, self._plan, self._books.roster.working(), *pauses))
+        advances = ranks.advance(
+            self._goals.next(spec, self._plan, self._books.roster.working(), ledger.attributes, *pauses)
+        )
         self._advancing = False
         if ledger.enter(advances):
             self._stalls.moved()
@@ -224,7 +232,9 @@ class Driver:
         return self._books.ending(self._spec.stop)
 
     def _close_interval(self) -> None:
-        self._books.close_interval(self._spec, self._plan, len(self._goals.worker_keys))
+        if line := self._books.close_interval(self._spec, self._plan, len(self._goals.worker_keys)):
+            with self._stalls.not_counting():
+                self._callbacks.report(self._orders.job, self._premises.run.store.location, self._books.ledger, line)
 
     def _evaluate(self, ranks: Ranks, snapshot: Checkpoint) -> None:
         if snapshot.facts.spaces.tensors:
@@ -245,7 +255,7 @@ class Driver:
                 return
 
     def _salvage(self, error: RunError) -> None:
-        self._close_interval()
+        self._books.close_interval(self._spec, self._plan, len(self._goals.worker_keys))
         if self._keeper is not None and not self._advancing:
             with suppress(Exception):
                 self._keeper.salvage(self._spec, _SALVAGE_SECONDS)

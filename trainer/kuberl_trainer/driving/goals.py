@@ -4,7 +4,7 @@ from kuberl_api.plan import Plan
 from kuberl_api.sizes import workers_of_rank
 from kuberl_api.spec import JobSpec
 from kuberl_trainer.members import Member
-from kuberl_trainer.messages import Goal
+from kuberl_trainer.messages import Attributes, Goal
 
 ADVANCE_SECONDS = 0.5
 
@@ -15,7 +15,9 @@ class Goals:
         """Those that the ranks were last given."""
         self.ranks_sample = False
 
-    def next(self, spec: JobSpec, plan: Plan, working: dict[int, Member], *pauses: int | None) -> list[Goal]:
+    def next(
+        self, spec: JobSpec, plan: Plan, working: dict[int, Member], attributes: Attributes, *pauses: int | None
+    ) -> list[Goal]:
         """`pauses` are counts of environment steps at which the driver wants the ranks back."""
         # Scaled up from none, the ranks go on sampling until a worker can take over.
         self.ranks_sample = not plan.workers or (self.ranks_sample and not working)
@@ -23,4 +25,7 @@ class Goals:
         until = min((steps for steps in (spec.stop.env_steps, *pauses) if steps is not None), default=None)
         shares = [workers_of_rank(self.worker_keys, rank, plan.ranks) for rank in range(plan.ranks)]
         workers = [{key: working[key] for key in share} if changed else None for share in shares]
-        return [Goal(spec, ADVANCE_SECONDS, until, plan.fragment_length, own, self.ranks_sample) for own in workers]
+        return [
+            Goal(spec, ADVANCE_SECONDS, until, plan.fragment_length, own, self.ranks_sample, attributes)
+            for own in workers
+        ]

@@ -61,6 +61,8 @@ def inherit(spec: JobSpec, source: RunDirectory) -> Bequest:
     path, checkpoint = choose_checkpoint(source, wanted.checkpoint, f"{FIELD}.checkpoint")
     # Returns that were scored under other settings must not meet this job's targets.
     facts = checkpoint.facts.model_copy(update={"mean_return": None, "recent_returns": [], "evaluation": None})
+    if wanted.weights_only or not spec.callbacks:
+        facts = facts.model_copy(update={"attributes": {}})
     what = "Taking the weights of" if wanted.weights_only else "Going on from"
     notes = [f"{what} {location}/{path}, at {facts.env_steps:,} steps."]
     notes += [f"{each} changes from {_value(before, each)} to {_value(spec, each)}." for each in differing]

@@ -75,5 +75,6 @@ class Keeper:
             mean_return=ledger.mean_return,
             recent_returns=list(ledger.recent_returns),
             evaluation=self._evaluations.latest,
+            attributes=ledger.attributes,
         )
         return Checkpoint(facts, state)

@@ -24,6 +24,7 @@ class Ledger:
         self.seconds = resumed.seconds if resumed else 0.0
         self.mean_return = resumed.mean_return if resumed else None
         self.recent_returns = deque(resumed.recent_returns if resumed else (), maxlen=RETURN_WINDOW)
+        self.attributes = resumed.attributes if resumed else {}
         self.between_batches = True
         self.speed: float | None = None
         self.means: dict[str, float] = {}
@@ -81,6 +82,7 @@ class Ledger:
             "meanReturn": self.mean_return,
             "envStepsPerSecond": round(self.speed, 1),
             **{name if "/" in name else to_camel(name): value for name, value in details.items()},
+            **{f"env/{name}": value for name, value in self.attributes.items() if isinstance(value, int | float)},
         }
 
     @property

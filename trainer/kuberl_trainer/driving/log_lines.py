@@ -3,21 +3,10 @@
 from collections.abc import Callable
 from time import monotonic
 
-from kuberl_api.report import Report
+from kuberl_api.progress_text import progress_line
 from kuberl_trainer.driving.bulletin import Bulletin
 
 _SECONDS_BETWEEN_LINES = 5
-
-
-def progress_line(report: Report) -> str:
-    parts = [f"{report.seconds:.0f}s", f"steps {report.env_steps:,}", f"updates {report.updates:,}"]
-    if report.mean_return is not None:
-        parts.append(f"return {report.mean_return:.1f}")
-    if report.evaluation is not None:
-        parts.append(f"evaluation {report.evaluation.mean_return:.1f}")
-    if report.env_steps_per_second is not None:
-        parts.append(f"{report.env_steps_per_second:,.0f} steps/s")
-    return "  ".join([*parts, f"workers {report.workers}"])
 
 
 class LogLines:
@@ -31,5 +20,5 @@ class LogLines:
             self._write(state)
             self._state, self._written_at = state, monotonic()
         elif report.phase == "Running" and monotonic() - self._written_at >= _SECONDS_BETWEEN_LINES:
-            self._write(progress_line(report))
+            self._write(progress_line(report, report.seconds, report.workers))
             self._written_at = monotonic()

@@ -88,9 +88,9 @@ class ParallelGames(BatchedEnv):
                     )
         return Step(self.obs, reward, terminated, truncated, idle=idle)
 
-    def close(self) -> None:
-        for game in self._games:
-            game.close()
+    @property
+    def inner(self) -> list[Any]:
+        return self._games
 
 
 def _shared_spaces(game: Any) -> tuple[Any, Any]:

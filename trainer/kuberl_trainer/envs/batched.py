@@ -2,11 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kuberl_trainer.compiling import Eager
+from kuberl_trainer.failures import ENVIRONMENT_ERROR, blamed_on
 from kuberl_trainer.spaces import Leaf, Spaces, pick
 from kuberl_trainer.tally import Tally
 
@@ -47,6 +49,7 @@ class BatchedEnv(ABC):
         self.tally = Tally()
         self.first_scores: dict[int, float] = {}
         """Where it keeps score: that of each column's first episode since the last reset."""
+        self._attributes: dict[str, Any] = {}
 
     @abstractmethod
     def reset(self, seed: int) -> None:
@@ -58,8 +61,37 @@ class BatchedEnv(ABC):
     def compile(self, compiler: Eager) -> None:  # noqa: B027
         """Only a simulator of tensors has anything to compile."""
 
+    @property
     @abstractmethod
-    def close(self) -> None: ...
+    def inner(self) -> list[Any]:
+        """The user's own objects: each environment or game, or the one vector environment."""
+
+    def set_attributes(self, attributes: Mapping[str, Any]) -> None:
+        for name, value in attributes.items():
+            if name not in self._attributes or self._attributes[name] != value:
+                with blamed_on(ENVIRONMENT_ERROR):
+                    for env in self.inner:
+                        _set_attribute(env, name, deepcopy(value))
+                self._attributes[name] = value
+
+    def close(self) -> None:
+        for env in self.inner:
+            env.close()
+
+
+def _set_attribute(env: Any, name: str, value: Any) -> None:
+    """On the layer that has it, since wrappers pass on reads at most."""
+    layers = [env]
+    while (below := getattr(layers[-1], "env", None)) is not None and below is not layers[-1]:
+        layers.append(below)
+    if copies := getattr(layers[-1], "envs", None):  # a SyncVectorEnv
+        for each in copies:
+            _set_attribute(each, name, deepcopy(value))
+    elif holder := next((layer for layer in reversed(layers) if hasattr(layer, name)), None):
+        setattr(holder, name, value)
+    else:
+        kind = type(layers[-1]).__name__
+        raise AttributeError(f"A callback sets {name}, which {kind} does not have. Define it in its __init__.")
 
 
 def empty_observation(spaces: Spaces, *leading: int) -> Observation:

@@ -70,9 +70,9 @@ class SerialEnvs(BatchedEnv):
         final = (np.array(ended), {key: value[ended] for key, value in self._final.items()}) if ended else None
         return Step(self.obs, self._reward, self._terminated, self._truncated, final)
 
-    def close(self) -> None:
-        for env in self._envs:
-            env.close()
+    @property
+    def inner(self) -> list[Any]:
+        return self._envs
 
 
 def _checked(result: Any, method: str, length: int) -> Any:

@@ -123,8 +123,9 @@ class VectorEnvs(BatchedEnv):
                 given = values.isfinite() & torch.as_tensor(source.get(f"_{key}", True), device=values.device)
                 self.tally.observe(f"info/{key}", float(values[given].sum()), int(given.sum()))
 
-    def close(self) -> None:
-        self._env.close()
+    @property
+    def inner(self) -> list[Any]:
+        return [self._env]
 
 
 def _holds_tensors(obs: Any) -> bool:

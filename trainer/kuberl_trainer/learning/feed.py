@@ -4,12 +4,13 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 from kuberl_trainer.algorithms.base import Algorithm
-from kuberl_trainer.messages import WorkerFault
+from kuberl_trainer.messages import Attributes, WorkerFault
 
 
 class Feed(ABC):
     def __init__(self, algorithm: Algorithm[Any]) -> None:
         self.algorithm, self.tally = algorithm, algorithm.tally
+        self.attributes: Attributes = {}
         self.faults: list[WorkerFault] = []
 
     @abstractmethod

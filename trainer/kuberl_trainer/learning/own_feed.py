@@ -27,6 +27,7 @@ class OwnFeed(Feed):
         if algorithm.room() <= 0:
             sleep(0 if algorithm.ready() else patience)
             return
+        sampler.env.set_attributes(self.attributes)
         sampler.version, started = algorithm.sampling_version, perf_counter()
         try:
             fragment = sampler.sample(algorithm.fragment_length, started + _LONGEST_TURN)

@@ -11,7 +11,7 @@ from kuberl_trainer.devices import HOST, Uploader, to_array
 from kuberl_trainer.failures import STALLED, RunError, run_error
 from kuberl_trainer.learning.feed import Feed
 from kuberl_trainer.members import Member
-from kuberl_trainer.messages import Briefing, WorkerFault
+from kuberl_trainer.messages import Attributes, Briefing, WorkerFault
 
 _STRAGGLER_FACTOR, _STRAGGLER_SECONDS = 5, 1.0
 
@@ -26,6 +26,7 @@ class _Line:
     since: float = 0.0
     """When it began on the oldest order."""
     turn: int = 0
+    attributes: Attributes = field(default_factory=dict)
 
 
 class WorkerFeed(Feed):
@@ -77,7 +78,11 @@ class WorkerFeed(Feed):
             version, steps = self.algorithm.sampling_version, length * self.envs_per_worker
             weights = None if line.version == version else self._shared_weights(line.member)
             briefing = Briefing(line.member.seat.number, self.all_workers, self.algorithm.clock.env_steps)
-            asked_at, order = monotonic(), line.member.call("sample", length, version, weights, briefing)
+            asked_at, news = monotonic(), None if line.attributes == self.attributes else self.attributes
+            order, line.attributes = (
+                line.member.call("sample", length, version, weights, briefing, news),
+                self.attributes,
+            )
             if order.done():  # with --serial, the call itself samples
                 self._waited += monotonic() - asked_at
             line.orders.append((order, steps))

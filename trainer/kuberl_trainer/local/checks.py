@@ -12,20 +12,11 @@ from kuberl_trainer.user_code import MissingModule, find_module, make_importable
 def check_names(spec: JobSpec, code_path: str | None, modules: bool = True) -> None:
     """Users' modules are found but not imported: a simulator's import can be slow, or claim a GPU."""
     make_importable(code_path)
-    environment = spec.environment
-    paths = {
-        "environment.id": environment.id,
-        "environment.factory": environment.factory,
-        "environment.vectorFactory": environment.vector_factory,
-        "model.encoder.factory": spec.model.encoder and spec.model.encoder.factory,
-        **{f"environment.wrappers[{index}].factory": each.factory for index, each in enumerate(environment.wrappers)},
-    }
-    for field, path in paths.items():
+    if spec.environment.id and ":" not in spec.environment.id:
+        check_id(spec.environment.id)
+    for field, module in spec.named_modules().items() if modules else ():
         try:
-            if path and ":" in path and modules:
-                find_module(path.partition(":")[0])
-            elif path and ":" not in path:
-                check_id(path)
+            find_module(module)
         except MissingModule as error:
             raise refuse(f"spec.{field}", str(error)) from None
 

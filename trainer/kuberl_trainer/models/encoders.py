@@ -9,7 +9,8 @@ import torch
 from gymnasium import spaces as gym
 from torch import Tensor, nn
 
-from kuberl_api.spec import Factory, Model
+from kuberl_api.factory import Factory
+from kuberl_api.spec import Model
 from kuberl_trainer.failures import blamed_on
 from kuberl_trainer.models.images import ImageEncoder
 from kuberl_trainer.spaces import Leaf, Spaces, nest
@@ -35,7 +36,7 @@ class _OneHot(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         places = values.reshape(-1, len(self.offsets)) + self.offsets
-        return places.new_zeros((len(places), self.width), dtype=torch.float32).scatter_(1, places, 1.0)
+        return places.new_zeros((places.shape[0], self.width), dtype=torch.float32).scatter_(1, places, 1.0)
 
 
 class Encoder(nn.Module):
@@ -68,7 +69,7 @@ class UserEncoder(nn.Module):
                 raise TypeError(f"{settings.factory} must return a torch module, not {type(self.module).__name__}.")
             # Batch statistics or dropout would make the learner's probabilities differ from the sampler's.
             self.module.eval()
-            features = self.forward({leaf.key: _example(leaf) for leaf in self._leaves})
+            features = self.forward({leaf.key: example_batch(leaf) for leaf in self._leaves})
             if not isinstance(features, Tensor) or features.dim() != 2 or len(features) != 2:
                 found = tuple(features.shape) if isinstance(features, Tensor) else type(features).__name__
                 raise ValueError(f"For 2 observations {settings.factory} must give [2, features], not {found}.")
@@ -81,7 +82,7 @@ class UserEncoder(nn.Module):
         return features
 
 
-def _example(leaf: Leaf) -> Tensor:
+def example_batch(leaf: Leaf) -> Tensor:
     values = torch.tensor(leaf.starts).view(leaf.shape) if leaf.starts else torch.zeros(leaf.shape)
     return torch.stack([values, values]).to(getattr(torch, leaf.stored_dtype))
 

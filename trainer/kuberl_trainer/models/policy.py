@@ -28,6 +28,11 @@ class Policy(nn.Module, ABC):
     state_size = 0
     briefing = Briefing()
 
+    @property
+    def remembers(self) -> bool:
+        """Whether its state bears on what it does without exploration."""
+        return self.state_size > 0
+
     @abstractmethod
     def act(self, obs: dict[str, Tensor], state: Tensor, first: Tensor, explore: bool) -> Act:
         """`state` is ignored wherever `first` is true."""

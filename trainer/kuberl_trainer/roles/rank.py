@@ -108,6 +108,7 @@ class Rank(Seated):
             self._workers.use(goal.workers)
         with PULSE.allowed(for_learning(spec)):
             feed = self._own_feed() if goal.samples_itself else self._workers
+            feed.attributes = goal.attributes
             advance = self._learner.advance(feed, goal.seconds, goal.env_steps)
         advance.gpu = self._meter.read() if self._meter else None
         advance.notices = dict(self._notices)

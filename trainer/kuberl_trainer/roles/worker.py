@@ -9,7 +9,7 @@ from kuberl_api.spec import JobSpec
 from kuberl_trainer.algorithms.catalogue import make_policy
 from kuberl_trainer.devices import to_array, to_tensor, use_precision
 from kuberl_trainer.fragment import Fragment
-from kuberl_trainer.messages import Briefing
+from kuberl_trainer.messages import Attributes, Briefing
 from kuberl_trainer.pulse import PULSE
 from kuberl_trainer.roles.allowances import for_stepping
 from kuberl_trainer.roles.seated import Seated
@@ -37,7 +37,12 @@ class Worker(Seated):
         return env.spaces
 
     def sample(
-        self, length: int, version: int, weights: NDArray[Any] | None, briefing: Briefing
+        self,
+        length: int,
+        version: int,
+        weights: NDArray[Any] | None,
+        briefing: Briefing,
+        attributes: Attributes | None = None,
     ) -> tuple[Fragment[NDArray[Any]], Tally, float]:
         started, sampler = monotonic(), self._sampler
         if weights is not None:
@@ -46,6 +51,7 @@ class Worker(Seated):
             sampler.set_weights(to_tensor(self._weights[version], self.device), version)
         sampler.policy.briefing = briefing
         with PULSE.allowed(self._allowance):
+            sampler.env.set_attributes(attributes or {})
             batch = sampler.sample(length)
         assert batch is not None
         return batch.map(to_array), sampler.env.tally.take(), monotonic() - started

@@ -6,8 +6,10 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
+from typing import Any
 
 import safetensors.numpy
+from pydantic import Field
 
 from kuberl_api import __version__
 from kuberl_api.base import Document
@@ -33,6 +35,8 @@ class Facts(Document):
     recent_returns: list[float]
     evaluation: EvaluationResult | None
     """The latest. On the shelf of the best, that of this very snapshot."""
+    attributes: dict[str, Any] = Field({})
+    """What callbacks have set on the environments."""
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
 from kuberl_api.base import Document
 from kuberl_api.job import RLTrainingJob, parse_job
@@ -10,11 +9,11 @@ from kuberl_api.kubectl_yaml import decode, read_documents, write_document
 from kuberl_api.report import Report
 from kuberl_trainer.failures import run_error
 from kuberl_trainer.storage.checkpoints import FORMAT_VERSION, Shelf, check_format
+from kuberl_trainer.storage.curve import Curve
 from kuberl_trainer.storage.store import Store
 
 JOB_FILE = "job.yaml"
 CODE_DIRECTORY = "code"
-_LINES_IN_A_SEGMENT = 200
 
 
 class Origin(Document):
@@ -31,7 +30,7 @@ class RunDirectory:
         self.checkpoints, self.best = Shelf(store, "checkpoints"), Shelf(store, "best")
         self.milestones = Shelf(store, "milestones")
         self.shelves = self.checkpoints, self.best, self.milestones
-        self._segment, self._lines = 1, list[str]()
+        self.curve = Curve(store)
 
     def job(self) -> RLTrainingJob | None:
         if JOB_FILE not in self.store.names(""):
@@ -54,7 +53,7 @@ class RunDirectory:
     def write_origin(self, origin: Origin) -> None:
         """Begins an attempt."""
         self.store.write("run.json", origin.model_dump_json(indent=1).encode())
-        self._segment, self._lines = 1, []
+        self.curve = Curve(self.store)
 
     def check_not_superseded(self, attempt: int) -> None:
         if (latest := self.origin().attempt) > attempt:
@@ -82,11 +81,3 @@ class RunDirectory:
 
     def write_log(self, name: str, text: str) -> None:
         self.store.write(f"logs/{name}.log", text.encode(errors="replace"))
-
-    def add_to_curve(self, attempt: int, lines: list[dict[str, Any]]) -> None:
-        """A segment is rewritten whole until it is full, since object stores cannot append."""
-        added = [json.dumps(line, allow_nan=False) + "\n" for line in lines]
-        self.store.write(f"metrics/{attempt}-{self._segment}.jsonl", "".join(self._lines + added).encode())
-        self._lines += added
-        if len(self._lines) >= _LINES_IN_A_SEGMENT:
-            self._segment, self._lines = self._segment + 1, []

@@ -55,6 +55,8 @@ class S3Store:
             digest = b64encode(md5(data, usedforsecurity=False).digest()).decode()
             client.put_object(Bucket=self._bucket, Key=key, Body=body, ContentMD5=digest)
 
+    grow = write
+
     def names(self, directory: str) -> list[str]:
         prefix, found = self._key(directory) and f"{self._key(directory)}/", set[str]()
         with self._connected(directory) as client:

@@ -22,6 +22,9 @@ class Store(Protocol):
 
     def write(self, path: str, data: bytes) -> None: ...
 
+    def grow(self, path: str, data: bytes) -> None:
+        """Writes a longer version of a file, such that a reader who has it open sees the rest."""
+
     def names(self, directory: str) -> list[str]:
         """What is directly in it. Nothing, if it does not exist."""
 
@@ -60,6 +63,13 @@ class DiskStore:
                 os.fsync(descriptor)
             finally:
                 os.close(descriptor)
+
+    def grow(self, path: str, data: bytes) -> None:
+        target = self._root / path
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.touch()
+        with target.open("r+b") as file:
+            file.write(data)
 
     def names(self, directory: str) -> list[str]:
         try:

@@ -49,7 +49,7 @@ class DreamerPolicy(Policy):
     def for_model(self, action: Tensor) -> Tensor:
         """Action vectors [N, A] as the world model takes them: one-hot choices, and the rest within their bounds."""
         chosen, continuous = action[:, : len(self._choices)], action[:, len(self._choices) :]
-        one_hot = action.new_zeros((len(action), self._options)).scatter_(1, chosen.long() + self.offsets, 1.0)
+        one_hot = action.new_zeros((action.shape[0], self._options)).scatter_(1, chosen.long() + self.offsets, 1.0)
         # The gradient passes the clip, so that an actor beyond a bound can come back.
         return torch.cat([one_hot, continuous + (continuous.clamp(-1, 1) - continuous).detach()], 1)
 

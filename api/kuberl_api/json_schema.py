@@ -1,0 +1,27 @@
+"""A job file's JSON Schema, for editors."""
+
+import json
+
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import core_schema
+
+from kuberl_api.descriptions import descriptions
+from kuberl_api.job import RLTrainingJob
+
+FILE_NAME = "rltrainingjob.schema.json"
+
+
+class Described(GenerateJsonSchema):
+    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
+        result = super().model_schema(schema)
+        for key, text in descriptions(schema["cls"]).items():
+            result["properties"][key]["description"] = text
+        return result
+
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False
+
+
+def job_schema() -> str:
+    schema = {"$schema": Described.schema_dialect, **RLTrainingJob.model_json_schema(schema_generator=Described)}
+    return json.dumps(schema, indent=1) + "\n"

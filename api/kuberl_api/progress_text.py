@@ -1,0 +1,52 @@
+"""A run's progress in words, for 80 columns."""
+
+from kuberl_api.report import Progress
+from kuberl_api.spec import Stop
+
+_WIDEST = 78  # after a spinner
+
+
+def duration(seconds: float) -> str:
+    minutes, hours = round(seconds) // 60, round(seconds) // 3600
+    if hours >= 48:
+        return f"{hours // 24}d{hours % 24:02}h"
+    if hours:
+        return f"{hours}h{minutes % 60:02}m"
+    return f"{minutes}m{round(seconds) % 60:02}s" if minutes else f"{seconds:.0f}s"
+
+
+def _count(number: float) -> str:
+    for unit, size in (("G", 1e9), ("M", 1e6)):
+        if number >= size:
+            return f"{number / size:.2f}{unit}"
+    return f"{number:,.0f}"
+
+
+def score(value: float) -> str:
+    return f"{value:.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
+def progress_line(progress: Progress, seconds: float | None, workers: int) -> str:
+    parts = [*([] if seconds is None else [duration(seconds)]), f"{_count(progress.env_steps)} steps"]
+    if progress.mean_return is not None:
+        parts.append(f"return {score(progress.mean_return)}")
+    if progress.evaluation is not None:
+        parts.append(f"eval {score(progress.evaluation.mean_return)}")
+    if progress.env_steps_per_second is not None:
+        parts.append(f"{_count(progress.env_steps_per_second)} steps/s")
+    line = "  ".join([*parts, f"{workers} worker{'s' * (workers != 1)}"])
+    return line if len(line) <= _WIDEST else "  ".join(parts)
+
+
+def share_done(progress: Progress, stop: Stop) -> float | None:
+    """Of the budget, if there is one."""
+    budgets = (progress.env_steps, stop.env_steps), (progress.updates, stop.updates)
+    return max((min(used / budget, 1) for used, budget in budgets if budget), default=None)
+
+
+def time_left(progress: Progress, stop: Stop) -> str:
+    share, speed = share_done(progress, stop), progress.env_steps_per_second
+    if not share or not speed:
+        return ""
+    has_target = stop.mean_return is not None or stop.evaluation_return is not None
+    return f"{'at most ' * has_target}{duration(progress.env_steps * (1 / share - 1) / speed)} left"

@@ -1,0 +1,203 @@
+"""The typed client behind `kuberl submit`, `watch`, `logs` and `fetch`."""
+
+import json
+import secrets
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from re import fullmatch
+from tempfile import TemporaryDirectory
+from time import monotonic, sleep
+
+from kuberl.cluster.bundle import Bundle, gather
+from kuberl.cluster.fetching import StoredRun, copy_run
+from kuberl.cluster.kubectl import ClusterError, Kubectl, Manifest, owner_of
+from kuberl.local import job_and_code
+from kuberl.sweeps import expand
+from kuberl_api.base import DNS_LABEL_PATTERN
+from kuberl_api.contract import CONTAINER_NAME, JOB_LABEL, READER_ANNOTATION, ROLE_LABEL, SWEEP_LABEL
+from kuberl_api.errors import nearest, refuse
+from kuberl_api.job import GROUP, PLURAL, RLTrainingJob, parse_spec
+from kuberl_api.logs import as_plain
+from kuberl_api.plan import make_plan
+from kuberl_api.roles import Role
+from kuberl_api.spec import JobSpec
+from kuberl_api.status import JobStatus
+
+JOBS = f"{PLURAL}.{GROUP}"
+_POLL_SECONDS, _PATIENCE_SECONDS = 1, 120
+
+
+@dataclass(frozen=True)
+class Submitted:
+    name: str
+    namespace: str
+    files: list[Path]
+    """Those that were shipped with it."""
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class JobState:
+    name: str
+    spec: JobSpec | None
+    """What it runs on. None until the operator has accepted it."""
+    status: JobStatus
+
+
+class Client:
+    def __init__(self, namespace: str | None = None, context: str | None = None, kubeconfig: str | None = None) -> None:
+        self._kubectl = Kubectl(namespace, context, kubeconfig)
+
+    def submit(
+        self,
+        job: RLTrainingJob | Path | str,
+        *,
+        overrides: Sequence[str] = (),
+        seeds: int | None = None,
+        sweeps: Sequence[str] = (),
+        code: Path | str | None = None,
+        include: Sequence[Path | str] = (),
+    ) -> list[Submitted]:
+        """Creates the job, or one for each seed and swept value. All are checked before any is created."""
+        written, root = job_and_code(job, overrides, code)
+        jobs = expand(written, sweeps, seeds)
+        for each in jobs:
+            make_plan(each.spec)
+        bundles = [self._bundle(each.spec, root, include) for each in jobs]
+        contents = [bundle.binary_data() if bundle.files else None for bundle in bundles]
+        for each in jobs:
+            try:
+                self._kubectl.create(each.as_written(), "--dry-run=server")
+            except ClusterError as error:
+                if "AlreadyExists" not in str(error):
+                    raise
+                name = each.metadata.name
+                advice = f"Give another --name, or first `kubectl delete rljob {name}`, which keeps its stored run."
+                raise refuse("metadata.name", f"there is a job {name} already. {advice}") from None
+        return [self._create(*parts) for parts in zip(jobs, bundles, contents, strict=True)]
+
+    def _bundle(self, spec: JobSpec, root: Path, include: Sequence[Path | str]) -> Bundle:
+        if spec.code and self._kubectl.get("configmap", spec.code.config_map):
+            return Bundle(root, notes=[f"Nothing is shipped, since code.configMap names {spec.code.config_map}."])
+        return gather(spec, root, include)
+
+    def _create(self, job: RLTrainingJob, bundle: Bundle, contents: dict[str, str] | None) -> Submitted:
+        manifest, code = job.as_written(), f"{job.metadata.name}-source-{secrets.token_hex(3)}"
+        place = {"namespace": job.metadata.namespace} if job.metadata.namespace else {}
+        scope = [f"--namespace={each}" for each in place.values()]
+        if contents:
+            manifest["spec"]["code"] = {"configMap": code}
+            self._kubectl.create(
+                {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": code, **place}, "binaryData": contents}
+            )
+        try:
+            made = self._kubectl.create(manifest)
+        except ClusterError:
+            with suppress(ClusterError):
+                self._kubectl.run("delete", "configmap", code, *scope)
+            raise
+        if contents:
+            patch = json.dumps({"metadata": {"ownerReferences": [owner_of(made)]}})
+            self._kubectl.run("patch", "configmap", code, f"--patch={patch}", *scope)
+        return Submitted(job.metadata.name, made["metadata"]["namespace"], bundle.files, bundle.notes)
+
+    def names(self, name: str) -> list[str]:
+        """The jobs of the sweep of that name, or else just that name."""
+        if self._kubectl.get(JOBS, name):
+            return [name]
+        return [job["metadata"]["name"] for job in self._labelled(JOBS, SWEEP_LABEL, name)] or [name]
+
+    def state(self, name: str) -> JobState:
+        status = JobStatus.model_validate(self._job(name).get("status", {}))
+        return JobState(name, parse_spec(status.applied.spec) if status.applied else None, status)
+
+    def watch(self, name: str) -> Iterator[JobState]:
+        """Its state about once a second, until it has finished. The cluster may be away for two minutes."""
+        state, seen_at = self.state(name), monotonic()
+        yield state
+        while not state.status.finished:
+            sleep(_POLL_SECONDS)
+            try:
+                state, seen_at = self.state(name), monotonic()
+            except ClusterError:
+                if monotonic() - seen_at > _PATIENCE_SECONDS:
+                    raise
+            yield state
+
+    def wait(self, name: str, timeout: float) -> JobStatus:
+        """Its last status. Raises TimeoutError, and leaves the job running, if it has not finished by then."""
+        deadline = monotonic() + timeout
+        for state in self.watch(name):
+            if not state.status.finished and monotonic() > deadline:
+                raise TimeoutError(f"After {timeout:g} s, {name} is {state.status.phase}: {state.status.reason}.")
+        return state.status
+
+    def scale(self, name: str, replicas: int) -> None:
+        self._kubectl.run("scale", JOBS, f"--replicas={replicas}", "--", name)
+
+    def delete(self, name: str) -> None:
+        """Its stored run stays."""
+        self._kubectl.run("delete", JOBS, "--wait=false", "--", name)
+
+    def logs(self, name: str, role: Role = "driver", index: int = 0, *, follow: bool = False) -> Iterator[str]:
+        """That pod's lines or, once it has gone, those that the run has kept."""
+        if pod := self._pod(name, role, index):
+            words = ["logs", pod["metadata"]["name"], f"--container={CONTAINER_NAME}", *["--follow"] * follow]
+            with self._kubectl.streaming(*words) as stream:
+                yield from (as_plain(line.decode(errors="replace")) for line in stream)
+            return
+        if (job := self._kubectl.get(JOBS, name)) and job["status"].get("phase", "Pending") in ("Pending", "Running"):
+            raise refuse(name, f"has no {role} pod {index} running. {job['status'].get('message', '')}".strip())
+        with TemporaryDirectory() as scratch:
+            copy_run(self._kubectl, self._stored(name), None, Path(scratch), "logs")
+            ending = "driver" if role == "driver" else f"{role}-{index}"
+            files = sorted(Path(scratch).glob(f"logs/*-{ending}.log"), key=lambda file: (len(file.name), file.name))
+            if not files:
+                raise refuse(
+                    name, f"kept no log of {role} pod {index}. A run keeps the driver's, and those of pods that failed."
+                )
+            for file in files:
+                yield from [f"--- {file.stem}", *file.read_text().splitlines()]
+
+    def fetch(self, name: str, output: Path | str) -> Path:
+        """Copies its run directory to `output`, which must not exist. The job may be running, ended or deleted."""
+        output, run = Path(output), self._stored(name)
+        if output.exists() and (output.is_file() or any(output.iterdir())):
+            raise refuse(str(output), "exists already. Remove it, or choose another --output.")
+        output.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=".fetching-", dir=output.parent) as scratch:
+            copy_run(self._kubectl, run, self._pod(name, "driver", 0), copy := Path(scratch, "run"))
+            if not copy.exists():
+                raise refuse(name, "has stored nothing yet. Wait until it trains.")
+            return copy.replace(output)
+
+    def _labelled(self, kind: str, label: str, value: str) -> list[Manifest]:
+        """Oldest first."""
+        found = self._kubectl.list(kind, f"--selector={label}={value}") if fullmatch(DNS_LABEL_PATTERN, value) else []
+        return sorted(found, key=lambda each: (each["metadata"]["creationTimestamp"], each["metadata"]["name"]))
+
+    def _job(self, name: str) -> Manifest:
+        if job := self._kubectl.get(JOBS, name):
+            return job
+        guess = nearest(name, [each["metadata"]["name"] for each in self._kubectl.list(JOBS)])
+        raise refuse(
+            name, f"no such job in this namespace. {f'Did you mean {guess}?' if guess else 'Check -n and --context.'}"
+        )
+
+    def _stored(self, name: str) -> StoredRun:
+        if self._kubectl.get(JOBS, name) is None:
+            for claim in reversed(self._labelled("persistentvolumeclaims", JOB_LABEL, name)):
+                if READER_ANNOTATION in claim["metadata"].get("annotations", {}):
+                    return StoredRun.of_claim(claim)
+        return StoredRun.of_job(self._job(name))
+
+    def _pod(self, name: str, role: Role, index: int) -> Manifest | None:
+        """The newest that runs in that place."""
+        for pod in reversed(self._labelled("pods", JOB_LABEL, name)):
+            metadata = pod["metadata"]
+            in_place = metadata["labels"].get(ROLE_LABEL) == role and metadata["name"].endswith(f"-{index}")
+            if in_place and pod["status"]["phase"] == "Running" and "deletionTimestamp" not in metadata:
+                return pod
+        return None

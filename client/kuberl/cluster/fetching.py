@@ -1,0 +1,132 @@
+"""Copying a run out of a cluster, through a short-lived pod that has the job's storage and credentials."""
+
+import tarfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from time import monotonic, sleep
+
+from kuberl.cluster.kubectl import ClusterError, Kubectl, Manifest, owner_of
+from kuberl_api import contract
+from kuberl_api.job import parse_spec
+from kuberl_api.status import JobStatus
+from kuberl_api.storage import Storage
+
+_START_SECONDS, _LIFE_SECONDS = 300, 6 * 3600
+_WAIT = f"import signal, sys, time; signal.signal(signal.SIGTERM, lambda *_: sys.exit()); time.sleep({_LIFE_SECONDS})"
+_FROM_THE_DRIVER = ("nodeSelector", "tolerations", "serviceAccountName", "securityContext", "imagePullSecrets")
+_HOPELESS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "CreateContainerConfigError")
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    storage: Storage
+    path: str
+    reader: contract.Reader
+    owner: Manifest
+    placement: Manifest = field(default_factory=dict)
+
+    @classmethod
+    def of_job(cls, job: Manifest) -> "StoredRun":
+        status, metadata = JobStatus.model_validate(job.get("status", {})), job["metadata"]
+        if status.applied is None or not status.attempt:
+            raise ClusterError(f"{metadata['name']} has stored nothing yet. {status.message}".strip())
+        spec = parse_spec(status.applied.spec)
+        storage = spec.storage or Storage.model_validate({"claimName": status.claim_name})
+        template = (spec.driver.pod_template or {}).get("spec", {})
+        placement = {key: template[key] for key in _FROM_THE_DRIVER if key in template}
+        path = f"{metadata['namespace']}/{metadata['name']}-{metadata['uid'][:8]}"
+        return cls(storage, path, status.applied.reader, owner_of(job), placement)
+
+    @classmethod
+    def of_claim(cls, claim: Manifest) -> "StoredRun":
+        """One that the operator made for a job that is gone."""
+        metadata = claim["metadata"]
+        reader = contract.Reader.model_validate_json(metadata["annotations"][contract.READER_ANNOTATION])
+        storage = Storage.model_validate({"claimName": metadata["name"]})
+        return cls(storage, f"{metadata['namespace']}/{metadata['name']}", reader, owner_of(claim))
+
+
+def copy_run(kubectl: Kubectl, run: StoredRun, driver: Manifest | None, into: Path, directory: str = "") -> None:
+    """`driver` is the job's, if it is running. `directory` picks a part of the run."""
+    with _reading_pod(kubectl, run, driver) as pod:
+        storage = run.storage.model_dump_json(exclude_none=True)
+        pack = "python", "-m", "kuberl_trainer.storage.packing", storage, run.path, directory
+        broken = None
+        with kubectl.streaming("exec", pod, f"--container={contract.CONTAINER_NAME}", "--", *pack) as stream:
+            try:
+                with tarfile.open(fileobj=stream, mode="r|") as archive:
+                    archive.extractall(into, filter="data")
+            except tarfile.TarError as error:  # kubectl's own complaint, if it has one, says more
+                broken = error
+            while stream.read(2**16):
+                pass
+        if broken:
+            raise ClusterError(f"The copy broke off ({broken}). Try again.")
+
+
+@contextmanager
+def _reading_pod(kubectl: Kubectl, run: StoredRun, driver: Manifest | None) -> Iterator[str]:
+    if run.storage.ephemeral:
+        if driver is None:
+            raise ClusterError("The job's storage is ephemeral, so its run went with its driver pod.")
+        yield driver["metadata"]["name"]
+        return
+    name = kubectl.create(_pod(run, driver))["metadata"]["name"]
+    try:
+        _wait_until_running(kubectl, name)
+        yield name
+    finally:
+        with suppress(ClusterError):  # it ends by itself in time, and goes with its owner
+            kubectl.run("delete", "pod", name, "--wait=false")
+
+
+def _wait_until_running(kubectl: Kubectl, name: str) -> None:
+    deadline = monotonic() + _START_SECONDS
+    while (status := (kubectl.get("pod", name) or {}).get("status", {"phase": "Deleted"}))["phase"] != "Running":
+        waits = [each["state"].get("waiting", {}) for each in status.get("containerStatuses", [])]
+        words = [each["message"] for each in (*status.get("conditions", []), *waits) if each.get("message")]
+        hopeless = any(each.get("reason") in _HOPELESS for each in waits) or any("not found" in each for each in words)
+        if hopeless or status["phase"] != "Pending" or monotonic() > deadline:
+            raise ClusterError(f"The pod that reads the run did not start. {' '.join(words) or status['phase']}")
+        sleep(0.5)
+
+
+def _pod(run: StoredRun, driver: Manifest | None) -> Manifest:
+    storage, volumes = run.storage, dict[str, Manifest]()
+    if storage.claim_name:
+        volumes[contract.RUNS_PATH] = {"name": "runs", "persistentVolumeClaim": {"claimName": storage.claim_name}}
+    if storage.secret_name:
+        volumes[contract.STORAGE_SECRET_PATH] = {"name": "keys", "secret": {"secretName": storage.secret_name}}
+    container = {
+        "name": contract.CONTAINER_NAME,
+        "image": run.reader.image,
+        "command": ["python", "-c", _WAIT],
+        "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}],
+        "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}},
+        "volumeMounts": [{"name": each["name"], "mountPath": path, "readOnly": True} for path, each in volumes.items()],
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+    }
+    user = {"runAsNonRoot": True, "runAsUser": contract.USER_ID, "runAsGroup": contract.USER_ID}
+    spec = {
+        "restartPolicy": "Never",
+        "automountServiceAccountToken": False,
+        "imagePullSecrets": [{"name": name} for name in run.reader.pull_secrets],
+        **run.placement,
+        "securityContext": {
+            **user,
+            "seccompProfile": {"type": "RuntimeDefault"},
+            **run.placement.get("securityContext", {}),
+        },
+        "containers": [container],
+        "volumes": list(volumes.values()),
+        # A ReadWriteOnce volume that is in use can be mounted only on the same node.
+        **({"nodeName": driver["spec"]["nodeName"]} if driver and storage.claim_name else {}),
+    }
+    metadata = {"generateName": f"{run.owner['name']}-fetch-", "ownerReferences": [run.owner]}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}

@@ -1,0 +1,84 @@
+"""The cluster, through kubectl, so that every kubeconfig and every way of logging in works as it does there."""
+
+import json
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from tempfile import TemporaryFile
+from typing import IO, Any
+
+Manifest = dict[str, Any]
+_REQUEST_SECONDS = 30
+_NO_RESOURCE = ("doesn't have a resource type \"rltrainingjobs", 'no matches for kind "RLTrainingJob"')
+
+
+class ClusterError(Exception):
+    """The cluster cannot be reached, or has refused a request."""
+
+
+class Kubectl:
+    def __init__(self, namespace: str | None = None, context: str | None = None, kubeconfig: str | None = None) -> None:
+        given = {"namespace": namespace, "context": context, "kubeconfig": kubeconfig}
+        self._options = [f"--{name}={value}" for name, value in given.items() if value]
+
+    def _command(self, *words: str) -> list[str]:
+        if not (program := shutil.which("kubectl")):
+            raise ClusterError("kubectl is not on PATH. Install it, and check that `kubectl get pods` works.")
+        return [program, *self._options, *words]
+
+    def run(self, *words: str, body: Manifest | None = None) -> str:
+        text = json.dumps(body) if body else ""
+        try:
+            done = subprocess.run(
+                self._command(*words), input=text, capture_output=True, text=True, timeout=2 * _REQUEST_SECONDS
+            )
+        except subprocess.TimeoutExpired:
+            raise ClusterError(f"The cluster did not answer in {2 * _REQUEST_SECONDS} s. Check your context.") from None
+        if done.returncode:
+            raise _error(done.stderr)
+        return done.stdout
+
+    @contextmanager
+    def streaming(self, *words: str) -> Iterator[IO[bytes]]:
+        """Its output, which the caller reads to the end."""
+        with TemporaryFile("w+") as errors:
+            pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": errors}
+            with subprocess.Popen(self._command(*words), **pipes) as process:
+                assert process.stdout is not None
+                try:
+                    yield process.stdout
+                    process.wait(_REQUEST_SECONDS)
+                finally:
+                    process.kill()
+            if process.returncode:
+                errors.seek(0)
+                raise _error(errors.read())
+
+    def get(self, kind: str, name: str) -> Manifest | None:
+        text = self.run("get", kind, "--ignore-not-found", "--output=json", "--", name)
+        return json.loads(text) if text.strip() else None
+
+    def list(self, kind: str, *options: str) -> list[Manifest]:
+        items: list[Manifest] = json.loads(self.run("get", kind, "--output=json", *options))["items"]
+        return items
+
+    def create(self, manifest: Manifest, *options: str) -> Manifest:
+        made: Manifest = json.loads(self.run("create", "--filename=-", "--output=json", *options, body=manifest))
+        return made
+
+
+def _error(text: str) -> ClusterError:
+    if any(words in text for words in _NO_RESOURCE):
+        return ClusterError(
+            "This cluster has no RLTrainingJob resource. Install KubeRL's chart, or use another --context."
+        )
+    lines = [line for line in text.strip().splitlines() if "memcache.go" not in line]
+    return ClusterError("\n".join(lines).removeprefix("error: ") or "kubectl failed.")
+
+
+def owner_of(manifest: Manifest) -> Manifest:
+    """A reference with which something is deleted along with this."""
+    return {key: manifest[key] for key in ("apiVersion", "kind")} | {
+        key: manifest["metadata"][key] for key in ("name", "uid")
+    }

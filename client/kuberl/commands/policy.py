@@ -1,0 +1,74 @@
+"""`kuberl evaluate` and `kuberl export`."""
+
+import json
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import click
+
+from kuberl import extras
+from kuberl.commands import common
+from kuberl.tables import table
+
+
+@click.command()
+@common.stored_policy
+@click.option("--episodes", type=click.IntRange(1, 100_000), default=20, show_default=True)
+@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Picks the episodes.")
+@click.option(
+    "--video", metavar="FILE", type=click.Path(path_type=Path), help="Also film one episode, as .mp4 or .gif."
+)
+@common.as_json
+def evaluate(
+    directory: str,
+    checkpoint: str | None,
+    code: str | None,
+    episodes: int,
+    seed: int,
+    video: Path | None,
+    as_json: bool,
+) -> None:
+    """Score the policy of the run in DIR.
+
+    It acts without exploration, on episodes that training never saw. DIR may be an s3:// URI, for which the usual
+    AWS_* variables give the credentials and the endpoint.
+    """
+    with common.failures(), redirect_stdout(sys.stderr):  # what an environment prints must not spoil the JSON
+        from kuberl_trainer.local.scoring import open_policy, score
+
+        policy = open_policy(directory, checkpoint, code)
+        if video:
+            extras.require("--video", "video")
+            from kuberl_trainer.deploying.filming import film
+
+            with common.writing(video, ".mp4", ".gif"):
+                click.echo(f"Wrote {film(policy, video, seed)} frames to {video}.")
+        result = score(policy, episodes, seed)
+    if as_json:
+        click.echo(json.dumps({**result.to_dict(), "checkpoint": policy.path}))
+    else:
+        click.echo(
+            f"Mean return {result.mean_return:.2f} (standard deviation {result.std_return:.2f}) over "
+            f"{result.episodes} episodes,\nfrom {policy.path} at {result.env_steps:,} steps."
+        )
+
+
+@click.command()
+@common.stored_policy
+@click.option("--output", "-o", required=True, metavar="FILE", type=click.Path(path_type=Path), help=".onnx or .pt2.")
+def export(directory: str, checkpoint: str | None, code: str | None, output: Path) -> None:
+    """Write the policy of the run in DIR to a file.
+
+    The file takes raw observations and gives the environment's own actions, as ONNX or as a torch.export program.
+    """
+    from kuberl.local import export_policy, load_policy
+
+    with common.failures(), common.writing(output, ".onnx", ".pt2"):
+        from kuberl_trainer.deploying.exporting import signature
+
+        policy = load_policy(directory, checkpoint, code)
+        export_policy(policy, output)
+    click.echo(f"Wrote {policy.checkpoint} to {output}.\n{table(signature(policy.module))}")
+    if policy.spec.environment.wrappers or policy.spec.environment.atari:
+        click.echo("Its observations and actions are those of the wrapped environment.")

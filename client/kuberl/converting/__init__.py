@@ -1,0 +1,45 @@
+"""Jobs from other trainers' configs. No code in a config is ever run."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from kuberl.converting import rl_games, rllib, zoo
+from kuberl.converting.conversion import Conversion
+from kuberl_api.errors import nearest, refuse
+
+
+def convert_file(file: Path, entry: str | None, algorithm: str | None) -> tuple[dict[str, Any], list[str]]:
+    """The job, and a note for each setting that it lacks."""
+    try:
+        document = yaml.safe_load(file.read_bytes())
+    except (OSError, yaml.YAMLError) as error:
+        raise refuse(
+            str(file), f"cannot be read as YAML. Only YAML configs convert. {' '.join(str(error).split())}"
+        ) from None
+    try:
+        return _conversion(document if isinstance(document, dict) else {}, file, entry, algorithm).finish()
+    except (AttributeError, LookupError, TypeError, ValueError, ArithmeticError, RecursionError) as error:
+        raise refuse(str(file), f"has a value that its own trainer would not take ({error!r}). Correct it.") from None
+
+
+def _conversion(document: dict[Any, Any], file: Path, entry: str | None, algorithm: str | None) -> Conversion:
+    entries = {str(name): each for name, each in document.items() if isinstance(each, dict)}
+    if "algo" in entries.get("params", {}):
+        return rl_games.convert(entries["params"])
+    entries = {name: each for name, each in entries.items() if each.keys() & {"run", "n_timesteps"}}
+    if not entries:
+        raise refuse(
+            str(file), "is none of RLlib's (`run`), the Zoo's (`n_timesteps`) or rl_games' (`params.algo`) formats."
+        )
+    name = entry or (next(iter(entries)) if len(entries) == 1 else "")
+    if name not in entries:
+        guess = nearest(name, entries)
+        raise refuse(
+            "--entry",
+            f"must name one in {file}. " + (f"Did you mean {guess}?" if guess else f"It has: {', '.join(entries)}."),
+        )
+    if "run" in entries[name]:
+        return rllib.convert(name, entries[name])
+    return zoo.convert(name, entries[name], (algorithm or file.stem).lower())

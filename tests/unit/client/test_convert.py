@@ -1,0 +1,104 @@
+import re
+from functools import reduce
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from kuberl import load_job
+from kuberl.cli import main
+
+CONFIGS = Path(__file__).with_name("configs")
+CASES = {
+    "rllib.yaml --entry=lander-ppo": (
+        {
+            "environment.id": "LunarLander-v3",
+            "stop": {"envSteps": 750_000, "meanReturn": 220},
+            "algorithm.ppo": {
+                "batchSize": 3072,
+                "minibatchSize": 256,
+                "epochs": 7,
+                "learningRate": 4e-4,
+                "clipRange": 0.3,
+            },
+            "model": {"activation": "silu", "normalizeObservations": True, "recurrent": {"type": "lstm", "size": 48}},
+            "rollout": {"replicas": 3, "envsPerWorker": 4},
+            "learner.gpusPerPod": 1,
+        },
+        {"stop.training_iteration", "kl_coeff", "entropy_coeff.grid_search"},
+    ),
+    "rllib.yaml --entry=hill-apex": (
+        {
+            "algorithm.ddpg": {"nStep": 4, "targetUpdateEveryEnvSteps": 30_000},
+            "algorithm.ddpg.replay.prioritized": True,
+            "algorithm.ddpg.exploration": {"noise": "ornsteinUhlenbeck", "scale": 0.27},
+        },
+        {"tau"},
+    ),
+    "ppo.yml --entry=Pendulum-v1": (
+        {
+            "stop.envSteps": 300_000,
+            "algorithm.ppo": {
+                "batchSize": 384,
+                "learningRate": 7e-4,
+                "learningRateSchedule": "linear",
+                "clipRange": 0.15,
+            },
+            "model": {"hidden": [48, 48], "activation": "relu", "initialStd": 0.367879, "normalizeObservations": True},
+        },
+        {"use_sde", "normalize.norm_reward", "policy_kwargs.ortho_init"},
+    ),
+    "dqn.yml": (
+        {
+            "algorithm.dqn": {"replayRatio": 12, "double": False, "tau": 1},
+            "algorithm.dqn.exploration.decayEnvSteps": 20_000,
+        },
+        set(),
+    ),
+    "rl_games.yaml": (
+        {
+            "environment.factory": "my_env:make",
+            "stop.envSteps": 614_400,
+            "algorithm.ppo": {
+                "batchSize": 6144,
+                "gaeLambda": 0.93,
+                "valueCoefficient": 1.5,
+                "targetKl": 0.012,
+                "rewardScale": 0.05,
+            },
+            "seed": 11,
+        },
+        {"network.separate", "config.bounds_loss_coef", "config.gamma"},
+    ),
+}
+
+
+def convert(words, *more):
+    file, *options = words.split()
+    return CliRunner().invoke(main, ["convert", str(CONFIGS / file), *options, *more])
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_each_setting_is_carried_over_or_listed(tmp_path, case):
+    (carried, lost), result = CASES[case], convert(case, f"--output={tmp_path / 'job.yaml'}")
+    assert result.stdout == f"Wrote {tmp_path / 'job.yaml'}.\n", result.stderr
+    spec = load_job(tmp_path / "job.yaml").spec.to_dict()
+    for path, wanted in carried.items():
+        found = reduce(dict.get, path.split("."), spec)
+        assert ({key: found[key] for key in wanted} if isinstance(wanted, dict) else found) == wanted
+    for text in (result.stderr, (tmp_path / "job.yaml").read_text()):
+        assert set(re.findall(r"Not carried over: ([\w.]+):", text)) == lost
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        ("ppo.yml", "It has: Acrobot-v1, Pendulum-v1."),
+        ("dqn.yml --algorithm=tqc", "Give one of ppo"),
+        ("../test_convert.py", "cannot be read as YAML"),
+        ("../../alerts.yaml", "is none of"),
+    ],
+)
+def test_refusals(words, advice):
+    result = convert(words)
+    assert (result.exit_code, advice in result.stderr) == (2, True), result.stderr

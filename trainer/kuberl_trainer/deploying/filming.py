@@ -1,0 +1,74 @@
+"""One episode of a stored policy, as a video."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing
+from io import BytesIO
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+
+from kuberl_api.errors import refuse
+from kuberl_api.spec import Evaluation
+from kuberl_trainer.deploying.standalone import Standalone
+from kuberl_trainer.devices import HOST
+from kuberl_trainer.envs.batched import BatchedEnv
+from kuberl_trainer.envs.building import build_envs
+from kuberl_trainer.failures import RunError
+from kuberl_trainer.local.scoring import StoredPolicy
+from kuberl_trainer.sampling.recorder import Recorder
+from kuberl_trainer.seeds import Use, first_env_seed
+from kuberl_trainer.storage.store import DiskStore
+
+_CODECS = {".mp4": ("libx264", "yuv420p"), ".gif": ("gif", "rgb8")}
+_ADVICE = 'The environment must take render_mode="rgb_array", and its render() return bytes as [height, width, 3].'
+
+
+def film(stored: StoredPolicy, path: Path, seed: int) -> int:
+    """The first episode that `score` plays with that seed. Gives the number of frames."""
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    module, settings = Standalone(stored), stored.spec.environment
+    settings = settings.model_copy(update={"kwargs": settings.kwargs | {"render_mode": "rgb_array"}})
+    try:
+        env = build_envs(settings, 1, first_env_seed(Use.SCORING, (seed,)), HOST)
+    except RunError as error:
+        raise refuse("--video", f"{error.failure.message}. {_ADVICE}") from None
+    with closing(env):
+        rate = getattr(env.inner[0], "metadata", {}).get("render_fps") or 30
+        frames = _frames(
+            env, Recorder(env, module.policy, HOST), (stored.spec.evaluation or Evaluation()).max_episode_steps
+        )
+        data, count = _encoded(frames, path.suffix, round(rate))
+    DiskStore(path.parent).write(path.name, data)
+    return count
+
+
+def _frames(env: BatchedEnv, recorder: Recorder, cap: int) -> Iterator[Any]:
+    for _ in range(cap):
+        try:
+            frame = np.asarray(env.inner[0].render())
+        except Exception as error:
+            raise refuse("--video", f"render() raised {error!r}. {_ADVICE}") from None
+        frame = frame[0] if frame.ndim == 4 else frame
+        if frame.ndim != 3 or frame.shape[2] != 3 or frame.dtype != np.uint8:
+            raise refuse("--video", f"render() gave {frame.dtype} {list(frame.shape)}. {_ADVICE}")
+        yield np.pad(frame, [(0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)], "edge")  # as H.264 needs
+        rows = recorder.record(1, explore=False)
+        if (rows.done | rows.idle).all():
+            return
+
+
+def _encoded(frames: Iterator[Any], suffix: str, rate: int) -> tuple[bytes, int]:
+    first, buffer, count = next(frames), BytesIO(), 0
+    with av.open(buffer, "w", format=suffix[1:]) as video:
+        stream: Any = video.add_stream(_CODECS[suffix][0], max(rate, 1))
+        stream.height, stream.width, stream.pix_fmt = *first.shape[:2], _CODECS[suffix][1]
+        for frame in chain([first], frames):
+            video.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), "rgb24")))
+            count += 1
+        video.mux(stream.encode())
+    return buffer.getvalue(), count

@@ -1,0 +1,45 @@
+"""Writes a run to standard output as a tar, for `kuberl fetch`. It runs in a pod that has the job's storage.
+
+Usage: python -m kuberl_trainer.storage.packing STORAGE_JSON RUN_PATH [DIRECTORY]
+"""
+
+import sys
+import tarfile
+from collections.abc import Iterator
+from contextlib import suppress
+from io import BytesIO
+from pathlib import Path
+from time import time
+
+from kuberl_api import contract
+from kuberl_api.storage import Storage
+from kuberl_trainer.storage.places import open_store
+from kuberl_trainer.storage.store import Store
+
+
+def _files(store: Store, directory: str) -> Iterator[tuple[str, bytes]]:
+    for name in store.names(directory):
+        path = f"{directory}/{name}".lstrip("/")
+        if name.endswith(".partial"):
+            continue
+        if store.names(path):
+            yield from _files(store, path)
+            continue
+        with suppress(FileNotFoundError, IsADirectoryError):  # a job that runs prunes its checkpoints
+            yield path, store.read(path)
+
+
+def main(storage: str, run_path: str, directory: str = "") -> None:
+    place, secret = Storage.model_validate_json(storage), Path(contract.STORAGE_SECRET_PATH)
+    try:
+        with tarfile.open(fileobj=sys.stdout.buffer, mode="w|") as archive:
+            for path, data in _files(open_store(place, Path(contract.RUNS_PATH), run_path, secret), directory):
+                entry = tarfile.TarInfo(path)
+                entry.size, entry.mtime = len(data), int(time())
+                archive.addfile(entry, BytesIO(data))
+    except OSError as error:
+        sys.exit(f"Cannot read the run: {error}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
