@@ -1,6 +1,7 @@
 """A job file's JSON Schema, for editors."""
 
 import json
+from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
@@ -14,7 +15,8 @@ FILE_NAME = "rltrainingjob.schema.json"
 class Described(GenerateJsonSchema):
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
         result = super().model_schema(schema)
-        for key, text in descriptions(schema["cls"]).items():
+        model: Any = schema["cls"]
+        for key, text in descriptions(model).items():
             result["properties"][key]["description"] = text
         return result
 

@@ -94,9 +94,10 @@ def grouped(runs: list[Run]) -> dict[str, list[Run]]:
     labelled: dict[str, list[Run]] = {}
     for own, members in zip(settings, groups.values(), strict=True):
         label = " ".join(f"{_short(path)}={_shown(own.get(path))}" for path in differing)
-        if not label or len(label) > _LONGEST_LABEL:
-            label = (members[0].job.metadata.labels or {}).get(SWEEP_LABEL) if not label else None
-            label = label or members[0].job.metadata.name
+        metadata = members[0].job.metadata
+        if len(label) > _LONGEST_LABEL:
+            label = metadata.name
+        label = label or (metadata.labels or {}).get(SWEEP_LABEL, metadata.name)
         labelled[f"{label} ({members[0].directory})" if label in labelled else label] = members
     return labelled
 

@@ -143,7 +143,7 @@ class Reconciler:
         return min(max(decision.recheck_seconds, len(self._memories) / _MOST_POLLS_PER_SECOND), RESYNC_SECONDS)
 
     async def _read(self, key: Key, memory: Memory, basis: _Basis) -> None:
-        memory.backlog = backlog = []
+        memory.backlog = backlog = list[Change]()
         query = {"labelSelector": f"{JOB_LABEL}={key.name}"}
         if basis is _Basis.SERVER_CACHE:
             query |= {"resourceVersion": str(memory.pods_version), "resourceVersionMatch": "NotOlderThan"}

@@ -7,6 +7,7 @@ from kuberl.cluster.client import JOBS
 from kuberl.cluster.kubectl import ClusterError, Kubectl
 from kuberl_api.findings import Finding
 from kuberl_api.gpu_resources import DEFAULT_GPU_RESOURCE, is_gpu_resource
+from kuberl_api.roles import Learner, Rollout
 from kuberl_api.sizes import counted
 from kuberl_api.spec import JobSpec
 
@@ -86,7 +87,8 @@ def _gpus(kubectl: Kubectl, spec: JobSpec | None) -> Finding:
 
     kinds = sorted({resource for resource, _ in total})
     summary = ", ".join(f"{room(free, kind)} of {room(total, kind)} {kind}" for kind in kinds) or "no node offers any"
-    for name, role in {"learner": spec.learner, "rollout": spec.rollout}.items() if spec else ():
+    roles: dict[str, Learner | Rollout] = {"learner": spec.learner, "rollout": spec.rollout} if spec else {}
+    for name, role in roles.items():
         resource, size = role.gpu_resource_name or DEFAULT_GPU_RESOURCE, role.gpus_per_pod
         if size and not role.gpu_claim_template and room(free, resource, size) < role.replicas:
             wanted = f"spec.{name} needs {counted(role.replicas, 'pod')} with {size} {resource} on one node"

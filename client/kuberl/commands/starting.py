@@ -37,7 +37,7 @@ def init(directory: Path) -> None:
 @click.option("--algorithm", metavar="NAME", help="For a Zoo file that is not named after its algorithm.")
 @click.option("--output", "-o", metavar="FILE", type=click.Path(path_type=Path), help="Default: standard output.")
 def convert(file: Path, entry: str | None, algorithm: str | None, output: Path | None) -> None:
-    """Turn an RLlib, RL Baselines3 Zoo or rl_games config into a job.
+    """Turn an RLlib, SB3 Zoo or rl_games config into a job.
 
     Each setting that it cannot carry over is listed, on standard error and at the top of the job.
     """

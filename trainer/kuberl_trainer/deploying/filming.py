@@ -66,7 +66,7 @@ def _encoded(frames: Iterator[Any], suffix: str, rate: int) -> tuple[bytes, int]
     first, buffer, count = next(frames), BytesIO(), 0
     with av.open(buffer, "w", format=suffix[1:]) as video:
         stream: Any = video.add_stream(_CODECS[suffix][0], max(rate, 1))
-        stream.height, stream.width, stream.pix_fmt = *first.shape[:2], _CODECS[suffix][1]
+        (stream.height, stream.width, _), stream.pix_fmt = first.shape, _CODECS[suffix][1]
         for frame in chain([first], frames):
             video.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(frame), "rgb24")))
             count += 1
