@@ -26,7 +26,8 @@ def score(value: float) -> str:
     return f"{value:.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
-def progress_line(progress: Progress, seconds: float | None, workers: int) -> str:
+def progress_line(progress: Progress, seconds: float | None, workers: int, outlook: str = "") -> str:
+    """Where it would be too wide, it does without the workers, and then without the outlook."""
     parts = [*([] if seconds is None else [duration(seconds)]), f"{_count(progress.env_steps)} steps"]
     if progress.mean_return is not None:
         parts.append(f"return {score(progress.mean_return)}")
@@ -34,8 +35,9 @@ def progress_line(progress: Progress, seconds: float | None, workers: int) -> st
         parts.append(f"eval {score(progress.evaluation.mean_return)}")
     if progress.env_steps_per_second is not None:
         parts.append(f"{_count(progress.env_steps_per_second)} steps/s")
-    line = "  ".join([*parts, f"{workers} worker{'s' * (workers != 1)}"])
-    return line if len(line) <= _WIDEST else "  ".join(parts)
+    endings = [f"{workers} worker{'s' * (workers != 1)}", outlook], [outlook], []
+    lines = ["  ".join(parts + ending).strip() for ending in endings]
+    return next((line for line in lines if len(line) <= _WIDEST), lines[-1])
 
 
 def share_done(progress: Progress, stop: Stop) -> float | None:

@@ -70,7 +70,6 @@ class _Lines:
             and monotonic() - self._written_at >= _SECONDS_BETWEEN_LINES
             and view.numbers != self._numbers
         ):
-            line = f"{view.numbers}  {view.outlook}".strip()
-            click.echo(line if len(line) <= 80 else f"{view.numbers}\n  {view.outlook}")
+            click.echo(progress_line(view.progress, view.seconds, view.workers, view.outlook))
             self._numbers, self._written_at = view.numbers, monotonic()
         self._trouble = view.trouble

@@ -170,6 +170,12 @@ def test_scaling_down_takes_only_the_highest_index_and_a_lost_rollout_pod_is_rep
     job.wait(lambda status: status["rollout"]["replicas"] == 4, attempt=1)
 
 
+def test_a_horizontal_pod_autoscaler_scales_the_rollout_pods(job):
+    job.create(image=MISSING_IMAGE).wait_for_pods(*FIRST_PODS)
+    job.kubectl("autoscale", "rljob", job.name, "--min=2", "--max=3")
+    job.wait_for_pods(*FIRST_PODS, "1-rollout-1")
+
+
 def test_an_evicted_learner_costs_no_retry(job):
     learner = job.create(image=MISSING_IMAGE, backoffLimit=0).wait_for_pods(*FIRST_PODS)["1-learner-0"]
     job.wait(lambda status: status["currentAttempt"]["coreCreated"])

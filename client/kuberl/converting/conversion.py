@@ -27,8 +27,8 @@ def _flat(tree: Mapping[Any, Any], prefix: str, whole: tuple[str, ...]) -> Itera
 
 
 def _number(value: Any) -> Any:
-    """YAML 1.1 reads 3e-4 as text, and these formats write whole numbers as 1e6."""
-    if isinstance(value, str) and re.fullmatch(r"[-+]?[\d.]+[eE][-+]?\d+", value):
+    """YAML 1.1 reads 3e-4 as text, people quote numbers, and these formats write whole ones as 1e6."""
+    if isinstance(value, str) and re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", value):
         value = float(value)
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
