@@ -9,6 +9,7 @@ from typing import Any
 from kuberl_api.errors import nearest, refuse
 from kuberl_api.job import KIND, RLTrainingJob, parse_job
 from kuberl_api.kubectl_yaml import MAX_BYTES, decode, read_documents
+from kuberl_api.spec import JobSpec
 
 
 def load_job(path: Path | str, overrides: Sequence[str] = ()) -> RLTrainingJob:
@@ -40,8 +41,9 @@ def _only_job(documents: list[Any], source: str) -> dict[str, Any]:
         items = document.get("items") if isinstance(document, dict) else None
         manifests += [item for item in (items if isinstance(items, list) else [document]) if isinstance(item, dict)]
     jobs = manifests if len(manifests) == 1 else [manifest for manifest in manifests if manifest.get("kind") == KIND]
-    if not jobs:
-        raise refuse(source, f"holds no {KIND}. A job has apiVersion, kind, metadata and spec at its top level.")
+    if not jobs or not jobs[0].keys() & {"apiVersion", "kind", "metadata", "spec", *JobSpec.model_fields}:
+        advice = "A job has apiVersion, kind, metadata and spec. For another trainer's config, see `kuberl convert`."
+        raise refuse(source, f"holds no {KIND}. {advice}")
     if len(jobs) > 1:
         raise refuse(source, f"holds {len(jobs)} jobs. Put each in a file of its own.")
     return jobs[0]

@@ -28,14 +28,24 @@ _COMMANDS = [
     schema,
     completion,
 ]
+_PLACES = ("-n", "--namespace", "--context", "--kubeconfig")
 
 
-class _InOrderOfUse(click.Group):
+class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """As with kubectl, a cluster's options may come before the command."""
+        at = next(
+            (index for index, word in enumerate(args) if word in self.commands and args[index - 1] not in _PLACES), 0
+        )
+        if args and args[0].startswith(_PLACES):
+            args = [*args[at:], *args[:at]]
+        return super().parse_args(ctx, args)
 
-@click.group(cls=_InOrderOfUse, commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+
+@click.group(cls=_Commands, commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="kuberl")
 def main() -> None:
     """Reinforcement learning on Kubernetes, or on this machine, from one YAML file.

@@ -4,7 +4,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from kuberl.runs import EVALUATION, Run, grouped
+from kuberl.grouping import grouped
+from kuberl.runs import EVALUATION, Run
 from kuberl_api.sizes import counted
 
 _WORDS = {

@@ -30,7 +30,7 @@ def expand(job: RLTrainingJob, sweeps: Sequence[str], seeds: int | None) -> list
             metadata = document["metadata"]
             labels = {SWEEP_LABEL: metadata["name"], "kuberl.dev/variant": str(number), "kuberl.dev/seed": str(seed)}
             metadata["labels"] = (metadata.get("labels") or {}) | labels
-            metadata["annotations"] = (metadata.get("annotations") or {}) | {SWEEP_LABEL: " ".join(settings)}
+            metadata["annotations"] = (metadata.get("annotations") or {}) | {SWEEP_LABEL: "\n".join(settings)}
             metadata["name"] = metadata["name"][: MAX_NAME_LENGTH - len(suffix)].rstrip("-") + suffix
             jobs.append(parse_job(document))
     return jobs

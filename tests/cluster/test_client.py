@@ -116,10 +116,13 @@ def test_a_sweep_is_labelled_and_a_failure_is_shown_with_its_cause(cluster, name
         True,
         True,
     )
+    assert "OSError: no licence" in shell("kuberl logs job").stdout
     for command, words in {
         "submit job.yaml": "there is a job job already",
         "watch jobs": "Did you mean job?",
-        "watch job -n default": "no such job",
+        "-n default watch rljob/job": "no such job in namespace default",
+        "submit job.yaml -n nowhere": "There is no namespace nowhere",
+        "logs many": "is a sweep",
         "watch job --context elsewhere": "elsewhere",
         "fetch many": "has stored nothing yet",
     }.items():

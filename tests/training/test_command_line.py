@@ -46,7 +46,7 @@ def test_bad_input_exits_2_and_leaves_nothing(tmp_path, monkeypatch, command, sp
             ["run", "job.yaml", "--serial", "--set", "environment.id=maze:Maze-v0"],
             "no module named 'maze'. Put it beside",
         ),
-        (["evaluate", "."], "has no checkpoint"),
+        (["evaluate", "."], "is not a run directory"),
         (["evaluate", "absent"], "is not a run directory"),
     ],
 )
@@ -116,3 +116,13 @@ def test_doctor_names_an_observation_that_leaves_its_space(tmp_path):
     path = job_file(tmp_path, environment={"factory": "steering:Wage", "kwargs": {"shown": 1.5}})
     result = CliRunner().invoke(main, ["doctor", str(path)])
     assert "warning spaces       obs holds 1.5 at [0], outside its space's 0 to 1." in result.stdout
+
+
+def test_running_again_says_that_nothing_was_trained_and_that_the_code_has_changed(tmp_path):
+    path = job_file(tmp_path, environment={"factory": "steering:Wage"}, algorithm=small("ppo"), stop={"envSteps": 128})
+    command = ["run", str(path), "--serial", f"--output={tmp_path / 'run'}"]
+    assert "note:" not in CliRunner().invoke(main, command).stderr
+    (tmp_path / "steering.py").write_text((tmp_path / "steering.py").read_text() + "# edited\n")
+    again, scored = CliRunner().invoke(main, command), CliRunner().invoke(main, ["evaluate", str(tmp_path / "run")])
+    assert "nothing is trained" in again.stderr
+    assert ["steering.py changed" in result.stderr for result in (again, scored)] == [True, True]

@@ -1,6 +1,7 @@
 """Sweeps, and what is made of their results."""
 
 import json
+from shutil import copytree
 from statistics import fmean, stdev
 
 import pytest
@@ -8,6 +9,7 @@ from click.testing import CliRunner
 
 from kuberl import read_runs
 from kuberl.cli import main
+from kuberl.grouping import grouped
 from kuberl.intervals import half_width
 from kuberl.plotting import draw
 from kuberl.sweeps import expand
@@ -49,6 +51,14 @@ def test_the_plot_has_a_line_and_a_band_for_each_group(sweep, tmp_path):
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
     refused = CliRunner().invoke(main, ["plot", str(sweep), "--metric=value_loss", "--output=a.png"])
     assert (refused.exit_code, "Did you mean valueLoss?" in refused.stderr) == (2, True)
+
+
+def test_runs_at_any_depth_are_found_and_two_with_one_seed_are_never_pooled(sweep, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    copytree(sweep, "runs/wide")
+    copytree(sweep / "test-v1-s0", "runs/again")
+    sizes = {label: len(group) for label, group in grouped(read_runs("runs")).items()}
+    assert sizes == {"runs hidden=[8]": 1, "runs/wide hidden=[8]": 3, "runs/wide hidden=[8, 8]": 3}
 
 
 def test_a_curve_drops_what_a_restart_lost(sweep, tmp_path):

@@ -70,7 +70,7 @@ def gather(spec: JobSpec, root: Path, included: Sequence[Path | str] = ()) -> Bu
             tree = _parsed(file := unread.pop())
             wanted += [(name, str(file.relative_to(root)), surely) for name, surely in _imports(tree)]
             texts = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant))
-            mentioned |= {text: file for text in texts if isinstance(text, str)}
+            mentioned |= {text.removeprefix("./").partition("/")[0]: file for text in texts if isinstance(text, str)}
             continue
         name, importer, surely = wanted.pop()
         if name in sys.stdlib_module_names or name in _IN_THE_IMAGE or name in seen:

@@ -18,7 +18,7 @@ from kuberl.sweeps import expand
 from kuberl_api.base import DNS_LABEL_PATTERN
 from kuberl_api.contract import CONTAINER_NAME, JOB_LABEL, READER_ANNOTATION, ROLE_LABEL, SWEEP_LABEL
 from kuberl_api.errors import nearest, refuse
-from kuberl_api.job import GROUP, PLURAL, RLTrainingJob, parse_spec
+from kuberl_api.job import GROUP, PLURAL, RLTrainingJob, parse_job, parse_spec
 from kuberl_api.logs import as_plain
 from kuberl_api.plan import make_plan
 from kuberl_api.roles import Role
@@ -54,6 +54,7 @@ class Client:
         self,
         job: RLTrainingJob | Path | str,
         *,
+        name: str | None = None,
         overrides: Sequence[str] = (),
         seeds: int | None = None,
         sweeps: Sequence[str] = (),
@@ -62,7 +63,9 @@ class Client:
     ) -> list[Submitted]:
         """Creates the job, or one for each seed and swept value. All are checked before any is created."""
         written, root = job_and_code(job, overrides, code)
-        jobs = expand(written, sweeps, seeds)
+        document = written.as_written()
+        document["metadata"]["name"] = name = name or written.metadata.name
+        jobs = expand(parse_job(document), sweeps, seeds)
         for each in jobs:
             make_plan(each.spec)
         bundles = [self._bundle(each.spec, root, include) for each in jobs]
@@ -73,9 +76,9 @@ class Client:
             except ClusterError as error:
                 if "AlreadyExists" not in str(error):
                     raise
-                name = each.metadata.name
-                advice = f"Give another --name, or first `kubectl delete rljob {name}`, which keeps its stored run."
-                raise refuse("metadata.name", f"there is a job {name} already. {advice}") from None
+                old = f"--selector {SWEEP_LABEL}={name}" if seeds or sweeps else name
+                advice = f"Give another --name, or first `kubectl delete rljob {old}`, which keeps stored runs."
+                raise refuse("metadata.name", f"there is a job {each.metadata.name} already. {advice}") from None
         return [self._create(*parts) for parts in zip(jobs, bundles, contents, strict=True)]
 
     def _bundle(self, spec: JobSpec, root: Path, include: Sequence[Path | str]) -> Bundle:
@@ -135,6 +138,10 @@ class Client:
         return state.status
 
     def scale(self, name: str, replicas: int) -> None:
+        if replicas < 0:
+            raise refuse("replicas", f"must be 0 or more, not {replicas}.")
+        if self.state(name).status.finished:
+            raise refuse(name, "has finished, and never runs again. Submit a new job.")
         self._kubectl.run("scale", JOBS, f"--replicas={replicas}", "--", name)
 
     def delete(self, name: str) -> None:
@@ -181,10 +188,11 @@ class Client:
     def _job(self, name: str) -> Manifest:
         if job := self._kubectl.get(JOBS, name):
             return job
+        if members := [each["metadata"]["name"] for each in self._labelled(JOBS, SWEEP_LABEL, name)]:
+            raise refuse(name, f"is a sweep. Name one of its jobs: {', '.join(members[:10])}.")
         guess = nearest(name, [each["metadata"]["name"] for each in self._kubectl.list(JOBS)])
-        raise refuse(
-            name, f"no such job in this namespace. {f'Did you mean {guess}?' if guess else 'Check -n and --context.'}"
-        )
+        advice = f"Did you mean {guess}?" if guess else "Check the namespace and the context."
+        raise refuse(name, f"no such job in {self._kubectl.place}. {advice}")
 
     def _stored(self, name: str) -> StoredRun:
         if self._kubectl.get(JOBS, name) is None:

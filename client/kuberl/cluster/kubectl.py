@@ -1,6 +1,7 @@
 """The cluster, through kubectl, so that every kubeconfig and every way of logging in works as it does there."""
 
 import json
+import re
 import shutil
 import subprocess
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ class ClusterError(Exception):
 class Kubectl:
     def __init__(self, namespace: str | None = None, context: str | None = None, kubeconfig: str | None = None) -> None:
         given = {"namespace": namespace, "context": context, "kubeconfig": kubeconfig}
+        self.place = f"namespace {namespace}" if namespace else "your context's namespace"
         self._options = [f"--{name}={value}" for name, value in given.items() if value]
 
     def _command(self, *words: str) -> list[str]:
@@ -73,6 +75,8 @@ def _error(text: str) -> ClusterError:
         return ClusterError(
             "This cluster has no RLTrainingJob resource. Install KubeRL's chart, or use another --context."
         )
+    if missing := re.search(r'namespaces "(.*)" not found', text):
+        return ClusterError(f"There is no namespace {missing[1]}. Name another, or create it.")
     lines = [line for line in text.strip().splitlines() if "memcache.go" not in line]
     return ClusterError("\n".join(lines).removeprefix("error: ") or "kubectl failed.")
 

@@ -1,5 +1,6 @@
 """`kuberl submit`, `watch`, `logs` and `fetch`."""
 
+import json
 import shlex
 import sys
 from itertools import count
@@ -15,6 +16,11 @@ if TYPE_CHECKING:
     from kuberl.cluster.client import Client
 
 _OPERATOR_SECONDS = 30
+_ADVICE = {
+    "FileNotFoundError": "Ship data with --include PATH, and open it by a path from __file__.",
+    "ModuleNotFoundError": "Ship a module of your own with --include PATH. A package needs an `image` that has it.",
+}
+_job_name = click.argument("name", callback=lambda _, __, name: name.rpartition("/")[2])  # kubectl writes rljob/NAME
 
 
 def _again(command: str, name: str, where: dict[str, str | None]) -> str:
@@ -45,15 +51,13 @@ def submit(
     The modules beside FILE that it needs go with it, so there is no image to build.
     """
     from kuberl.local import job_and_code
-    from kuberl_api.job import parse_job
 
     with common.refusals():
         job, code = job_and_code(file, overrides, None)
-        document = job.as_written()
-        job = parse_job(document | {"metadata": document["metadata"] | {"name": name or job.metadata.name}})
+    name = name or job.metadata.name
     where["namespace"] = where["namespace"] or job.metadata.namespace
     with common.connected(where) as client:
-        made = client.submit(job, seeds=seeds, sweeps=sweeps, code=code, include=include)
+        made = client.submit(job, name=name, seeds=seeds, sweeps=sweeps, code=code, include=include)
         for each in made:
             click.echo(f"Created {each.name} in {each.namespace}.")
         if files := sorted({str(file) for each in made for file in each.files}):
@@ -61,12 +65,12 @@ def submit(
         for note in dict.fromkeys(note for each in made for note in each.notes):
             click.echo(f"note: {note}", err=True)
         if follow:
-            _follow_all(client, job.metadata.name, [each.name for each in made], where)
-        click.echo(f"Next: {_again('watch', job.metadata.name, where)}")
+            _follow_all(client, name, [each.name for each in made], where)
+        click.echo(f"Next: {_again('watch', name, where)}")
 
 
 @click.command()
-@click.argument("name")
+@_job_name
 @common.cluster_options
 def watch(name: str, **where: str | None) -> None:
     """Follow a job, or a sweep's jobs, to the end.
@@ -106,6 +110,8 @@ def _follow(client: "Client", name: str) -> int:
                 crashes = status.failed_attempts
                 click.echo(f"An attempt failed: {status.failure.summary()}")
             trouble = f"{status.reason}. {status.message}".strip() if status.reason != "Training" else ""
+            if status.reason == "Unschedulable":
+                trouble += " `kuberl doctor FILE --cluster` compares a job's GPUs with the nodes'."
             if not status.reason:
                 late = monotonic() - began_at > _OPERATOR_SECONDS
                 trouble = "Waiting for the operator." + " Check it with `kuberl doctor --cluster`." * late
@@ -120,11 +126,14 @@ def _follow(client: "Client", name: str) -> int:
             )
     if status.env_steps:
         click.echo(progress_line(status, None, status.plan.workers if status.plan else 0))
-    return common.tell_outcome(status.phase, status.reason, status.message, status.failure)
+    code = common.tell_outcome(status.phase, status.reason, status.message, status.failure)
+    if code and status.failure and (advice := _ADVICE.get(status.failure.exception or "")):
+        click.echo(f"note: {advice}", err=True)
+    return code
 
 
 @click.command()
-@click.argument("name")
+@_job_name
 @click.option("--role", type=click.Choice(["driver", "learner", "rollout"]), default="driver", show_default=True)
 @click.option("--index", type=click.IntRange(0), default=0, show_default=True, help="Which pod of that role.")
 @click.option("--follow", "-f", is_flag=True, help="Go on until the pod ends.")
@@ -140,7 +149,7 @@ def logs(name: str, role: Any, index: int, follow: bool, **where: str | None) ->
 
 
 @click.command()
-@click.argument("name")
+@_job_name
 @click.option("--output", "-o", metavar="DIR", type=click.Path(path_type=Path), help="Default: runs/NAME.")
 @common.cluster_options
 def fetch(name: str, output: Path | None, **where: str | None) -> None:
@@ -148,9 +157,17 @@ def fetch(name: str, output: Path | None, **where: str | None) -> None:
 
     It works from a claim or from S3, while the job runs and after it has ended.
     """
-    places = (Path("runs", Path(name).name + f"-{number}" * (number > 1)) for number in count(1))
-    output = output or next(place for place in places if not place.exists())
+    if output is None:
+        places = (Path("runs", name + f"-{number}" * (number > 1)) for number in count(1))
+        if (output := next(place for place in places if not place.exists())).name != name:
+            click.echo(f"note: runs/{name} exists, and stays as it is.", err=True)
     with common.connected(where) as client, common.writing(output):
         names = client.names(name)
         for each in names:
-            click.echo(f"Fetched {each} to {client.fetch(each, output if names == [name] else output / each)}.")
+            copy = client.fetch(each, output if names == [name] else output / each)
+            click.echo(f"Fetched {each} to {copy}." + " It is not finished yet." * (not _has_ended(copy)))
+
+
+def _has_ended(run: Path) -> bool:
+    result = run / "result.json"
+    return result.exists() and json.loads(result.read_text())["phase"] in ("Succeeded", "Failed")

@@ -59,12 +59,13 @@ def plot(directories: tuple[Path, ...], output: Path, metric: str, axis: str) ->
 def compare(directories: tuple[Path, ...], metric: str, as_json: bool) -> None:
     """Tabulate runs' last results, with intervals over seeds.
 
-    Each DIR is a run, or a directory of runs. The best comes first.
+    Each DIR is a run, or a directory of runs. The highest comes first.
     """
     from statistics import fmean
 
+    from kuberl.grouping import grouped
     from kuberl.intervals import half_width
-    from kuberl.runs import grouped, read_runs, require_metric
+    from kuberl.runs import read_runs, require_metric
     from kuberl_api.progress_text import duration, score
 
     with common.refusals():
@@ -73,11 +74,10 @@ def compare(directories: tuple[Path, ...], metric: str, as_json: bool) -> None:
     for label, members in grouped(runs).items():
         scored = [run for run in members if run.points(metric)]
         notes += [f"{run.directory} has no {metric}, and is left out." for run in members if run not in scored]
-        notes += [
-            f"{run.directory} did not succeed, and counts as far as it got."
-            for run in scored
-            if run.result.get("phase") != "Succeeded"
-        ]
+        for run in scored:
+            if (phase := run.result.get("phase")) != "Succeeded":
+                state = "failed" if phase == "Failed" else "is unfinished"
+                notes.append(f"{run.directory} {state}, and counts as far as it got.")
         if values := [run.points(metric)[-1][1] for run in scored]:
             costs = {key: fmean(run.curve[-1][key] for run in scored) for key in ("envSteps", "seconds")}
             results.append(Result(label, len(values), fmean(values), half_width(values), **costs))

@@ -174,6 +174,6 @@ def _conclude(report: "Report", directory: Path, signals: list[int]) -> int:
         click.echo(f"Restarts after errors: {report.worker_restarts}. The last: {report.last_worker_failure.summary()}")
     if report.phase == "Suspended":
         stored = f"Stored {report.checkpoint.path}." if report.checkpoint else "Nothing was learned yet."
-        click.echo(f"Stopped. {stored} To go on, run the same job with --output {shlex.quote(str(directory))}")
+        click.echo(f"Stopped. {stored}\nTo go on, run the same job with --output {shlex.quote(str(directory))}")
         return 128 + signals[0]
     return common.tell_outcome(report.phase, report.reason, report.message, report.failure)

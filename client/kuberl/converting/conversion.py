@@ -85,6 +85,8 @@ class Conversion:
             except InvalidSpec as refusal:
                 self._drop(refusal)
         left = [f"Not carried over: {key}: {shown(value)}" for key, value in self._left.items() if value is not None]
+        if any(key.endswith("grid_search") for key in self._left):
+            self.note("In place of a grid_search, pass --sweep to `kuberl run` or `submit`. The job has the default.")
         return job, [*left, *self._notes, *plan.notes]
 
     def _drop(self, refusal: InvalidSpec) -> None:

@@ -52,10 +52,10 @@ def test_a_package_and_its_data_are_found_in_a_pod_as_they_are_here(tmp_path):
 
 
 def test_it_says_what_it_did_not_ship(tmp_path):
-    files = {"maze.py": "import scipy\nopen('map.txt')\ndef render():\n  import pygame", "map.txt": ""}
+    files = {"maze.py": "import scipy\nopen('maps/1.txt')\ndef render():\n  import pygame", "maps/1.txt": ""}
     packages, data = gathered(tmp_path, files).notes
-    assert ("maze.py needs scipy" in packages, "--include map.txt" in data) == (True, True)
-    assert gathered(tmp_path, files, ["map.txt"], image="mine:1").notes == []
+    assert ("maze.py needs scipy" in packages, "--include maps" in data) == (True, True)
+    assert gathered(tmp_path, files, ["maps"], image="mine:1").notes == []
 
 
 def test_what_is_large_is_compressed_and_what_is_too_large_is_refused(tmp_path):

@@ -27,7 +27,15 @@ class TrainedPolicy:
     def act(self, obs: Any, info: Mapping[str, Any] | None = None) -> Any:
         """From what the environment's `reset` or `step` gave, to what its `step` takes. Only a mask needs `info`."""
         spaces = self.module.spaces
-        arrays = (np.array(read_leaf(leaf, spaces, obs, info or {}), leaf.stored_dtype) for leaf in spaces.observation)
+        try:
+            arrays = [
+                np.array(read_leaf(leaf, spaces, obs, info or {}), leaf.stored_dtype) for leaf in spaces.observation
+            ]
+        except ValueError as error:
+            advice = "Pass one observation, and then its info, as in `act(*env.reset())`."
+            raise ValueError(f"{error} It was given a {type(obs).__name__}. {advice}") from None
+        if spaces.observation[-1].kind == "mask" and not arrays[-1].any():
+            raise ValueError("The mask allows no action.")
         outputs = list(self.module.forward(*(torch.from_numpy(array)[None] for array in arrays), *self._memory))
         if self._memory:
             self._memory = [outputs.pop(), torch.zeros(1, dtype=torch.bool)]

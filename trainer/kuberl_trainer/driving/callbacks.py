@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Mapping
 from copy import deepcopy
+from inspect import signature
 from typing import Any
 
 from kuberl_api.job import RLTrainingJob
@@ -25,7 +26,14 @@ class Callbacks:
         for each in job.spec.callbacks:
             with blamed_on(_CALLBACK_ERROR):
                 make_importable(code_path)
-                callback = load_callable(each.factory)(**deepcopy(each.kwargs))
+                factory = load_callable(each.factory)
+                try:
+                    signature(factory).bind(**each.kwargs)
+                except TypeError as error:
+                    raise TypeError(
+                        f"{each.factory} is called with its kwargs, to return the callback: {error}"
+                    ) from None
+                callback = factory(**deepcopy(each.kwargs))
                 if not callable(callback):
                     raise TypeError(
                         f"{each.factory} must return what is to be called at each report, not {callback!r}."

@@ -93,6 +93,9 @@ class Driver:
     def _attempt_job(self) -> Ending:
         past = self._open()
         if outcome := self._ending():
+            log.info(
+                "It had already ended, so nothing is trained. Raise `stop` to go on, or start a new run elsewhere."
+            )
             return outcome
         self._callbacks.open(self._orders.job, self._premises.code_path)
         ranks, keeper = self._start(past)
@@ -274,7 +277,7 @@ class Driver:
             archivist.drop_waiting()
             archivist.later("result", write)
             if self._opened:
-                self._last_lines.finish(report.failure)
+                self._last_lines.finish(report)
             self._outages.flush_briefly()
         except Exception as error:
             log.warning("Could not store result.json or the logs: %s", error)

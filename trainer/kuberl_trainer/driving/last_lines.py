@@ -2,7 +2,7 @@
 
 from time import monotonic, sleep
 
-from kuberl_api.report import Failure
+from kuberl_api.report import Failure, Report
 from kuberl_trainer.driving.archivist import Archivist
 from kuberl_trainer.driving.crew import Seating
 from kuberl_trainer.log_tail import TAIL
@@ -34,7 +34,10 @@ class LastLines:
             if text:
                 self._archivist.keep_log(name, text)
 
-    def finish(self, failure: Failure | None) -> None:
-        self.note(failure)
+    def finish(self, outcome: Report) -> None:
+        frames = outcome.failure.frames if outcome.failure else []
+        for line in (f"{outcome.phase} ({outcome.reason}). {outcome.message}", *(f"  {frame}" for frame in frames)):
+            TAIL.add(line)
+        self.note(outcome.failure)
         sleep(max(max(self._due.values(), default=0) - monotonic(), 0))
         self.tend()

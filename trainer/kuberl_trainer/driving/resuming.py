@@ -14,6 +14,7 @@ from kuberl_trainer.failures import INVALID_SPEC, RunError, run_error
 from kuberl_trainer.messages import WHOLE, Inheritance
 from kuberl_trainer.storage.checkpoints import CHECKPOINT_DAMAGED, Checkpoint, check_format, reference
 from kuberl_trainer.storage.run_directory import Origin, RunDirectory
+from kuberl_trainer.user_code import code_digests, warn_of_changes
 
 log = logging.getLogger(__name__)
 
@@ -48,9 +49,11 @@ def open_run(premises: Premises, job: RLTrainingJob, notices: Notices) -> Past:
         check_format(run.store.location, run.origin().format_version, None)
         run.check_not_superseded(premises.attempt)
         past = _own_past(premises, notices)
-        run.write_origin(
-            Origin(attempt=premises.attempt, code_path=None if premises.copies_code else premises.code_path)
-        )
+        local_code = None if premises.copies_code else premises.code_path
+        digests = code_digests(job.spec, local_code)
+        first_digests = run.origin().code_digests if past.checkpoint else digests
+        warn_of_changes(first_digests, digests)
+        run.write_origin(Origin(attempt=premises.attempt, code_path=local_code, code_digests=first_digests))
         run.write_job(job)
         if premises.copies_code and premises.code_path:
             run.write_code(Path(premises.code_path))

@@ -15,6 +15,8 @@ def check_names(spec: JobSpec, code_path: str | None, modules: bool = True) -> N
     if spec.environment.id and ":" not in spec.environment.id:
         check_id(spec.environment.id)
     for field, module in spec.named_modules().items() if modules else ():
+        if module.endswith(".py"):
+            raise refuse(f"spec.{field}", f"names a module, not a file. Write {module.removesuffix('.py')}:...")
         try:
             find_module(module)
         except MissingModule as error:

@@ -93,7 +93,11 @@ def examine_job(spec: JobSpec, code_path: str) -> Iterator[Finding]:
             yield Finding("ok", subject, _step_environment(spec, sampler))
             yield from _check_spaces(spec, sampler)
     except RunError as error:
-        yield Finding("error", subject, "\n".join([str(error), *error.failure.frames[-3:]]))
+        yield Finding(
+            "error",
+            subject,
+            "\n".join([str(error), *[frame for frame in error.failure.frames if "kuberl_trainer" not in frame][-3:]]),
+        )
 
 
 def _step_environment(spec: JobSpec, seated: Seated) -> str:

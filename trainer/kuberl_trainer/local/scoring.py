@@ -19,8 +19,9 @@ from kuberl_trainer.seeds import Use
 from kuberl_trainer.storage.checkpoints import Checkpoint
 from kuberl_trainer.storage.choosing import choose_checkpoint
 from kuberl_trainer.storage.places import open_store
-from kuberl_trainer.storage.run_directory import CODE_DIRECTORY, JOB_FILE, RunDirectory
+from kuberl_trainer.storage.run_directory import CODE_DIRECTORY, RunDirectory
 from kuberl_trainer.storage.store import DiskStore
+from kuberl_trainer.user_code import code_digests, warn_of_changes
 
 
 @dataclass(frozen=True)
@@ -41,18 +42,20 @@ def open_policy(directory: Path | str, which: str | None = None, code_path: str 
         raise refuse(location, f"must be {PATTERN_WORDS[S3_PATTERN]}.")
     run = RunDirectory(open_store(Place.model_construct(uri=location) if remote else None, Path(directory), ""))
     try:
-        if (job := run.job()) is None:
-            files = (file for depth in ("*", "*/*") for file in Path(directory).glob(f"{depth}/{JOB_FILE}"))
+        if not (run.origin().attempt or run.checkpoints.pairs()) or (job := run.job()) is None:
+            files = (file for depth in ("*", "*/*") for file in Path(directory).glob(f"{depth}/run.json"))
             inside = sorted(str(file.parent) for file in files)
             advice = f"Did you mean {inside[-1]}?" if inside else "Give the one that `kuberl run` or the status names."
-            raise refuse(location, f"is not a run directory: it has no {JOB_FILE}. {advice}")
+            raise refuse(location, f"is not a run directory. {advice}")
         path, checkpoint = choose_checkpoint(run, which, "--checkpoint")
         if code_path is None and (modules := run.store.names(CODE_DIRECTORY)):
             fetched = TemporaryDirectory() if remote else None
             code_path = fetched.name if fetched else str(Path(directory, CODE_DIRECTORY))
             for name in modules if remote else ():
                 DiskStore(Path(code_path)).write(name, run.store.read(f"{CODE_DIRECTORY}/{name}"))
-        return StoredPolicy(job.spec, path, checkpoint, code_path or run.origin().code_path, fetched)
+        code_path = code_path or run.origin().code_path
+        warn_of_changes(run.origin().code_digests, code_digests(job.spec, code_path))
+        return StoredPolicy(job.spec, path, checkpoint, code_path, fetched)
     except (RunError, OSError) as error:
         raise refuse(location, str(error)) from None
 

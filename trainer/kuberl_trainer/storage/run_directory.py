@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+from pydantic import Field
+
 from kuberl_api.base import Document
 from kuberl_api.job import RLTrainingJob, parse_job
 from kuberl_api.kubectl_yaml import decode, read_documents, write_document
@@ -22,6 +24,8 @@ class Origin(Document):
     """The latest to start."""
     code_path: str | None = None
     """Where a local run found the user's modules."""
+    code_digests: dict[str, str] = Field({})
+    """Of those modules, as they were when it began to learn."""
 
 
 class RunDirectory:
