@@ -1,16 +1,21 @@
 """Speed from 1 to 32 workers with a sleeping environment, and what each fragment costs a rank."""
 
-from benchmarks.common import commit, machine, publish, table
-from benchmarks.contenders import kuberl_curve, prepare
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks.common import commit, curve_of, machine, output_of, publish, table
+from benchmarks.contenders import WORKLOADS, kuberl_command, prepare
 
 WORKERS = (1, 2, 4, 8, 16, 32)
-FRAGMENT = 32
+FRAGMENT, STEPS_FOR_A_WORKER = 32, 2048
 
 
 def measure(workers: int) -> tuple[float, float, float]:
     """Steps a second, the share of them that was discarded, and a rank's seconds of transfer for each fragment."""
-    curve = kuberl_curve("sleeping", 18 + workers // 2, {"rollout.replicas": workers})
-    first, *rest = [line for line in curve if line["workers"] == workers and line["sampledSteps"]][1:]
+    settings = {"rollout.replicas": workers, "stop.envSteps": STEPS_FOR_A_WORKER * workers}
+    with TemporaryDirectory() as directory:
+        output_of(kuberl_command(WORKLOADS / "sleeping.yaml", directory, settings), 600)
+        first, *rest = [line for line in curve_of(Path(directory)) if line.get("sampledSteps")][1:]
     sampled, discarded, transfer = (
         sum(line.get(key, 0) for line in rest) for key in ("sampledSteps", "discardedSteps", "transferSeconds")
     )

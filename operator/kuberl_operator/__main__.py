@@ -53,8 +53,8 @@ async def run(settings: Settings) -> None:
         stack.push_async_callback(election.resign)
 
         def changed(key: Key, change: Change) -> None:
-            if reconciler.notice(key, change):
-                queue.add(key)
+            if reconciler.notice(key, change):  # in a burst, what users ask for goes before news of pods
+                queue.add(key, urgent=change.manifest["kind"] == KIND)
 
         def elected() -> None:
             for key in reconciler.take_over():

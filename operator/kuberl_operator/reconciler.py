@@ -56,8 +56,9 @@ class Reconciler:
         """Returns whether it calls for a pass."""
         if key not in self._memories and change.manifest["kind"] not in (KIND, "Pod"):
             return False
-        known = key in self._memories
-        return self._memories.setdefault(key, Memory()).take(change, monotonic()) or not known
+        known, memory = key in self._memories, self._memories.setdefault(key, Memory())
+        is_news = memory.take(change, monotonic())
+        return not known or (is_news and (self._leading() or memory.job is None or memory.read_at is None))
 
     def take_over(self) -> list[Key]:
         """The jobs that a new leader must look at."""

@@ -8,7 +8,7 @@ from time import monotonic
 from kuberl_operator.observed import Key
 
 _log = logging.getLogger(__name__)
-_LONGEST_RETRY_SECONDS = 60.0
+_LONGEST_RETRY_SECONDS, _HEAD_START_SECONDS = 60.0, 60.0
 
 
 class WorkQueue:
@@ -16,7 +16,7 @@ class WorkQueue:
 
     def __init__(self, handle: Callable[[Key], Awaitable[float | None]], first_retry_seconds: float = 0.25) -> None:
         self._handle, self._first_retry_seconds = handle, first_retry_seconds
-        self._ready: asyncio.Queue[Key] = asyncio.Queue()
+        self._ready: asyncio.PriorityQueue[tuple[float, Key]] = asyncio.PriorityQueue()
         self._due: set[Key] = set()
         self._busy: set[Key] = set()
         self._timers: dict[Key, asyncio.TimerHandle] = {}
@@ -29,26 +29,27 @@ class WorkQueue:
     def depth(self) -> int:
         return len(self._due)
 
-    def add(self, key: Key) -> None:
+    def add(self, key: Key, *, urgent: bool = False) -> None:
+        """An urgent key passes those that came up to a minute before it, so none waits for ever."""
         if not self._due and not self._busy:
             self._moved_at = monotonic()
         if timer := self._timers.pop(key, None):
             timer.cancel()
         if key not in self._due and key not in self._busy:
-            self._ready.put_nowait(key)
+            self._ready.put_nowait((monotonic() - _HEAD_START_SECONDS * urgent, key))
         self._due.add(key)
 
     async def work(self) -> None:
         """One worker. It runs until it is cancelled."""
         while True:
-            key = await self._ready.get()
+            _, key = await self._ready.get()
             self._due.remove(key)
             self._busy.add(key)
             delay = await self._attempt(key)
             self._busy.remove(key)
             self._moved_at = monotonic()
             if key in self._due:
-                self._ready.put_nowait(key)
+                self._ready.put_nowait((monotonic(), key))
             elif delay is not None:
                 self._timers[key] = asyncio.get_running_loop().call_later(delay, self.add, key)
 

@@ -64,3 +64,12 @@ def test_a_key_comes_back_when_it_asks_to():
         return 0.001 if earlier < 2 else None
 
     assert calls_until(3, handle, "a") == ["a"] * 3
+
+
+def test_an_urgent_key_goes_first():
+    async def handle(queue, key, earlier):
+        if key == "a":
+            queue.add("b")
+            queue.add("c", urgent=True)
+
+    assert calls_until(3, handle, "a") == ["a", "c", "b"]
