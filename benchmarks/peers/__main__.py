@@ -23,7 +23,7 @@ def main() -> None:
         deadline = monotonic() + args.seconds
         while not (reached := (advance()[1] or 0) >= TARGET) and monotonic() < deadline:
             pass
-        print(json.dumps({"reached": reached}))
+        print(json.dumps({"reached": bool(reached)}))
         return
     while not advance()[0]:
         pass
