@@ -9,11 +9,12 @@ from statistics import median
 from tempfile import TemporaryDirectory
 from time import monotonic
 
-from benchmarks.common import KUBERL, ROOT, output_of, publish, table
+from benchmarks.common import KUBERL, ROOT, commit, machine, output_of, publish, table
 from benchmarks.contenders import conditions, kuberl_command, last_line_of, peer_command, prepare
 
 JOB = ROOT / "examples" / "cartpole.yaml"
 SEEDS, PLANS, PATIENCE = 5, 15, 300
+HEAD = ["What", "Median seconds", "Range", "KubeRL's time over it"]
 
 
 def timed(action: Callable[[], object]) -> float:
@@ -49,9 +50,7 @@ def compare(contenders: dict[str, Callable[[int], object]], seeds: list[int]) ->
     ]
 
 
-def main() -> None:
-    prepare()
-    seeds = [secrets.randbelow(10**6) for _ in range(SEEDS)]
+def time_planning() -> None:
     planning = {
         "`kuberl plan`": command(KUBERL, "plan", JOB),
         "`from pydantic import BaseModel; import yaml, click`": command(
@@ -59,16 +58,23 @@ def main() -> None:
         ),
         "`import pydantic, yaml, click`": command(sys.executable, "-c", "import pydantic, yaml, click"),
     }
+    text = table(HEAD, compare(planning, list(range(PLANS))))
+    publish("benchmarks.md", "planning", f"{text}\n\n{PLANS} runs of each. On {machine()}, at commit {commit()}.")
+
+
+def time_training() -> None:
+    seeds = [secrets.randbelow(10**6) for _ in range(SEEDS)]
     solving = {
         "To 475: KubeRL": kuberl,
         "To 475: RLlib": partial(peer, "rllib", 2),
         "To 475: SB3": partial(peer, "sb3", 0),
     }
     starting = {"A whole run of one update": partial(kuberl, stop={"updates": 1})}
-    rows = compare(planning, list(range(PLANS))) + compare(starting, seeds) + compare(solving, seeds)
-    text = table(["What", "Median seconds", "Range", "KubeRL's time over it"], rows)
+    text = table(HEAD, compare(starting, seeds) + compare(solving, seeds))
     publish("benchmarks.md", "waiting", f"{text}\n\nSeeds {', '.join(map(str, seeds))}. {conditions()}")
 
 
 if __name__ == "__main__":
-    main()
+    prepare()
+    time_planning()
+    time_training()

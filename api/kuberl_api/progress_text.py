@@ -35,7 +35,7 @@ def progress_line(progress: Progress, seconds: float | None, workers: int, outlo
         parts.append(f"eval {score(progress.evaluation.mean_return)}")
     if progress.env_steps_per_second is not None:
         parts.append(f"{_count(progress.env_steps_per_second)} steps/s")
-    endings = [f"{workers} worker{'s' * (workers != 1)}", outlook], [outlook], []
+    endings = [[f"{workers} worker{'s' * (workers != 1)}", outlook], [outlook], []]
     lines = ["  ".join(parts + ending).strip() for ending in endings]
     return next((line for line in lines if len(line) <= _WIDEST), lines[-1])
 

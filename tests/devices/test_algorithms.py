@@ -173,7 +173,9 @@ def test_one_seed_gives_one_run(machine, tmp_path):
 
 
 @pytest.mark.parametrize("name", [name for name in ALGORITHMS if name not in ON_POLICY])
-def test_replay_on_the_card_trains_as_on_the_host_and_never_waits(name, watched, tmp_path):
+def test_replay_on_the_card_trains_as_on_the_host_and_never_waits(name, watched, monkeypatch, tmp_path):
+    # Whether a last fragment is finished as the run stops would otherwise depend on the clock.
+    monkeypatch.setattr("kuberl_trainer.learning.own_feed._LONGEST_TURN", 3600)
     for on_device in (False, True):
         replay = {"capacity": 8192, "onDevice": on_device, "saveInCheckpoints": True}
         spec = {"algorithm": small(name, replay=replay), "rollout": {"replicas": 0}}

@@ -106,3 +106,10 @@ def test_a_worker_starts_by_itself_once_the_fork_server_has_gone(tmp_path):
         eventually(lambda: trace.read_text().split()[:1] not in ([], [str(worker)]))
         steps = curve_of(run.directory)[-1]["envSteps"]
         eventually(lambda: curve_of(run.directory)[-1]["envSteps"] > steps + 5000)
+
+
+def test_a_worker_that_misses_rays_deadline_for_starting_does_not_hang_the_run(tmp_path):
+    path = job_file(tmp_path, algorithm=small("ppo"), stop={"updates": 1})
+    impatient = os.environ | {"RAY_worker_register_timeout_seconds": "1"}
+    result = kuberl("run", path, "--set=startDeadlineSeconds=60", "--set=backoffLimit=0", cwd=tmp_path, env=impatient)
+    assert result.returncode == 0 or "Failed (" in result.stderr

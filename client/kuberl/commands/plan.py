@@ -1,6 +1,7 @@
 """`kuberl plan`."""
 
 import json
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,6 +26,7 @@ def plan(file: Path, overrides: tuple[str, ...], as_json: bool) -> None:
 
     It starts nothing.
     """
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # looking for them reads every package's metadata
     from kuberl_api.loading import load_job
     from kuberl_api.plan import make_plan
     from kuberl_api.pods import plan_pods

@@ -17,11 +17,13 @@ os.environ.update(
     RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO="0",
     RAY_ENABLE_UV_RUN_RUNTIME_ENV="0",  # under `uv run` it would upload the working directory
     RAY_ENABLE_AUTO_CONNECT="0",
+    RAY_prestart_worker_first_driver="0",  # ray.init would wait for those workers, and for ever if one came too late
 )
 for name, default in {
     "RAY_AUTH_TOKEN": secrets.token_hex(32),  # a pod is given its job's
     "RAY_ROTATION_MAX_BYTES": str(8 * 2**20),
     "RAY_ROTATION_BACKUP_COUNT": "1",
+    "RAY_worker_register_timeout_seconds": "600",  # a busy machine can take over the usual minute to import torch
     "OPENBLAS_NUM_THREADS": "1",
 }.items():
     os.environ.setdefault(name, default)

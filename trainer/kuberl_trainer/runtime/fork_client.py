@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from kuberl_trainer.scratch import SCRATCH_VARIABLE
 
 STREAMS = (0, 1, 2)
-_ANSWER_SECONDS = 50  # Ray gives a worker 60 to register
+_ANSWER_SECONDS = 300  # half of what Ray gives a worker to register
 
 
 def socket_in(scratch: str) -> str:
