@@ -9,6 +9,7 @@ from tests.cluster.jobs import Job
 pytestmark = pytest.mark.usefixtures("chart")
 
 
+@pytest.mark.long
 def test_the_apex_example_keeps_its_replay_ratio_while_it_scales(cluster, namespace, prometheus):
     """On CPUs, with one worker of four environments in each pod instead of four of one."""
     file = project.ROOT / "examples" / "apex-ddpg-mountaincar.yaml"

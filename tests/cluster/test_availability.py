@@ -36,6 +36,7 @@ def wait_for_training(cluster, namespace, count):
     cluster.wait_until(lambda: states() == ["Training,1,2"] * count, "every job to train", timeout=240)
 
 
+@pytest.mark.long
 def test_a_leader_killed_in_a_burst_is_replaced_and_no_pod_is_doubled_or_orphaned(served, namespace):
     leader, holder = operator_pods.leader(served), operator_pods.holder(served)
     create_jobs(served, namespace, range(50))
@@ -110,6 +111,7 @@ def test_what_was_deleted_while_the_watches_were_broken_is_noticed(served, names
     wait_for_training(served, namespace, 2)
 
 
+@pytest.mark.long
 def test_a_release_for_some_namespaces_has_no_right_in_others(cluster, namespace):
     def may(action, where):
         command = ["auth", "can-i", *action.split(), f"--as={operator_pods.ACCOUNT}"]

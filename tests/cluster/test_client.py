@@ -83,6 +83,7 @@ def test_the_quick_start_from_an_environment_to_onnx(cluster, namespace, shell, 
     shell("kubectl rl fetch reach --output after && cmp after/result.json reach/runs/reach/result.json")
 
 
+@pytest.mark.long
 def test_the_custom_loss_example_trains_in_s3_and_is_fetched_while_it_runs(cluster, namespace, s3, shell, tmp_path):
     job = Job(cluster, namespace, "custom-loss")
     script = f"""

@@ -170,6 +170,7 @@ def test_scaling_down_takes_only_the_highest_index_and_a_lost_rollout_pod_is_rep
     job.wait(lambda status: status["rollout"]["replicas"] == 4, attempt=1)
 
 
+@pytest.mark.long
 def test_a_horizontal_pod_autoscaler_scales_the_rollout_pods(job):
     job.create(image=MISSING_IMAGE).wait_for_pods(*FIRST_PODS)
     job.kubectl("autoscale", "rljob", job.name, "--min=2", "--max=3")
@@ -260,6 +261,7 @@ def test_the_chart_refuses_an_unknown_value(cluster):
         cluster.helm("template", project.CHART, "--set", "allow.hostpath=true")
 
 
+@pytest.mark.long
 def test_an_uninstall_leaves_jobs_alone_and_new_defaults_reach_only_new_jobs(cluster, chart, job):
     job.create(driver={"image": MISSING_IMAGE}, learner={"image": MISSING_IMAGE}, rollout={"replicas": 0})
     job.wait_for_pods(*FIRST_PODS[:2])

@@ -87,6 +87,7 @@ def test_a_queue_is_refused_where_there_are_none(cluster, namespace):
     assert "spec.queue" in status["message"]
 
 
+@pytest.mark.long
 def test_a_pod_of_a_higher_priority_class_preempts_at_no_cost(process_cluster, namespace):
     process_cluster.kubectl("create", "priorityclass", namespace, "--value=1000")
     learner = {"replicas": 2, "gpusPerPod": 4}
@@ -101,6 +102,7 @@ def test_a_pod_of_a_higher_priority_class_preempts_at_no_cost(process_cluster, n
     process_cluster.create_namespace(namespace)
 
 
+@pytest.mark.long
 def test_kueue_admits_and_preempts_and_no_finalizer_is_left(process_cluster, namespace):
     cluster = process_cluster
     define(cluster, "Workload", KUEUE, "v1beta2")

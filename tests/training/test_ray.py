@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kuberl_trainer.runtime.output import BURST_BYTES
 from tests.isolation import KUBERL, isolated, kuberl
-from tests.jobs import curve_of, job_file, result_of
+from tests.jobs import curve_of, job_file, result_of, small
 from tests.runs import SMALL, eventually, training
 
 
