@@ -63,8 +63,8 @@ class _Lines:
         self._trouble, self._numbers, self._written_at = "", "", monotonic()
 
     def __call__(self, view: View) -> None:
-        if view.trouble and view.trouble != self._trouble:
-            click.echo(view.trouble)
+        if view.trouble != self._trouble:
+            click.echo(view.trouble or "Training")
         elif (
             not view.trouble
             and monotonic() - self._written_at >= _SECONDS_BETWEEN_LINES

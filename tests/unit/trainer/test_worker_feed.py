@@ -35,7 +35,7 @@ def test_ppo_orders_just_its_batch_and_sends_weights_once_for_it():
     advance = Learner(feed.algorithm).advance(feed, 60, env_steps=1024)
     assert advance.tally.totals["discarded_steps"] == 0
     for worker in workers:
-        orders = [(version, weights is not None) for _, version, weights, _ in worker.orders[:4]]
+        orders = [(version, weights is not None) for _, version, weights, *_ in worker.orders[:4]]
         assert orders == [(0, True), (0, False), (1, True), (1, False)]
 
 
