@@ -1,11 +1,12 @@
 """Which runs are seeds of one experiment, and what to call each such group."""
 
 import json
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from kuberl.runs import Run
 from kuberl_api.contract import SWEEP_LABEL
+from kuberl_api.dotted import dotted
 
 _COMPARED = ("environment", "algorithm", "model", "callbacks", "rollout", "learner", "stop")
 _LONGEST_LABEL = 32
@@ -58,12 +59,7 @@ def _directories(group: list[Run]) -> str:
 
 def _settings(run: Run) -> dict[str, Any]:
     spec = run.job.spec.to_dict()
-    return {"algorithm": run.job.spec.algorithm.name, **dict(_flat({key: spec[key] for key in _COMPARED}, ""))}
-
-
-def _flat(tree: dict[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for key, value in tree.items():
-        yield from _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
+    return {"algorithm": run.job.spec.algorithm.name, **dict(dotted({key: spec[key] for key in _COMPARED}))}
 
 
 def _short(path: str) -> str:

@@ -3,7 +3,6 @@
 import logging
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from hashlib import sha256
 from importlib import import_module
@@ -13,6 +12,7 @@ from threading import Thread
 from time import time
 from typing import Any
 
+from kuberl_api.dotted import dotted
 from kuberl_trainer.callbacks import Progress
 
 _MOST_UNSENT, _CLOSING_SECONDS = 1000, 20
@@ -80,11 +80,6 @@ def _settings(progress: Progress) -> dict[str, Any]:
     return {key: spec[key] for key in ("environment", "algorithm", "model", "stop", "seed")}
 
 
-def _flat(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in tree.items():
-        yield from _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else [(prefix + key, value)]
-
-
 def _plain_name(name: str) -> str:
     return "".join(each if each.isalnum() or each in "_-./" else "_" for each in name)
 
@@ -106,7 +101,7 @@ class MLflow(_Tracker):
         run: str = client.create_run(experiment, tags=tags, run_name=progress.job.metadata.name).info.run_id
         settings = [
             self._library.entities.Param(_plain_name(key), str(value)[:500])
-            for key, value in _flat(_settings(progress))
+            for key, value in dotted(_settings(progress))
         ]
         client.log_batch(run, params=settings)
         return run

@@ -2,11 +2,12 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import reduce
 from itertools import islice
 from typing import Any
 
+from kuberl_api.dotted import dotted
 from kuberl_api.errors import InvalidSpec, shown
 from kuberl_api.job import API_VERSION, KIND, MAX_NAME_LENGTH, parse_job
 from kuberl_api.plan import make_plan
@@ -16,14 +17,6 @@ _MOST_SETTINGS = 2000
 
 def job_name(text: str) -> str:
     return re.sub("[^a-z0-9]+", "-", text.lower()).strip("-")[:MAX_NAME_LENGTH].rstrip("-") or "my-job"
-
-
-def _flat(tree: Mapping[Any, Any], prefix: str, whole: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
-    for key, value in tree.items():
-        if isinstance(value, dict) and key not in whole:
-            yield from _flat(value, f"{prefix}{key}.", whole)
-        else:
-            yield f"{prefix}{key}", value
 
 
 def _number(value: Any) -> Any:
@@ -36,7 +29,7 @@ def _number(value: Any) -> Any:
 class Conversion:
     def __init__(self, name: str, source: Mapping[str, Any], whole: tuple[str, ...] = ()) -> None:
         """Settings are named by dotted paths. The mappings under keys in `whole` stay in one piece."""
-        self._name, self._left = job_name(name), dict(islice(_flat(source, "", whole), _MOST_SETTINGS))
+        self._name, self._left = job_name(name), dict(islice(dotted(source, whole), _MOST_SETTINGS))
         self._spec: dict[str, tuple[Any, str]] = {}
         self._notes: list[str] = []
         self.algorithm = ""
