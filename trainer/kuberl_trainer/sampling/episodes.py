@@ -13,6 +13,9 @@ class EpisodeCounter:
     def count(self, reward: Tensor, done: Tensor, idle: Tensor, tally: Tally) -> None:
         """All are [R, B]."""
         totals = torch.stack([reward.masked_fill(idle, 0), ~idle], 2).cumsum(0, dtype=torch.float64) + self._so_far
+        if not done.any():
+            self._so_far = totals[-1]
+            return
         column, row = done.T.nonzero().unbind(1)
         reached = totals[row, column]
         episodes = reached.clone()

@@ -1,7 +1,7 @@
 """The inner loop: act, step, and write into preallocated rows."""
 
 from functools import partial
-from math import inf
+from math import inf, isfinite
 from time import perf_counter
 from typing import Any
 
@@ -125,7 +125,7 @@ class Recorder:
             rows.state = rows.state.to(self.home)
             rows.extras = {key: value.to(self.home) for key, value in rows.extras.items()}
         self._check({**rows.obs, "reward": rows.reward})
-        self._check(rows.final_obs)
+        self._check(rows.final_obs if finals else {})
         self._obs, self._first = {key: value[-1] for key, value in rows.obs.items()}, rows.first[-1]
         return rows
 
@@ -136,7 +136,8 @@ class Recorder:
         problems = [
             f"{key} holds a NaN or an infinity (after conversion to float32)."
             for key, value in values.items()
-            if value.is_floating_point() and not value.isfinite().all()
+            # A finite sum settles it in one pass.
+            if value.is_floating_point() and not isfinite(value.sum()) and not value.isfinite().all()
         ]
         for leaf in self._env.spaces.observation:
             if leaf.kind == "discrete" and leaf.key in values:

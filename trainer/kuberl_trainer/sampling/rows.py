@@ -47,10 +47,13 @@ def one_after_another(blocks: Sequence[Rows]) -> Rows:
 def without_gaps(rows: Rows, mark: int) -> Batch:
     """For environments that never idle. `mark` is that of the first row's first column; the rest count on from it."""
     length, width = rows.reward.shape
-    ends = rows.done.view(-1)[rows.final_at].nonzero().squeeze(1)
-    places = rows.final_at[ends]
-    order = ends[(places % width * length + places // width).argsort()]
-    final_obs = {key: value[order] for key, value in rows.final_obs.items()}
+    final_obs, counts = rows.final_obs, (0,) * width
+    if len(rows.final_at):
+        done = rows.done
+        ends = done.view(-1)[rows.final_at].nonzero().squeeze(1)
+        places = rows.final_at[ends]
+        order = ends[(places % width * length + places // width).argsort()]
+        final_obs, counts = {key: value[order] for key, value in final_obs.items()}, tuple(done.sum(0).tolist())
     return Fragment(
         rows.obs,
         rows.action,
@@ -60,8 +63,8 @@ def without_gaps(rows: Rows, mark: int) -> Batch:
         rows.truncated,
         final_obs,
         rows.state[0],
-        _marks(mark, width, rows) + _marks(0, 2, rows)[:, None] * (length * width),
-        tuple(rows.done.sum(0).tolist()),
+        torch.stack([_marks(mark, width, rows), _marks(mark + length * width, width, rows)]),
+        counts,
         rows.extras,
     )
 
