@@ -13,7 +13,7 @@ from kuberl_api.plan import Plan
 from kuberl_api.spec import Model
 from kuberl_trainer.collectives import Collectives
 from kuberl_trainer.compiling import EAGER, Eager, Warn
-from kuberl_trainer.devices import seed_generators
+from kuberl_trainer.devices import HOST, seed_generators
 from kuberl_trainer.fragment import Batch
 from kuberl_trainer.messages import State
 from kuberl_trainer.models.policy import Policy
@@ -59,6 +59,12 @@ class Setup:
     memory: Memory | None = None
     compiler: Eager = EAGER
     warn: Warn = lambda reason, message: None
+
+    @property
+    def plain_cpu(self) -> bool:
+        """Whether updates run as they are written, in float32, on a CPU, with no image or user's encoder to train."""
+        encodes = self.model.encoder is not None or any(leaf.kind == "image" for leaf in self.spaces.inputs)
+        return self.device == HOST and self.precision != "bf16" and self.compiler is EAGER and not encodes
 
 
 class Metrics:

@@ -22,5 +22,12 @@ def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, clip_range: float | 
     return Surrogate(-(ratio * advantage).clamp(max=clipped * advantage.detach()).mean(), approx_kl, clipfrac)
 
 
+def clipped_surrogate_backward(log_ratio: Tensor, advantage: Tensor, clip_range: float) -> Tensor:
+    """The gradient of its loss with respect to `log_ratio`."""
+    ratio = log_ratio.exp()
+    gain = ratio * advantage
+    return gain.mul_(gain <= ratio.clamp_(1 - clip_range, 1 + clip_range).mul_(advantage)).div_(-len(gain))
+
+
 def explained_variance(value: Tensor, target: Tensor) -> Tensor:
     return 1 - (target - value).var(correction=0) / (target.var(correction=0) + 1e-8)

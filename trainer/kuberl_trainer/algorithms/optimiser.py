@@ -8,6 +8,14 @@ from torch import Tensor, nn
 from kuberl_trainer.collectives import Collectives
 
 
+def flattened(parameters: list[nn.Parameter]) -> Tensor:
+    """One buffer, of which the parameters become views."""
+    weights = torch.cat([parameter.detach().reshape(-1) for parameter in parameters])
+    for parameter, view in zip(parameters, weights.split([each.numel() for each in parameters]), strict=True):
+        parameter.data = view.view_as(parameter)
+    return weights
+
+
 class FlatAdam(nn.Module):
     """The parameters become views of its buffer, so make it once they are on their device.
 
@@ -30,24 +38,25 @@ class FlatAdam(nn.Module):
         super().__init__()
         self._trained = [parameter for parameter in parameters if parameter.requires_grad]
         self._collectives, self._max_norm, self._epsilon = collectives, max_norm, epsilon
-        self._weights = torch.cat([parameter.detach().reshape(-1) for parameter in self._trained])
-        views = self._weights.split([parameter.numel() for parameter in self._trained])
-        for parameter, view in zip(self._trained, views, strict=True):
-            parameter.data = view.view_as(parameter)
-        self.register_buffer("first_moment", torch.zeros_like(self._weights))
-        self.register_buffer("second_moment", torch.zeros_like(self._weights))
-        self.register_buffer("steps", self._weights.new_zeros(()))
-        self.register_buffer("learning_rate", self._weights.new_full((), learning_rate))
+        self.weights = flattened(self._trained)
+        self.register_buffer("first_moment", torch.zeros_like(self.weights))
+        self.register_buffer("second_moment", torch.zeros_like(self.weights))
+        self.register_buffer("steps", self.weights.new_zeros(()))
+        self.register_buffer("learning_rate", self.weights.new_full((), learning_rate))
 
     def step(self, loss: Tensor) -> Tensor:
         """Descend the mean of the ranks' losses. Gives the gradient's norm before clipping."""
         parts = torch.autograd.grad(loss, self._trained, allow_unused=True, materialize_grads=True)
-        gradient = self._collectives.mean(torch.cat([part.reshape(-1) for part in parts]))
+        return self.descend(torch.cat([part.reshape(-1) for part in parts]))
+
+    def descend(self, gradient: Tensor) -> Tensor:
+        """As `step`, from this rank's flat gradient, which it overwrites."""
+        gradient = self._collectives.mean(gradient)
         norm: Tensor = torch.linalg.vector_norm(gradient)
         gradient.mul_((self._max_norm / (norm + 1e-6)).clamp_(max=1))
         self.steps.add_(1)
         torch._fused_adam_(
-            [self._weights],
+            [self.weights],
             [gradient],
             [self.first_moment],
             [self.second_moment],

@@ -14,13 +14,21 @@ from torch.nn.functional import mse_loss
 
 from kuberl_api.algorithms.ppo import PPOSettings
 from kuberl_trainer.algorithms.base import Metrics, Setup
-from kuberl_trainer.algorithms.losses import Surrogate, clipped_surrogate, explained_variance
+from kuberl_trainer.algorithms.losses import (
+    Surrogate,
+    clipped_surrogate,
+    clipped_surrogate_backward,
+    explained_variance,
+)
 from kuberl_trainer.algorithms.on_policy import ActorCritic
+from kuberl_trainer.algorithms.ppo_on_cpu import WrittenOutHeads, can_be_written_out
 from kuberl_trainer.algorithms.returns import gae
 from kuberl_trainer.algorithms.schedules import adapted, scheduled
 from kuberl_trainer.fragment import Batch, columns
 from kuberl_trainer.models.actor_critic import flat
+from kuberl_trainer.models.distributions import Distribution
 from kuberl_trainer.models.normalizers import standardised
+from kuberl_trainer.spaces import MASK
 
 
 @dataclass
@@ -32,6 +40,14 @@ class _Prepared:
     state0: Tensor
     action: Tensor
     numbers: Tensor  # [3, T, B]: the sampler's log-probability, the advantage and the value target
+
+    def numbers_of(self, chosen: Tensor) -> Tensor:
+        return self.numbers.flatten(0, 1).index_select(1, chosen).view(3, -1)
+
+    def steps_of(self, chosen: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+        """Observations and actions, where T is 1."""
+        obs = {key: rows[0].index_select(0, chosen) for key, rows in self.obs.items()}
+        return obs, self.action[0].index_select(0, chosen)
 
 
 class PPO(ActorCritic[PPOSettings]):
@@ -47,6 +63,8 @@ class PPO(ActorCritic[PPOSettings]):
         self._ahead: tuple[int, Tensor] | None = None  # with overlap, the version and weights for the batch after it
         self.orders_ahead = inf if settings.overlap else self.orders_ahead
         self._losses = setup.compiler(self.losses)
+        plain = type(self) is PPO and setup.plain_cpu and can_be_written_out(self.policy)
+        self._written_out = WrittenOutHeads(self.policy, self.critic, self.optimiser.weights) if plain else None
 
     @property
     def sampling_version(self) -> int:
@@ -151,32 +169,55 @@ class PPO(ActorCritic[PPOSettings]):
         return torch.cat(values, 1), torch.cat(next_values, 1)
 
     def _update(self, batch: _Prepared, chosen: Tensor, metrics: Metrics) -> None:
-        loss, numbers = self._losses(batch, chosen)
-        metrics.add(**numbers, gradient_norm=self.optimiser.step(loss))
+        if self._written_out:
+            gradient, numbers = self._gradient(self._written_out, batch, chosen)
+            metrics.add(**numbers, gradient_norm=self.optimiser.descend(gradient))
+        else:
+            loss, numbers = self._losses(batch, chosen)
+            metrics.add(**numbers, gradient_norm=self.optimiser.step(loss))
         self.clock.updates += 1
         self._epoch_kl.append(numbers["approx_kl"])
 
     def losses(self, batch: _Prepared, chosen: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss of those columns, and the numbers to report."""
-        old_log_prob, advantage, target = batch.numbers.flatten(0, 1).index_select(1, chosen).view(3, -1)
+        old_log_prob, advantage, target = batch.numbers_of(chosen)
         with self.autocast:
             if self.policy.core is None:
-                obs = {key: rows[0].index_select(0, chosen) for key, rows in batch.obs.items()}
-                features, action = self.policy.encoder.forward(obs), batch.action[0].index_select(0, chosen)
+                obs, action = batch.steps_of(chosen)
+                features = self.policy.encoder.forward(obs)
             else:
                 obs = {key: rows[:, chosen] for key, rows in batch.obs.items()}
                 features = self.policy.unroll(obs, batch.state0[chosen], batch.first[:, chosen])[0].flatten(0, 1)
                 obs, action = flat(obs), batch.action[:, chosen].flatten(0, 1)
             distribution, value = self.policy.distribution(features, obs), self.critic.forward(features)
 
-        surrogate = self.surrogate(distribution.log_prob(action) - old_log_prob, advantage)
-        value_loss = mse_loss(value, target)
-        with torch.set_grad_enabled(self.settings.entropy_coefficient > 0):
+        terms = self._terms(distribution, distribution.log_prob(action) - old_log_prob, advantage, value, target)
+        loss = terms["policy_loss"] + self.settings.value_coefficient * terms["value_loss"]
+        return loss - self.entropy_weight * terms["entropy"], terms
+
+    @torch.no_grad()
+    def _gradient(self, heads: WrittenOutHeads, batch: _Prepared, chosen: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """That of `losses`, without autograd."""
+        (old_log_prob, advantage, target), (obs, action) = batch.numbers_of(chosen), batch.steps_of(chosen)
+        distribution, value = heads.forward(self.policy.encoder.forward(obs), obs.get(MASK))
+        log_ratio, count = distribution.log_prob(action) - old_log_prob, len(action)
+        gradient = heads.backward(
+            action,
+            of_log_prob=clipped_surrogate_backward(log_ratio, advantage, float(self._clip_range)),
+            of_entropy=-float(self.entropy_weight) / count,
+            of_value=(value - target).mul_(2 * self.settings.value_coefficient / count),
+        )
+        return gradient, self._terms(distribution, log_ratio, advantage, value, target)
+
+    def _terms(
+        self, distribution: Distribution, log_ratio: Tensor, advantage: Tensor, value: Tensor, target: Tensor
+    ) -> dict[str, Tensor]:
+        surrogate = self.surrogate(log_ratio, advantage)
+        with torch.set_grad_enabled(torch.is_grad_enabled() and self.settings.entropy_coefficient > 0):
             entropy = distribution.entropy().mean()
-        loss = surrogate.loss + self.settings.value_coefficient * value_loss - self.entropy_weight * entropy
-        return loss, {
+        return {
             "policy_loss": surrogate.loss,
-            "value_loss": value_loss,
+            "value_loss": mse_loss(value, target),
             "entropy": entropy,
             "approx_kl": surrogate.approx_kl,
             "clipfrac": surrogate.clipfrac,

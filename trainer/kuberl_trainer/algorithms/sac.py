@@ -4,30 +4,27 @@ Actions, and so their densities, are on the scale where the bounds are -1 and 1.
 temperature therefore mean the same whatever the environment's bounds are.
 """
 
-from math import log, pi
+from math import log
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import softplus
 
 from kuberl_api.algorithms.q_learning import SACSettings
 from kuberl_api.spec import Model
 from kuberl_trainer.algorithms.base import Metrics, Setup
 from kuberl_trainer.algorithms.off_policy import frozen_copy, move_towards
 from kuberl_trainer.algorithms.q_learning import QLearning, QPolicy, weighted_mean
+from kuberl_trainer.algorithms.sac_on_cpu import Stepped, WrittenOutSteps
 from kuberl_trainer.models.policy import Act
 from kuberl_trainer.models.q_networks import Critics, Network, require_bounded_actions
+from kuberl_trainer.models.squashed import noise_for, squashed, squashed_action
 from kuberl_trainer.replay.buffer import Transitions
 from kuberl_trainer.spaces import Spaces
 
 
 def squashed_sample(outputs: Tensor) -> tuple[Tensor, Tensor]:
-    """From means and log standard deviations [N, 2A], a tanh of a Gaussian draw and its log-density (appendix C)."""
-    mean, log_std = outputs.chunk(2, 1)
-    log_std, noise = log_std.clamp(-20, 2), torch.randn_like(mean)
-    drawn = torch.addcmul(mean, noise, log_std.exp())
-    log_slope = 2 * (log(2) - drawn - softplus(-2 * drawn))  # log(1 - tanh^2), finite where tanh rounds to 1
-    return drawn.tanh(), -(0.5 * noise.square() + 0.5 * log(2 * pi) + log_std + log_slope).sum(1)
+    """From means and log standard deviations [N, 2A], an action and its log-density."""
+    return squashed(outputs, noise_for(outputs))
 
 
 class SquashedPolicy(QPolicy[SACSettings]):
@@ -38,7 +35,7 @@ class SquashedPolicy(QPolicy[SACSettings]):
 
     def act(self, obs: dict[str, Tensor], state: Tensor, first: Tensor, explore: bool) -> Act:
         outputs = self.actor.forward(self.normalizer.forward(obs))
-        action = squashed_sample(outputs)[0] if explore else outputs.chunk(2, 1)[0].tanh()
+        action = squashed_action(outputs, noise_for(outputs)) if explore else outputs.chunk(2, 1)[0].tanh()
         at_random = explore and self.briefing.env_steps < self.settings.learning_starts
         return Act(action.uniform_(-1, 1) if at_random else action, state, {})
 
@@ -66,6 +63,9 @@ class SAC(QLearning[SACSettings]):
         self._target_entropy = -setup.spaces.continuous if settings.target_entropy is None else settings.target_entropy
         self._sample, self._assess = setup.compiler(self._sample_actions), setup.compiler(self._values_and_target)
         self._criticise = setup.compiler(self.critics.forward)
+        networks = self.policy.actor, self.actor_optimiser, self.optimiser, self.target_critics
+        plain = type(self) is SAC and setup.plain_cpu and self.policy.actor.mlp.can_be_written_out
+        self._written_out = WrittenOutSteps(*networks) if plain else None
 
     @classmethod
     def make_policy(cls, settings: SACSettings, model: Model, spaces: Spaces) -> SquashedPolicy:
@@ -82,8 +82,7 @@ class SAC(QLearning[SACSettings]):
                 next_value = self.target_critics.forward(drawn.next_obs, action).amin(0) - temperature * log_prob
             return self.critics.forward(drawn.obs, drawn.action), drawn.reward + drawn.discount * next_value
 
-    def learn(self, drawn: Transitions[Tensor], weights: Tensor | None, metrics: Metrics) -> Tensor:
-        temperature = self.temperature.log.detach().exp()
+    def _step_networks(self, drawn: Transitions[Tensor], weights: Tensor | None, temperature: Tensor) -> Stepped:
         action, log_prob = self._sample(drawn.obs)
         values, target = self._assess(drawn, temperature)
         value_loss = 0.5 * weighted_mean((target - values).square().sum(0), weights)
@@ -92,18 +91,26 @@ class SAC(QLearning[SACSettings]):
         with self.autocast:
             policy_loss = (temperature * log_prob - self._criticise(drawn.obs, action).amin(0)).mean()
         self.actor_optimiser.step(policy_loss)
-        entropy = -log_prob.detach().mean()
-        if self.settings.tune_temperature:
-            self.temperature_optimiser.step(self.temperature.log * (entropy - self._target_entropy))
+        return Stepped(values, target, log_prob, value_loss, policy_loss, gradient_norm)
+
+    def learn(self, drawn: Transitions[Tensor], weights: Tensor | None, metrics: Metrics) -> Tensor:
+        temperature = self.temperature.log.detach().exp()
+        stepped = (self._written_out or self._step_networks)(drawn, weights, temperature)
+        entropy = -stepped.log_prob.detach().mean()
+        if self.settings.tune_temperature:  # the gradient of log(temperature) * (entropy - target)
+            self.temperature_optimiser.descend((entropy - self._target_entropy).view(1))
 
         if self.targets_due():
-            move_towards(self.target_critics, self.critics, self.settings.tau)
+            if self._written_out:
+                self._written_out.move_targets(self.settings.tau)
+            else:
+                move_towards(self.target_critics, self.critics, self.settings.tau)
         metrics.add(
-            value_loss=value_loss,
-            policy_loss=policy_loss,
+            value_loss=stepped.value_loss,
+            policy_loss=stepped.policy_loss,
             entropy=entropy,
             temperature=temperature,
-            q_value=values.mean(),
-            gradient_norm=gradient_norm,
+            q_value=stepped.values.mean(),
+            gradient_norm=stepped.gradient_norm,
         )
-        return (target - values).abs().mean(0)
+        return (stepped.target - stepped.values).abs().mean(0)

@@ -53,6 +53,23 @@ class Distribution:
             terms.append((self.log_std + (0.5 + _LOG_SQRT_TAU)).sum(-1).expand(len(self.mean)))
         return reduce(torch.add, terms)
 
+    def backward(self, action: Tensor, of_log_prob: Tensor, of_entropy: float) -> tuple[Tensor, Tensor | None]:
+        """From the gradients of each row's log-probability [N] and entropy, those of the logits and then the means
+        [width, N], and of a `log_std` that all rows share."""
+        rows, start, of_log_std = [], 0, None
+        for table in self._log_probabilities:
+            chosen, start = action[None, :, start : start + table.shape[2]].long(), start + table.shape[2]
+            chances, pull = table.exp(), of_log_prob.view(1, -1, 1)
+            push = pull + of_entropy * (table - (chances * table).sum(0)) if of_entropy else pull
+            slope = chances.mul_(-push).scatter_add_(0, chosen, pull.expand_as(chosen))
+            rows.append(slope.permute(2, 0, 1).flatten(0, 1))
+        if self.mean is not None:
+            sharpness = (-self.log_std).exp()
+            distance = (action[:, start:] - self.mean) * sharpness
+            rows.append((distance * sharpness).T * of_log_prob)
+            of_log_std = of_log_prob @ distance.square_().sub_(1) + of_entropy * len(action)
+        return rows[0] if len(rows) == 1 else torch.cat(rows), of_log_std
+
     def kl(self, other: "Distribution") -> Tensor:
         """KL(self || other)."""
         pairs = zip(self._log_probabilities, other._log_probabilities, strict=True)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from kuberl_trainer.models.tanh_network import suits_tanh_network, tanh_network
+from kuberl_trainer.models.written_out import WRITTEN_OUT, suits_tanh_network, tanh_network
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 
@@ -50,7 +50,14 @@ class MLP(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         """The result is float32 under any autocast, so that losses are."""
         if self.activation == "tanh" and self._hidden and suits_tanh_network(values):
-            return tanh_network(values, [tensor for layer in self.layers for tensor in (layer.weight, layer.bias)])
+            return tanh_network(values, self.tensors())
         for layer in self._hidden:
             values = ACTIVATIONS[self.activation](layer.forward(values))
         return self.output.forward(values).float()
+
+    def tensors(self) -> list[Tensor]:
+        return [tensor for layer in self.layers for tensor in (layer.weight, layer.bias)]
+
+    @property
+    def can_be_written_out(self) -> bool:
+        return self.activation in WRITTEN_OUT
