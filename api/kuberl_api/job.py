@@ -63,6 +63,7 @@ def parse_job(document: dict[str, Any]) -> RLTrainingJob:
     written = {key: value for key, value in document.items() if key != "status"}
     if isinstance(metadata := written.get("metadata"), dict):
         written["metadata"] = {key: value for key, value in metadata.items() if key not in _SERVER_METADATA}
+    JobSpec.model_rebuild()  # first, so that its deferred schema is made once and not also inside the job's
     try:
         return RLTrainingJob.model_validate(written)
     except ValidationError as error:

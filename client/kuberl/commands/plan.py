@@ -1,7 +1,10 @@
 """`kuberl plan`."""
 
+import gc
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,10 +20,22 @@ if TYPE_CHECKING:
     from kuberl_api.spec import JobSpec
 
 
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Importing pydantic and building the models leaves little garbage, and looking for it is slow."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()  # or the collection at exit would go through it all
+        gc.enable()
+
+
 @click.command()
 @common.job_file
 @common.overrides
 @common.as_json
+@_without_collections()
 def plan(file: Path, overrides: tuple[str, ...], as_json: bool) -> None:
     """Check FILE, and print its sizes, pods and resources.
 
