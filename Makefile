@@ -37,7 +37,16 @@ $(PEERS)/.installed: benchmarks/requirements.txt
 	$(PEERS)/bin/pip install --quiet --requirement $<
 	touch $@
 
-bench: install $(PEERS)/.installed
+# Sample Factory and PufferLib need NumPy below 2. PufferLib is compiled against the torch installed first, and
+# without its own games, whose build downloads libraries.
+$(PEERS)-numpy1/.installed: benchmarks/requirements-numpy1.txt
+	test -x $(@D)/bin/python || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --requirement $<
+	NO_OCEAN=1 PYTHONPATH=$(CURDIR)/benchmarks/peers/pufferlib_build \
+		$(@D)/bin/pip install --quiet --no-build-isolation --use-pep517 --requirement $< pufferlib==3.0.0
+	touch $@
+
+bench: install $(PEERS)/.installed $(PEERS)-numpy1/.installed
 	$(BIN)/python -m benchmarks.speed $(if $(ROUNDS),--rounds $(ROUNDS)) $(if $(ONLY),--only $(ONLY))
 	$(if $(ONLY),,$(BIN)/python -m benchmarks.scaling)
 

@@ -15,9 +15,12 @@ from benchmarks.common import KUBERL, ROOT, as_overrides, commit, curve_of, isol
 
 WORKLOADS = ROOT / "benchmarks" / "workloads"
 PEERS_PYTHON = ROOT / ".cache" / "peers" / "bin" / "python"
+NUMPY1_PYTHON = ROOT / ".cache" / "peers-numpy1" / "bin" / "python"
+NUMPY1_PEERS = ("sample_factory", "pufferlib")
 _VERSIONS = """
+import sys
 from importlib.metadata import version
-print(", ".join(f"{name} {version(name)}" for name in ("ray", "stable-baselines3", "torchrl", "torch")))
+print(", ".join(f"{name.replace('_', '-')} {version(name)}" for name in sys.argv[1:]))
 """
 
 
@@ -29,8 +32,14 @@ def prepare() -> None:
         print("There are no network namespaces here, so the peers run on this machine's own network.", file=sys.stderr)
 
 
-def conditions() -> str:
-    versions = output_of([PEERS_PYTHON, "-c", _VERSIONS], 60).strip()
+def _versions(python: Path, *packages: str) -> str:
+    return output_of([python, "-c", _VERSIONS, *packages], 60).strip()
+
+
+def conditions(*, numpy1_peers: bool = False) -> str:
+    versions = _versions(PEERS_PYTHON, "ray", "stable-baselines3", "torchrl", "torch")
+    if numpy1_peers:
+        versions = f"{_versions(NUMPY1_PYTHON, *NUMPY1_PEERS)}, {versions}"
     return f"On {machine()}, at commit {commit()}, with {versions}."
 
 
@@ -50,13 +59,14 @@ def kuberl_curve(workload: str, seconds: int, settings: dict[str, Any]) -> list[
 
 
 @contextmanager
-def peer_command(*arguments: object) -> Iterator[list[Any]]:
+def peer_command(name: str, *arguments: object) -> Iterator[list[Any]]:
+    python = NUMPY1_PYTHON if name in NUMPY1_PEERS else PEERS_PYTHON
     with TemporaryDirectory() as home:
         # With this file present, and these variables, the Ray under RLlib makes no call to the outside.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         quiet = [f"HOME={home}", "RAY_USAGE_STATS_ENABLED=0", "RAY_USAGE_STATS_REPORT_URL=", f"RAY_TMPDIR={home}"]
         path = os.fspath(ROOT)
-        yield ["env", *quiet, f"PYTHONPATH={path}", PEERS_PYTHON, "-m", "benchmarks.peers", *arguments]
+        yield ["env", *quiet, f"PYTHONPATH={path}", python, "-m", "benchmarks.peers", name, *arguments]
 
 
 def last_line_of(command: list[Any]) -> Any:

@@ -40,11 +40,14 @@ CONTENDERS: dict[str, dict[str, tuple[Callable[[], float], float | None]]] = {
         "SB3, stock": (partial(peer, "sb3", "ppo"), 2.5),
         "SB3, batched environment": (partial(peer, "sb3", "ppo-batched"), 1.5),
         "TorchRL": (partial(peer, "torchrl", "ppo"), None),
+        "Sample Factory": (partial(peer, "sample_factory", "ppo"), None),
+        "PufferLib": (partial(peer, "pufferlib", "ppo"), None),
         "The bare loop": (bare_loop, 0.9),
     },
     "IMPALA": {
         "KubeRL": (partial(kuberl, "impala"), None),
         "RLlib": (partial(peer, "rllib", "impala", 1, 1), 15),
+        "Sample Factory": (partial(peer, "sample_factory", "impala", 1, 1), None),
     },
     "SAC": {
         "KubeRL": (partial(kuberl, "sac"), None),
@@ -64,7 +67,7 @@ def measure(workload: str, rounds: int) -> dict[str, Any]:
         for name, (run, _) in CONTENDERS[workload].items():
             speeds[name].append(round(run(), 1))
             print(f"{workload} on {name}: {speeds[name][-1]:,}", flush=True)
-    return {"speeds": speeds, "conditions": f"{rounds} rounds. {conditions()}"}
+    return {"speeds": speeds, "conditions": f"{rounds} rounds. {conditions(numpy1_peers=True)}"}
 
 
 def rows_of(workload: str, speeds: dict[str, list[float]]) -> list[list[str]]:

@@ -1,8 +1,12 @@
 """Measures one peer on one workload, and prints a line of JSON."""
 
 import argparse
+import atexit
 import json
+import os
 from importlib import import_module
+from shutil import rmtree
+from tempfile import mkdtemp
 from time import monotonic
 
 TARGET = 475
@@ -10,13 +14,15 @@ TARGET = 475
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("peer", choices=["rllib", "sb3", "torchrl"])
+    parser.add_argument("peer", choices=["pufferlib", "rllib", "sample_factory", "sb3", "torchrl"])
     parser.add_argument("workload", help=f"a name in workloads/, or `target` to train until the return is {TARGET}")
     parser.add_argument("--workers", type=int, default=0)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--seconds", type=float, default=15)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
+    os.chdir(scratch := mkdtemp())  # some peers write where they run
+    atexit.register(rmtree, scratch)
     advance = import_module(f"benchmarks.peers.on_{args.peer}").build(args.workload, args.workers, args.seed)
     import_module("torch").set_num_threads(args.threads)
     if args.workload == "target":
