@@ -44,5 +44,11 @@ class Frozen(PPO):
         return loss * self.weight, numbers | {"own_loss": loss * self.weight}
 
 
+class Terse(PPO):
+    def losses(self, batch, chosen):
+        loss, _ = super().losses(batch, chosen)
+        return loss, {"own_loss": loss}
+
+
 class Softer(SAC):
     pass

@@ -82,6 +82,7 @@ def test_the_profile_finds_a_slow_environment(tmp_path):
     path = job_file(tmp_path, environment=environment, algorithm=small("impala"), stop={"envSteps": 1024})
     result = CliRunner().invoke(main, ["run", str(path), "--serial", "--profile", "--output", str(tmp_path / "run")])
     assert "The limit is environment. The setting to change is rollout.replicas." in result.output
+    assert "With --serial, workers and the learner take turns" in result.output
 
 
 def test_the_quick_start_reaches_its_target(tmp_path):

@@ -32,6 +32,11 @@ def test_a_custom_loss_is_the_one_that_trains_and_is_reported(tmp_path):
     assert weights_after(0, 2) == weights_after(0, 4) != weights_after(1, 4)
 
 
+def test_a_custom_loss_may_report_only_its_own_numbers(tmp_path):
+    report = train_serially(tmp_path, algorithm={"custom": own("Terse")} | small("ppo"), stop={"updates": 2})
+    assert (report.phase, "ownLoss" in curve_of(tmp_path)[-1]) == ("Succeeded", True), report.message
+
+
 def test_custom_alone_has_ppos_settings():
     assert job(algorithm={"custom": own("Frozen")}).spec.algorithm.settings == job().spec.algorithm.settings
 
@@ -42,6 +47,7 @@ def test_custom_alone_has_ppos_settings():
         ({"algorithm": {"custom": own("Wage")}}, "InvalidSpec", "is no Algorithm"),
         ({"algorithm": {"custom": own("Softer")}}, "InvalidSpec", "Put `sac: {}` beside `custom`"),
         ({"algorithm": {"custom": own("Frozen", wait=1)}}, "AlgorithmError", "unexpected keyword argument 'wait'"),
+        ({"algorithm": {"custom": own("Terse"), "ppo": {"targetKl": 0.1}}}, "AlgorithmError", "reports no approx_kl"),
         ({"callbacks": [own("Wage")]}, "CallbackError", "must return what is to be called"),
         ({"callbacks": [own("divides")]}, "CallbackError", "ZeroDivisionError"),
         ({"callbacks": [own("returns", value=[1])]}, "CallbackError", "Return None, or a dict"),

@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_map_only
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 Warn = Callable[[str, str], None]  # takes a reason and a message
+_WAY_OUT = "Check that a C++ compiler is installed, or unset learner.compile."
 
 
 class Eager:
@@ -73,5 +74,5 @@ class Compiler(Eager):
         return compile_graph
 
     def _fall_back(self, name: str, error: Exception) -> None:
-        cause = f"{type(error).__name__}: {str(error).strip()}".partition("\n")[0][:300]
-        self.warn("NotCompiled", f"learner.compile: {name} runs uncompiled. {cause}")
+        cause = f"{type(error).__name__}: {str(error).strip()}".partition("\n")[0][:300].rstrip(".")
+        self.warn("NotCompiled", f"learner.compile: {name} runs uncompiled. {cause}. {_WAY_OUT}")

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from kuberl_api.algorithms.on_policy import OnPolicySettings, on_ranks, whole_fragments
 from kuberl_api.base import Rule
-from kuberl_api.sizes import MAX_BATCH, Layout, Sizes, closest, counted, divisors, fit, multiples_around
+from kuberl_api.sizes import MAX_BATCH, Layout, Sizes, closest, divisors, fit, multiples_around
 
 DEFAULT_BATCH = 2048
 DEFAULT_MINIBATCHES = 8
@@ -99,7 +99,7 @@ def _waste_notes(trajectories: int, length: int, layout: Layout) -> list[str]:
     useful = layout.ranks * ceil(requests / layout.rounds(trajectories))
     if (spare := layout.workers - useful) > 0:
         notes.append(
-            f"{spare} of {layout.workers} workers cannot help: {counted(useful, 'worker')} gather a batch as soon. "
+            f"{spare} of {layout.workers} workers cannot help: a batch comes as soon from {useful}. "
             "Raise batchSize or lower rollout.replicas."
         )
     if unused := requests * layout.envs_per_worker - trajectories:

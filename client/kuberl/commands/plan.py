@@ -77,6 +77,11 @@ def describe_plan(name: str, spec: "JobSpec", planned: "Plan") -> list[str]:
         f"  batchSize {planned.batch_size}, fragmentLength {planned.fragment_length}, "
         f"minibatchSize {planned.minibatch_size}",
         *_describe_source(spec),
+        *(
+            ["  learner.compile: the first updates wait for the compiler, for up to minutes"]
+            if spec.learner.compile
+            else []
+        ),
         *(f"  note: {note}" for note in planned.notes),
     ]
 

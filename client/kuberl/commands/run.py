@@ -69,11 +69,11 @@ def run(
         for job in jobs:
             directory = root / job.metadata.name if several else root
             report = _train(job, directory, code, serial, listeners, signals)
+            codes.append(_conclude(report, root, signals))
             if profile:
                 from kuberl.profile import describe_profile
 
-                click.echo("\n".join(describe_profile(latest[0])))
-            codes.append(_conclude(report, root, signals))
+                click.echo("\n".join(describe_profile(latest[0], job.spec, serial=serial)))
             if signals:
                 sys.exit(128 + signals[0] if several else codes[-1])
     if several or not any(codes):

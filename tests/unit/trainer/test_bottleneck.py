@@ -5,6 +5,7 @@ from kuberl_trainer.driving.bottleneck import find_bottleneck
 from tests.jobs import job
 
 TOO_MANY = {"algorithm": {"ppo": {"batchSize": 256}}, "rollout": {"replicas": 64}}
+ONE_FRAGMENT = {"algorithm": {"ppo": {"batchSize": 128}}, "rollout": {"replicas": 1, "envsPerWorker": 8}}
 
 
 @pytest.mark.parametrize(
@@ -13,6 +14,7 @@ TOO_MANY = {"algorithm": {"ppo": {"batchSize": 256}}, "rollout": {"replicas": 64
         ({"waiting": 9, "environment": 8}, {}, ("environment", "rollout.replicas")),
         ({"waiting": 9, "inference": 8}, {}, ("inference", "rollout.envsPerWorker")),
         ({"waiting": 9, "environment": 8}, TOO_MANY, ("environment", "algorithm.ppo.batchSize")),
+        ({"waiting": 9, "environment": 8}, ONE_FRAGMENT, ("environment", "algorithm.ppo.batchSize")),
         ({"transfer": 9}, {}, ("transfer", "rollout.envsPerWorker")),
         ({"waiting": 0.8}, {}, ("update", "algorithm.ppo.overlap")),
         ({}, {}, ("update", "learner.gpusPerPod")),

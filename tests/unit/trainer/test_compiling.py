@@ -58,7 +58,9 @@ def test_a_backend_that_fails_leaves_a_note_and_the_same_result(warnings):
         raise OSError("g++ not found")
 
     assert losses("ppo", compiler(warnings, no_compiler)) == pytest.approx(losses("ppo", EAGER), rel=2e-3, abs=1e-5)
-    assert set(warnings) == {("NotCompiled", "learner.compile: PPO.losses runs uncompiled. OSError: g++ not found")}
+    ((reason, message),) = set(warnings)
+    assert reason == "NotCompiled"
+    assert message.startswith("learner.compile: PPO.losses runs uncompiled. OSError: g++ not found. Check that a C++")
 
 
 def test_a_fault_of_the_function_is_its_own_error_and_no_note(warnings):

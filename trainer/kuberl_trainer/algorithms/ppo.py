@@ -24,6 +24,7 @@ from kuberl_trainer.algorithms.on_policy import ActorCritic
 from kuberl_trainer.algorithms.ppo_on_cpu import WrittenOutHeads, can_be_written_out
 from kuberl_trainer.algorithms.returns import gae
 from kuberl_trainer.algorithms.schedules import adapted, scheduled
+from kuberl_trainer.failures import ALGORITHM_ERROR, run_error
 from kuberl_trainer.fragment import Batch, columns
 from kuberl_trainer.models.actor_critic import flat
 from kuberl_trainer.models.distributions import Distribution
@@ -176,7 +177,11 @@ class PPO(ActorCritic[PPOSettings]):
             loss, numbers = self._losses(batch, chosen)
             metrics.add(**numbers, gradient_norm=self.optimiser.step(loss))
         self.clock.updates += 1
-        self._epoch_kl.append(numbers["approx_kl"])
+        if self.settings.target_kl is not None:
+            if "approx_kl" not in numbers:
+                cause = f"{type(self).__name__}.losses reports no approx_kl. Return it, or unset targetKl."
+                raise run_error(ALGORITHM_ERROR, f"spec.algorithm.ppo.targetKl: {cause}")
+            self._epoch_kl.append(numbers["approx_kl"])
 
     def losses(self, batch: _Prepared, chosen: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss of those columns, and the numbers to report."""
