@@ -13,7 +13,9 @@ from benchmarks.common import KUBERL, ROOT, commit, machine, output_of, publish,
 from benchmarks.contenders import conditions, kuberl_command, last_line_of, peer_command, prepare
 
 JOB = ROOT / "examples" / "cartpole.yaml"
-SEEDS, PLANS, PATIENCE = 5, 15, 300
+SEEDS, PLANS, PATIENCE = 5, 41, 300
+BARE_IMPORT = "import pydantic, yaml, click"
+ONE_MODEL = f"{BARE_IMPORT}; pydantic.create_model('Job', seed=int)"
 HEAD = ["What", "Median seconds", "Range", "KubeRL's time over it"]
 
 
@@ -53,10 +55,7 @@ def compare(contenders: dict[str, Callable[[int], object]], seeds: list[int]) ->
 def time_planning() -> None:
     planning = {
         "`kuberl plan`": command(KUBERL, "plan", JOB),
-        "`from pydantic import BaseModel; import yaml, click`": command(
-            sys.executable, "-c", "from pydantic import BaseModel; import yaml, click"
-        ),
-        "`import pydantic, yaml, click`": command(sys.executable, "-c", "import pydantic, yaml, click"),
+        **{f"`{code}`": command(sys.executable, "-c", code) for code in (BARE_IMPORT, ONE_MODEL)},
     }
     text = table(HEAD, compare(planning, list(range(PLANS))))
     publish("benchmarks.md", "planning", f"{text}\n\n{PLANS} runs of each. On {machine()}, at commit {commit()}.")

@@ -5,10 +5,9 @@ METRICS_PORT, and leaves `Report.as_outcome()` in its termination message. It ex
 A learner or rollout pod that cannot start leaves a Report there too. Every pod answers GET /readyz on METRICS_PORT.
 """
 
-from typing import Any
+from typing import Any, Literal
 
 from kuberl_api.base import Document
-from kuberl_api.logs import LogFormat
 from kuberl_api.storage import ResumeFrom, Storage
 
 JOB_LABEL = "kuberl.dev/job"
@@ -20,6 +19,8 @@ BUNDLE_FILE = "kuberl-code.zip"  # in a job's code: what a ConfigMap's flat keys
 CONTAINER_NAME = "trainer"
 RAY_PORT = 6379
 METRICS_PORT = 9090
+
+LogFormat = Literal["json", "text"]
 
 NODE_VARIABLE = "KUBERL_NODE"  # a NodeSettings, as JSON
 POD_NAME_VARIABLE = "KUBERL_POD_NAME"

@@ -5,9 +5,9 @@ import logging
 import sys
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Literal
 
-LogFormat = Literal["json", "text"]
+from kuberl_api.contract import LogFormat
+
 _EXTRAS = ("namespace", "job", "reason")
 
 

@@ -1,5 +1,6 @@
 """A run's progress: a live bar on a terminal, plain lines anywhere else."""
 
+import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -73,3 +74,15 @@ class _Lines:
             click.echo(progress_line(view.progress, view.seconds, view.workers, view.outlook))
             self._numbers, self._written_at = view.numbers, monotonic()
         self._trouble = view.trouble
+
+
+class _ToStandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, since the live display swaps the stream to keep its lines at the bottom.
+        print(record.getMessage(), file=sys.stderr, flush=True)
+
+
+def show_log() -> None:
+    log = logging.getLogger("kuberl_trainer")
+    log.handlers, log.propagate = [_ToStandardError()], False
+    log.setLevel(logging.INFO)

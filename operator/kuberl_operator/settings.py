@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from kuberl_api.base import ImageName, Section
-from kuberl_api.logs import LogFormat
+from kuberl_api.contract import LogFormat
 from kuberl_api.roles import Role
 
 

@@ -66,7 +66,7 @@ def test_plan_prints_the_move_and_imports_neither_torch_nor_ray():
     assert (plan["batchSize"], plan["fragmentLength"], plan["ranks"]) == (500, 50, 2)
     assert "512 becomes 500" in plan["notes"][0]
     assert "pydantic" in imported
-    assert not imported & {"torch", "ray", "numpy", "gymnasium"}
+    assert not imported & {"torch", "ray", "numpy", "gymnasium", "importlib.metadata"}
 
 
 @pytest.mark.parametrize("command", ["", *main.commands])

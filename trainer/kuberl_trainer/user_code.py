@@ -1,24 +1,18 @@
 """Finding what a job names in the user's own modules."""
 
-import logging
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from functools import reduce
-from hashlib import sha256
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import Any
-from zipfile import ZipFile
 
 from kuberl_api.contract import BUNDLE_FILE
 from kuberl_api.errors import nearest
-from kuberl_api.spec import JobSpec
 
-_UNPACKED: list[TemporaryDirectory[str]] = []
+_UNPACKED: list[object] = []  # each directory lasts as long as it is held
 
 
 def make_importable(directory: str | None) -> None:
@@ -26,11 +20,18 @@ def make_importable(directory: str | None) -> None:
     if directory is not None and directory not in sys.path:
         sys.path.append(directory)
         if (bundle := Path(directory, BUNDLE_FILE)).exists():
-            # Unpacked, so that a module finds the files beside it as it did where it was written.
-            _UNPACKED.append(unpacked := TemporaryDirectory(prefix="kuberl-code-"))
-            with ZipFile(bundle) as archive:
-                archive.extractall(unpacked.name)
-            sys.path.append(unpacked.name)
+            sys.path.append(_unpacked(bundle))
+
+
+def _unpacked(bundle: Path) -> str:
+    """So that a module finds the files beside it as it did where it was written."""
+    from tempfile import TemporaryDirectory  # `kuberl plan` seldom needs these two
+    from zipfile import ZipFile
+
+    _UNPACKED.append(directory := TemporaryDirectory(prefix="kuberl-code-"))
+    with ZipFile(bundle) as archive:
+        archive.extractall(directory.name)
+    return directory.name
 
 
 class MissingModule(ModuleNotFoundError):
@@ -61,18 +62,3 @@ def load_callable(path: str) -> Callable[..., Any]:
         advice = f" Did you mean {guess}?" if guess else ""
         raise AttributeError(f"{module_name} ({module.__file__}) has no {attribute}.{advice}") from None
     return found
-
-
-def code_digests(spec: JobSpec, directory: str | None) -> dict[str, str]:
-    """Of the modules in that directory which the job names."""
-    digests = {}
-    for module in spec.named_modules().values() if directory else ():
-        for name in (f"{module.replace('.', '/')}{ending}" for ending in (".py", "/__init__.py")):
-            with suppress(OSError):
-                digests[name] = sha256(Path(str(directory), name).read_bytes()).hexdigest()[:16]
-    return digests
-
-
-def warn_of_changes(before: dict[str, str], now: dict[str, str]) -> None:
-    if changed := [name for name, digest in before.items() if now.get(name, digest) != digest]:
-        logging.getLogger(__name__).warning("note: %s changed since this run began.", " and ".join(changed))

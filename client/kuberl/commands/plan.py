@@ -1,10 +1,6 @@
 """`kuberl plan`."""
 
-import gc
 import json
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +8,7 @@ import click
 
 from kuberl import extras
 from kuberl.commands import common
+from kuberl.lean_imports import lean_imports
 from kuberl.tables import table
 
 if TYPE_CHECKING:
@@ -20,28 +17,16 @@ if TYPE_CHECKING:
     from kuberl_api.spec import JobSpec
 
 
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """Importing pydantic and building the models leaves little garbage, and looking for it is slow."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()  # or the collection at exit would go through it all
-        gc.enable()
-
-
 @click.command()
 @common.job_file
 @common.overrides
 @common.as_json
-@_without_collections()
+@lean_imports()
 def plan(file: Path, overrides: tuple[str, ...], as_json: bool) -> None:
     """Check FILE, and print its sizes, pods and resources.
 
     It starts nothing.
     """
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # looking for them reads every package's metadata
     from kuberl_api.loading import load_job
     from kuberl_api.plan import make_plan
     from kuberl_api.pods import plan_pods

@@ -1,6 +1,5 @@
 """`kuberl run`."""
 
-import logging
 import shlex
 import signal
 import sys
@@ -81,12 +80,6 @@ def run(
     sys.exit(max(codes))
 
 
-class _ToStandardError(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        # Looked up each time, since the live display swaps the stream to keep its lines at the bottom.
-        print(record.getMessage(), file=sys.stderr, flush=True)
-
-
 def _train(
     job: "RLTrainingJob",
     directory: Path,
@@ -95,13 +88,11 @@ def _train(
     listeners: "Sequence[Callable[[Bulletin], None]]",
     signals: list[int],
 ) -> "Report":
-    from kuberl.progress import View, showing_progress
+    from kuberl.progress import View, show_log, showing_progress
     from kuberl_api.plan import make_plan
     from kuberl_trainer.local.training import train
 
-    log = logging.getLogger("kuberl_trainer")
-    log.handlers, log.propagate = [_ToStandardError()], False
-    log.setLevel(logging.INFO)
+    show_log()
     click.echo("\n".join([*describe_plan(job.metadata.name, job.spec, make_plan(job.spec)), f"  output {directory}"]))
     with showing_progress() as show:
 

@@ -8,13 +8,13 @@ from pathlib import Path
 from kuberl_api.errors import InvalidSpec
 from kuberl_api.job import RLTrainingJob
 from kuberl_api.report import EvaluationResult, StoredCheckpoint
+from kuberl_trainer.code_changes import code_digests, warn_of_changes
 from kuberl_trainer.driving.inheriting import FIELD, inherit
 from kuberl_trainer.driving.notices import Notices
 from kuberl_trainer.failures import INVALID_SPEC, RunError, run_error
 from kuberl_trainer.messages import WHOLE, Inheritance
 from kuberl_trainer.storage.checkpoints import CHECKPOINT_DAMAGED, Checkpoint, check_format, reference
 from kuberl_trainer.storage.run_directory import Origin, RunDirectory
-from kuberl_trainer.user_code import code_digests, warn_of_changes
 
 log = logging.getLogger(__name__)
 

@@ -10,6 +10,7 @@ from kuberl_api.errors import refuse
 from kuberl_api.report import EvaluationResult
 from kuberl_api.spec import Evaluation, JobSpec
 from kuberl_api.storage import Place
+from kuberl_trainer.code_changes import code_digests, warn_of_changes
 from kuberl_trainer.driving.evaluations import summarise
 from kuberl_trainer.failures import RunError, blamed_on
 from kuberl_trainer.local.checks import check_names
@@ -21,7 +22,6 @@ from kuberl_trainer.storage.choosing import choose_checkpoint
 from kuberl_trainer.storage.places import open_store
 from kuberl_trainer.storage.run_directory import CODE_DIRECTORY, RunDirectory
 from kuberl_trainer.storage.store import DiskStore
-from kuberl_trainer.user_code import code_digests, warn_of_changes
 
 
 @dataclass(frozen=True)
