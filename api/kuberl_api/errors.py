@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import Any
 
 from pydantic import ValidationError
@@ -52,6 +51,8 @@ def refuse(path: str, text: str) -> InvalidSpec:
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:
     """The choice that `word` most likely meant, whatever its case or underscores."""
+    from difflib import get_close_matches  # a good job never needs it
+
     plain = {choice.lower(): choice for choice in choices}
     matches = get_close_matches(word[:100].lower().replace("_", ""), plain, n=1, cutoff=0.65)
     return plain[matches[0]] if matches else None

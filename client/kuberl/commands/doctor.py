@@ -1,8 +1,6 @@
 """`kuberl doctor`."""
 
-import shutil
 import sys
-import textwrap
 from collections.abc import Iterator
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -61,6 +59,9 @@ def doctor(
             yield from examine_cluster(Kubectl(**where), job.spec if job else None)
 
     failed, output = False, sys.stdout
+    import shutil
+    import textwrap
+
     width = shutil.get_terminal_size().columns - _INDENT if output.isatty() else sys.maxsize
     with redirect_stdout(sys.stderr):  # what an environment prints is not a finding
         for verdict, subject, text in findings():
