@@ -14,13 +14,13 @@ _PLUGIN_LOADER = "pydantic.plugin._loader"
 class _NoPlugins(ModuleType):
     """PYDANTIC_DISABLE_PLUGINS would still import importlib.metadata, and with it email, socket and zipfile."""
 
-    __path__ = None  # the import system asks for it
-
     def get_plugins(self) -> tuple[()]:
         return ()
 
     def __getattr__(self, name: str) -> Any:
         """The module is private, so a later pydantic may want more of it, and then gets the real one."""
+        if name.startswith("__"):  # the import system asks for __path__
+            raise AttributeError(name)
         self.leave()
         return getattr(import_module(self.__name__), name)
 

@@ -32,6 +32,9 @@ def doctor(
 
     With FILE, it checks that the job's environment steps and keeps to its spaces, and that its GPUs are there.
     """
+    import shutil
+    import textwrap
+
     if file is None and (overrides or devices is not None or cpu):
         raise click.UsageError("--set, --devices and --cpu apply to a job. Give its FILE.")
     from kuberl.local import job_and_code, prepared
@@ -59,9 +62,6 @@ def doctor(
             yield from examine_cluster(Kubectl(**where), job.spec if job else None)
 
     failed, output = False, sys.stdout
-    import shutil
-    import textwrap
-
     width = shutil.get_terminal_size().columns - _INDENT if output.isatty() else sys.maxsize
     with redirect_stdout(sys.stderr):  # what an environment prints is not a finding
         for verdict, subject, text in findings():
