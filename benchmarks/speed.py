@@ -47,7 +47,7 @@ CONTENDERS: dict[str, dict[str, tuple[Callable[[], float], float | None]]] = {
     "IMPALA": {
         "KubeRL": (partial(kuberl, "impala"), None),
         "RLlib": (partial(peer, "rllib", "impala", 1, 1), 15),
-        "Sample Factory": (partial(peer, "sample_factory", "impala", 1, 1), None),
+        "Sample Factory": (partial(peer, "sample_factory", "impala", 0, 1), None),
     },
     "SAC": {
         "KubeRL": (partial(kuberl, "sac"), None),
