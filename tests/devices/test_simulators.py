@@ -26,8 +26,8 @@ CARD = torch.device("cuda", TEST_CARD)
 make_importable(str(EXAMPLES))
 
 
-def simulator_job(factory="Counted", envs=8, **spec):
-    environment = {"vectorFactory": f"tests.devices.environments:{factory}"}
+def simulator_job(factory="Counted", envs=8, max_steps=500, **spec):
+    environment = {"vectorFactory": f"tests.devices.environments:{factory}", "kwargs": {"max_steps": max_steps}}
     roles = {"rollout": {"replicas": 0, "envsPerWorker": envs}, "learner": {"gpusPerPod": 1}}
     return job(environment=environment, algorithm=small("ppo"), stop={"updates": 4}, **roles, **spec)
 
@@ -86,7 +86,8 @@ def test_a_step_of_the_example_never_waits(machine):
 
 
 def test_sampling_copies_no_observation_or_action_to_the_host():
-    spec = simulator_job().spec
+    # A fragment in which no episode ends has less to read, so the time limit puts endings in both.
+    spec = simulator_job(max_steps=12).spec
     with simulated_cuda(2) as machine:
         env = build_envs(spec.environment, 8, 0, CARD)
         sampler, counts = Sampler(env, make_policy(spec, env.spaces).to(CARD), CARD), []
