@@ -1,4 +1,20 @@
 import os
+import random
+
+import pytest
 
 # Tests use small networks, for which a second thread only competes with the processes that they start.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(autouse=True)
+def _seeded(request):
+    """What a test draws depends on its name and TEST_SEED, and not on the tests that ran before it."""
+    # Imported here, since both read the number of threads as they load.
+    import numpy as np
+    import torch
+
+    seed = random.Random(f"{request.node.name} {os.environ.get('TEST_SEED', '0')}").getrandbits(32)
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)
