@@ -42,6 +42,7 @@ def scheduling_by(cluster, system):
 def test_with_room_for_one_core_two_jobs_finish_in_turn(process_cluster, namespace):
     """Each needs both nodes' GPUs, and each is handed half of them first."""
     jobs = [Job(process_cluster, namespace, name) for name in ("first", "second")]
+    no_room = "Insufficient nvidia.com/gpu"
     gated = {"spec": {"schedulingGates": [{"name": "test"}], "containers": IDLE["podTemplate"]["spec"]["containers"]}}
     for job in jobs:
         job.kubectl("create", "configmap", job.name)
@@ -50,7 +51,7 @@ def test_with_room_for_one_core_two_jobs_finish_in_turn(process_cluster, namespa
         script = "attempt=$(hostname | cut -d- -f2); trap exit TERM; until [ -e /tmp/end ]; do sleep 0.2; done"
         driver = running(f"{script}; echo '{outcome}' > /dev/termination-log")
         learner = IDLE | {"replicas": 2, "gpusPerPod": 4, "podTemplate": gated}
-        job.create(driver=driver, learner=learner, rollout={"replicas": 0}, placementDeadlineSeconds=4, backoffLimit=0)
+        job.create(driver=driver, learner=learner, rollout={"replicas": 0}, backoffLimit=0)
         job.wait_for_pods("1-driver-0", "1-learner-0", "1-learner-1")
 
     def ungate(job, index=None):
@@ -62,6 +63,12 @@ def test_with_room_for_one_core_two_jobs_finish_in_turn(process_cluster, namespa
     for job in jobs:
         ungate(job, 0)
         job.until(lambda job=job: job.pod("learner")["spec"]["nodeName"], "a learner to be placed")
+    for job in jobs:
+        ungate(job)
+        job.wait(lambda status: no_room in status["message"], attempt=1)
+    # Shortened only now, or it could pass while the test still holds a pod back.
+    for job in jobs:
+        job.edit(placementDeadlineSeconds=4)
     finished = []
 
     def both_have_finished():
@@ -76,10 +83,8 @@ def test_with_room_for_one_core_two_jobs_finish_in_turn(process_cluster, namespa
 
     jobs[0].until(both_have_finished, "both jobs to finish", 120)
     assert [job.status()["failedAttempts"] for job in jobs] == [0, 0]
-    assert (
-        "Insufficient nvidia.com/gpu"
-        in max(jobs, key=lambda job: job.status()["attempt"]).wait_for_event("PartlyPlaced")["message"]
-    )
+    events = process_cluster.get_all("events", namespace=namespace)
+    assert any(no_room in event["message"] for event in events if event["reason"] == "PartlyPlaced")
 
 
 def test_a_queue_is_refused_where_there_are_none(cluster, namespace):
