@@ -28,6 +28,7 @@ class Stalling(CartPoleEnv):
 """
 
 
+@pytest.mark.long
 def test_scaling_from_one_to_four_and_back_keeps_the_attempt_and_the_lag_cap(cluster, namespace, prometheus, tmp_path):
     job = Job(cluster, namespace)
     job.kubectl("create", "configmap", "stalling", f"--from-literal=stalling.py={STALLING_ENVIRONMENT}")

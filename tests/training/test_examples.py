@@ -7,8 +7,10 @@ from tests.jobs import EXAMPLES, small
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.yaml")), ids=lambda path: path.stem)
 def test_every_example_makes_an_update(tmp_path, path):
     """As written, but for what only sets how long the first update takes."""
-    algorithm = kuberl.load_job(path).spec.algorithm
-    shortened = ["stop={updates: 1}", "evaluation=null"]
+    spec = kuberl.load_job(path).spec
+    algorithm, shortened = spec.algorithm, ["stop={updates: 1}", "evaluation=null"]
+    if (spec.environment.id or "").startswith("ALE/"):  # each emulator takes half a second to load its game
+        shortened.append("rollout.replicas=1")
     if algorithm.settings.replay_capacity:
         quick = small(algorithm.name, learningStarts=512)[algorithm.name]
         shortened += [
