@@ -223,8 +223,9 @@ def test_a_full_disk_pauses_training_and_spares_the_last_checkpoint(tmp_path):
         eventually(is_paused)
         updates = shelf.newest()[1].facts.updates
         (seen / "filler").unlink()
-        eventually(lambda: log.read_text().rstrip().endswith("Training"))
-        assert shelf.newest()[1].facts.updates > updates
+        eventually(lambda: "Training" in log.read_text().rpartition("The job waits for it.")[2].splitlines())
+        # The write that ends the pause may be the curve's, with the checkpoint still to come.
+        eventually(lambda: shelf.newest()[1].facts.updates > updates)
     finally:
         process.terminate()
     assert process.wait(60) == 143
