@@ -52,6 +52,10 @@ spec:
       type: number
       jsonPath: .status.evaluation.meanReturn
       priority: 1
+    - name: Best
+      type: number
+      jsonPath: .status.bestEvaluation.meanReturn
+      priority: 1
     - name: Message
       type: string
       jsonPath: .status.message
@@ -204,6 +208,17 @@ spec:
                       Default: "action_mask".'
                     maxLength: 128
                     type: string
+                  imageMax:
+                    maxProperties: 32
+                    type: object
+                    description: 'Makes each named Box an image, and gives its largest value, by which it is divided:
+                      {obs: 10}, or {obs.camera: 255} for a part of a Dict. Default: the space''s type and bounds
+                      decide. Immutable.'
+                    additionalProperties:
+                      maximum: 1.0e+30
+                      type: number
+                      minimum: 0
+                      exclusiveMinimum: true
                   infoMetrics:
                     description: Keys of `info` whose numbers are reported, each as its mean over the steps that
                       gave it. Immutable.
@@ -1686,11 +1701,12 @@ spec:
                     type: integer
                     format: int64
                   maxEpisodeSteps:
-                    description: 'An evaluation episode that has not ended is cut off after this many steps. An
-                      edit applies to the running job. Default: 10000.'
                     maximum: 1000000000000000
                     minimum: 1
                     type: integer
+                    description: 'An evaluation episode that has not ended after this many steps is cut off, and
+                      scores its return so far. Default: 10000, or 27000 for an Atari game. An edit applies to the
+                      running job.'
                     format: int64
               callbacks:
                 description: Each is called as (**kwargs) in the driver, and what it returns is called with every
@@ -1965,6 +1981,17 @@ spec:
                     minimum: 0
                     type: integer
                     format: int64
+                  cutOff:
+                    minimum: 0
+                    type: integer
+                    description: How many of them had not ended at evaluation.maxEpisodeSteps. Each of those scores
+                      its return so far.
+                    format: int64
+                  cutOffAt:
+                    minimum: 0
+                    type: integer
+                    description: The number of steps at which they were cut off, if any were.
+                    format: int64
               bestEvaluation:
                 required:
                 - envSteps
@@ -1972,7 +1999,8 @@ spec:
                 - stdReturn
                 - episodes
                 type: object
-                description: The evaluation of the best snapshot, which is kept.
+                description: The highest evaluation. Its snapshot is kept, and is what `kuberl export` and `kuberl
+                  evaluate` take.
                 properties:
                   envSteps:
                     description: The age of the evaluated snapshot.
@@ -1989,6 +2017,17 @@ spec:
                     description: How many episodes were played.
                     minimum: 0
                     type: integer
+                    format: int64
+                  cutOff:
+                    minimum: 0
+                    type: integer
+                    description: How many of them had not ended at evaluation.maxEpisodeSteps. Each of those scores
+                      its return so far.
+                    format: int64
+                  cutOffAt:
+                    minimum: 0
+                    type: integer
+                    description: The number of steps at which they were cut off, if any were.
                     format: int64
               checkpoint:
                 required:

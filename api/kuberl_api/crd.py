@@ -47,6 +47,7 @@ _COLUMNS = [
     ("Attempt", "integer", ".status.attempt", 0),
     ("Age", "date", ".metadata.creationTimestamp", 0),
     ("Evaluation", "number", ".status.evaluation.meanReturn", 1),
+    ("Best", "number", ".status.bestEvaluation.meanReturn", 1),
     ("Message", "string", ".status.message", 1),
 ]
 

@@ -1,6 +1,6 @@
 """A run's progress in words, for 80 columns."""
 
-from kuberl_api.report import Progress
+from kuberl_api.report import EvaluationResult, Progress
 from kuberl_api.spec import Stop
 
 _WIDEST = 78  # after a spinner
@@ -33,11 +33,20 @@ def progress_line(progress: Progress, seconds: float | None, workers: int, outlo
         parts.append(f"return {score(progress.mean_return)}")
     if progress.evaluation is not None:
         parts.append(f"eval {score(progress.evaluation.mean_return)}")
+    if progress.best_evaluation is not None and progress.best_evaluation != progress.evaluation:
+        parts.append(f"best {score(progress.best_evaluation.mean_return)}")
     if progress.env_steps_per_second is not None:
         parts.append(f"{_count(progress.env_steps_per_second)} steps/s")
     endings = [[f"{workers} worker{'s' * (workers != 1)}", outlook], [outlook], []]
     lines = ["  ".join(parts + ending).strip() for ending in endings]
     return next((line for line in lines if len(line) <= _WIDEST), lines[-1])
+
+
+def cut_off_text(result: EvaluationResult) -> str:
+    return (
+        f"{result.cut_off} of {result.episodes} episodes had not ended after {result.cut_off_at:,} steps, and were "
+        "cut off with their return so far."
+    )
 
 
 def share_done(progress: Progress, stop: Stop) -> float | None:

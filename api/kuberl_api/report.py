@@ -70,6 +70,10 @@ class EvaluationResult(Document):
     """The standard deviation over its episodes."""
     episodes: Count
     """How many episodes were played."""
+    cut_off: Count | None = None
+    """How many of them had not ended at evaluation.maxEpisodeSteps. Each of those scores its return so far."""
+    cut_off_at: Count | None = None
+    """The number of steps at which they were cut off, if any were."""
 
 
 class StoredCheckpoint(Document):
@@ -140,7 +144,7 @@ class Progress(Document):
     evaluation: EvaluationResult | None = None
     """The latest evaluation."""
     best_evaluation: EvaluationResult | None = None
-    """The evaluation of the best snapshot, which is kept."""
+    """The highest evaluation. Its snapshot is kept, and is what `kuberl export` and `kuberl evaluate` take."""
     checkpoint: StoredCheckpoint | None = None
     """The newest checkpoint that is safely stored."""
     resumed_from: StoredCheckpoint | None = None

@@ -23,6 +23,9 @@ from kuberl_api.factory import Factory
 from kuberl_api.roles import Learner, PodSettings, Rollout
 from kuberl_api.storage import Checkpoint, Storage
 
+EPISODE_CAP = 10_000
+ATARI_EPISODE_CAP = 27_000  # the standard 108,000 frames, at four to a step
+
 
 class Atari(Section):
     preprocess: bool = True
@@ -64,6 +67,11 @@ class Environment(Section):  # type: ignore[no-redef]
     action_mask_key: str = Field("action_mask", max_length=128)
     """The key, in a Dict observation or else in `info`, of a mask that is true for each allowed discrete action.
     It is used if present. An empty key switches masks off."""
+    image_max: dict[Annotated[str, Field(max_length=256)], Annotated[float, Field(gt=0, le=1e30)]] | None = Field(
+        None, max_length=32
+    )
+    """Makes each named Box an image, and gives its largest value, by which it is divided: {obs: 10}, or
+    {obs.camera: 255} for a part of a Dict. Default: the space's type and bounds decide."""
     info_metrics: list[Annotated[str, Field(min_length=1, max_length=128)]] = Field([], max_length=32)
     """Keys of `info` whose numbers are reported, each as its mean over the steps that gave it."""
 
@@ -123,8 +131,9 @@ class Evaluation(Section):
     """Environment steps between evaluations. One that falls due while another runs waits for it."""
     episodes: int = Field(10, ge=1, le=100_000)
     """Episodes in each evaluation."""
-    max_episode_steps: int = Field(10_000, ge=1, le=MAX_STEPS)
-    """An evaluation episode that has not ended is cut off after this many steps."""
+    max_episode_steps: int | None = Field(None, ge=1, le=MAX_STEPS)
+    """An evaluation episode that has not ended after this many steps is cut off, and scores its return so far.
+    Default: 10000, or 27000 for an Atari game."""
 
 
 class Code(Section):

@@ -10,12 +10,22 @@ import click
 from kuberl import extras
 from kuberl.commands import common
 from kuberl.tables import table
+from kuberl_api.text import printable
+
+_RAISE_THE_CAP = "To play longer episodes, raise --max-episode-steps."
 
 
 @click.command()
 @common.stored_policy
 @click.option("--episodes", type=click.IntRange(1, 100_000), default=20, show_default=True)
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Picks the episodes.")
+@click.option(
+    "--max-episode-steps",
+    "cap",
+    metavar="N",
+    type=click.IntRange(1, 10**15),
+    help="Cut an episode off after N steps. Default: evaluation.maxEpisodeSteps, or else 10000 (Atari: 27000).",
+)
 @click.option(
     "--video", metavar="FILE", type=click.Path(path_type=Path), help="Also film one episode, as .mp4 or .gif."
 )
@@ -26,6 +36,7 @@ def evaluate(
     code: str | None,
     episodes: int,
     seed: int,
+    cap: int | None,
     video: Path | None,
     as_json: bool,
 ) -> None:
@@ -34,6 +45,8 @@ def evaluate(
     It acts without exploration, on episodes that training never saw. DIR may be an s3:// URI, for which the usual
     AWS_* variables give the credentials and the endpoint.
     """
+    from kuberl_api.progress_text import cut_off_text
+
     with common.failures(), redirect_stdout(sys.stderr):  # what an environment prints must not spoil the JSON
         from kuberl_trainer.local.scoring import open_policy, score
 
@@ -43,8 +56,10 @@ def evaluate(
             from kuberl_trainer.deploying.filming import film
 
             with common.writing(video, ".mp4", ".gif"):
-                click.echo(f"Wrote {film(policy, video, seed)} frames to {video}.")
-        result = score(policy, episodes, seed)
+                frames, cut_off = film(policy, video, seed, cap)
+            ending = f" Its episode had not ended, and was cut off. {_RAISE_THE_CAP}" if cut_off else ""
+            click.echo(printable(f"Wrote {frames} frames to {video}.{ending}"))
+        result = score(policy, episodes, seed, cap)
     if as_json:
         click.echo(json.dumps({**result.to_dict(), "checkpoint": policy.path}))
     else:
@@ -52,6 +67,8 @@ def evaluate(
             f"Mean return {result.mean_return:.2f} (standard deviation {result.std_return:.2f}) over "
             f"{result.episodes} episodes,\nfrom {policy.path} at {result.env_steps:,} steps."
         )
+    if result.cut_off:
+        click.echo(f"{cut_off_text(result)}\n{_RAISE_THE_CAP}", err=as_json)
 
 
 @click.command()

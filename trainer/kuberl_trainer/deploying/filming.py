@@ -6,7 +6,7 @@ from contextlib import closing
 from io import BytesIO
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
@@ -17,6 +17,7 @@ from kuberl_trainer.deploying.standalone import Standalone
 from kuberl_trainer.devices import HOST
 from kuberl_trainer.envs.batched import BatchedEnv
 from kuberl_trainer.envs.building import build_envs
+from kuberl_trainer.episode_cap import default_cap
 from kuberl_trainer.failures import RunError
 from kuberl_trainer.local.scoring import StoredPolicy
 from kuberl_trainer.sampling.recorder import Recorder
@@ -27,8 +28,14 @@ _CODECS = {".mp4": ("libx264", "yuv420p"), ".gif": ("gif", "rgb8")}
 _ADVICE = 'The environment must take render_mode="rgb_array", and its render() return bytes as [height, width, 3].'
 
 
-def film(stored: StoredPolicy, path: Path, seed: int) -> int:
-    """The first episode that `score` plays with that seed. Gives the number of frames."""
+class Film(NamedTuple):
+    frames: int
+    cut_off: bool
+    """Whether the episode had not ended at the last frame."""
+
+
+def film(stored: StoredPolicy, path: Path, seed: int, cap: int | None = None) -> Film:
+    """Film the first episode that `score` plays with that seed and that cap."""
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     module, settings = Standalone(stored), stored.spec.environment
@@ -39,27 +46,31 @@ def film(stored: StoredPolicy, path: Path, seed: int) -> int:
         raise refuse("--video", f"{error.failure.message}. {_ADVICE}") from None
     with closing(env):
         rate = getattr(env.inner[0], "metadata", {}).get("render_fps") or 30
-        frames = _frames(
-            env, Recorder(env, module.policy, HOST), (stored.spec.evaluation or Evaluation()).max_episode_steps
-        )
-        data, count = _encoded(frames, path.suffix, round(rate))
+        cap = cap or (stored.spec.evaluation or Evaluation()).max_episode_steps or default_cap(env.inner[0])
+        recorder, ended = Recorder(env, module.policy, HOST), False
+
+        def frames() -> Iterator[Any]:
+            nonlocal ended
+            for _ in range(cap):
+                yield _frame(env)
+                rows = recorder.record(1, explore=False)
+                if ended := bool(0 in env.first_scores if env.keeps_score else (rows.done | rows.idle).all()):
+                    return
+
+        data, count = _encoded(frames(), path.suffix, round(rate))
     DiskStore(path.parent).write(path.name, data)
-    return count
+    return Film(count, not ended)
 
 
-def _frames(env: BatchedEnv, recorder: Recorder, cap: int) -> Iterator[Any]:
-    for _ in range(cap):
-        try:
-            frame = np.asarray(env.inner[0].render())
-        except Exception as error:
-            raise refuse("--video", f"render() raised {error!r}. {_ADVICE}") from None
-        frame = frame[0] if frame.ndim == 4 else frame
-        if frame.ndim != 3 or frame.shape[2] != 3 or frame.dtype != np.uint8:
-            raise refuse("--video", f"render() gave {frame.dtype} {list(frame.shape)}. {_ADVICE}")
-        yield np.pad(frame, [(0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)], "edge")  # as H.264 needs
-        rows = recorder.record(1, explore=False)
-        if (rows.done | rows.idle).all():
-            return
+def _frame(env: BatchedEnv) -> Any:
+    try:
+        frame = np.asarray(env.inner[0].render())
+    except Exception as error:
+        raise refuse("--video", f"render() raised {error!r}. {_ADVICE}") from None
+    frame = frame[0] if frame.ndim == 4 else frame
+    if frame.ndim != 3 or frame.shape[2] != 3 or frame.dtype != np.uint8:
+        raise refuse("--video", f"render() gave {frame.dtype} {list(frame.shape)}. {_ADVICE}")
+    return np.pad(frame, [(0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)], "edge")  # as H.264 needs
 
 
 def _encoded(frames: Iterator[Any], suffix: str, rate: int) -> tuple[bytes, int]:

@@ -10,6 +10,7 @@ from kuberl_api.spec import JobSpec
 from kuberl_trainer.driving.archivist import Archivist
 from kuberl_trainer.driving.crew import Crew, Seating, examined, with_trace
 from kuberl_trainer.driving.restarts import Restarts
+from kuberl_trainer.episode_cap import CutOff
 from kuberl_trainer.failures import PROCESS_DIED, STALLED, RunError, run_error
 from kuberl_trainer.members import Member
 from kuberl_trainer.messages import policy_part
@@ -18,8 +19,14 @@ from kuberl_trainer.storage.checkpoints import Checkpoint
 
 
 def summarise(returns: list[float], env_steps: int) -> EvaluationResult:
+    caps = [each.steps for each in returns if isinstance(each, CutOff)]
     return EvaluationResult(
-        env_steps=env_steps, mean_return=fmean(returns), std_return=pstdev(returns), episodes=len(returns)
+        env_steps=env_steps,
+        mean_return=fmean(returns),
+        std_return=pstdev(map(float, returns)),
+        episodes=len(returns),
+        cut_off=len(caps),
+        cut_off_at=max(caps, default=None),
     )
 
 

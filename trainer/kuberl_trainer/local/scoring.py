@@ -60,12 +60,15 @@ def open_policy(directory: Path | str, which: str | None = None, code_path: str 
         raise refuse(location, str(error)) from None
 
 
-def score(policy: StoredPolicy, episodes: int, seed: int) -> EvaluationResult:
-    """On seeds that neither training nor its evaluations can have used."""
+def score(policy: StoredPolicy, episodes: int, seed: int, cap: int | None = None) -> EvaluationResult:
+    """On seeds that neither training nor its evaluations can have used. `cap` replaces the job's maxEpisodeSteps."""
     check_names(policy.spec, policy.code_path)
     from kuberl_trainer.roles.evaluator import Evaluator
 
-    settings = (policy.spec.evaluation or Evaluation()).model_copy(update={"episodes": episodes})
+    settings = policy.spec.evaluation or Evaluation()
+    settings = settings.model_copy(
+        update={"episodes": episodes, "max_episode_steps": cap or settings.max_episode_steps}
+    )
     facts, weights = policy.checkpoint.facts, policy_part(policy.checkpoint.state)
     with blamed_on("EvaluationError"):
         evaluator = Evaluator(Seat("driver", 0, code_path=policy.code_path))
