@@ -13,6 +13,8 @@ from kuberl_trainer.tally import Tally
 State = dict[str, NDArray[Any]]
 Attributes = dict[str, Any]  # of the environments, as callbacks set them
 POLICY_PREFIX = "policy."
+HELD_PREFIX = "held/"  # what a user's algorithm holds outside its module attributes
+HELD_SETTINGS = f"{HELD_PREFIX}settings"  # its optimisers' learning rates and the like, and its schedulers
 _SHARD_PREFIX = "shard."
 
 

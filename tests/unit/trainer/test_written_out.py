@@ -105,3 +105,13 @@ def test_sac(observation_space, actions, model, weighted):
 )
 def test_other_models_keep_autograd(model):
     assert not build_algorithm(job(model=model).spec, describe(BOX, BOX, "action_mask", {}))._written_out
+
+
+def test_a_large_network_leaves_the_fast_path_and_its_gradient_is_joined_to_the_same_numbers(monkeypatch):
+    spaces = describe(BOX, BOX, "action_mask", {})
+    algorithm = build_algorithm(job(algorithm={"sac": {}}, model={"hidden": [1500, 1500]}).spec, spaces)
+    assert not algorithm._written_out
+    loss = algorithm.critics.forward(observations(algorithm), torch.randn(ROWS, 3)).square().mean()
+    parts = torch.autograd.grad(loss, list(algorithm.critics.parameters()), retain_graph=True)
+    monkeypatch.setattr(algorithm.optimiser, "descend", lambda gradient: gradient)
+    assert torch.equal(algorithm.optimiser.step(loss), torch.cat([part.flatten() for part in parts]))

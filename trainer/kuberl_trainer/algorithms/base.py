@@ -87,7 +87,11 @@ class Metrics:
 
 
 class Algorithm(ABC, Generic[Settings]):
-    """Owns its buffer and optimisers. A checkpoint holds every attribute that is a torch module."""
+    """Owns its buffer and optimisers.
+
+    A checkpoint holds every attribute that is a torch module, parameter, optimiser or scheduler, also inside a list, a
+    dict or an object of your own. Create them in `__init__`, so that they exist when a run resumes.
+    """
 
     policy: Policy
     ingests_on_host = False

@@ -6,6 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from kuberl_trainer.collectives import Collectives
+from kuberl_trainer.devices import HOST
+
+_MOST_JOINED_AT_ONCE = 2**22  # weights
 
 
 def flattened(parameters: list[nn.Parameter]) -> Tensor:
@@ -46,8 +49,14 @@ class FlatAdam(nn.Module):
 
     def step(self, loss: Tensor) -> Tensor:
         """Descend the mean of the ranks' losses. Gives the gradient's norm before clipping."""
-        parts = torch.autograd.grad(loss, self._trained, allow_unused=True, materialize_grads=True)
-        return self.descend(torch.cat([part.reshape(-1) for part in parts]))
+        parts = list(torch.autograd.grad(loss, self._trained, allow_unused=True, materialize_grads=True))
+        if self.weights.numel() <= _MOST_JOINED_AT_ONCE or self.weights.device != HOST:
+            return self.descend(torch.cat([part.reshape(-1) for part in parts]))
+        # The new buffer takes memory only as it is written, and each part is freed once it is copied.
+        gradient = torch.empty_like(self.weights)
+        for view in reversed(gradient.split([part.numel() for part in parts])):
+            view.view_as(parts[-1]).copy_(parts.pop())
+        return self.descend(gradient)
 
     def descend(self, gradient: Tensor) -> Tensor:
         """As `step`, from this rank's flat gradient, which it overwrites."""

@@ -9,7 +9,7 @@ from kuberl_api.algorithms.q_learning import QLearningSettings
 from kuberl_api.edits import changes
 from kuberl_api.errors import InvalidSpec, Problem, refuse
 from kuberl_api.spec import JobSpec
-from kuberl_trainer.messages import Inheritance, policy_part, split_shards
+from kuberl_trainer.messages import HELD_SETTINGS, Inheritance, policy_part, split_shards
 from kuberl_trainer.storage.checkpoints import Checkpoint
 from kuberl_trainer.storage.choosing import choose_checkpoint
 from kuberl_trainer.storage.run_directory import JOB_FILE, RunDirectory
@@ -84,6 +84,9 @@ def inherit(spec: JobSpec, source: RunDirectory) -> Bequest:
         state = shared
         notes.append("Its replay no longer fits these settings, and is left behind.")
     fresh_keys = tuple(key for setting in settings for key in _KEYS_OF_SETTING.get(setting, ()))
+    if HELD_SETTINGS in state and any(each.startswith(("algorithm.custom", "learningRate")) for each in settings):
+        fresh_keys += (HELD_SETTINGS,)
+        notes.append("Its own optimisers keep their moments. Their learning rates and schedulers start as this job's.")
     return Bequest(Checkpoint(facts, state), Inheritance(fresh_keys=fresh_keys), notes)
 
 

@@ -12,7 +12,8 @@ from torch.nn import functional
 from kuberl_trainer.models.written_out import WRITTEN_OUT, suits_tanh_network, tanh_network
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
-
+# Weights. Written-out gradients save a fixed cost for each update, and need several more copies of the weights.
+_MOST_WRITTEN_OUT = 2**21
 
 # In place where the gradient needs only the result.
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -60,4 +61,5 @@ class MLP(nn.Module):
 
     @property
     def can_be_written_out(self) -> bool:
-        return self.activation in WRITTEN_OUT
+        small = sum(tensor.numel() for tensor in self.tensors()) <= _MOST_WRITTEN_OUT
+        return self.activation in WRITTEN_OUT and small

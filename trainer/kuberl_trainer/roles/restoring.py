@@ -1,46 +1,53 @@
 """Building an algorithm that holds what a checkpoint did, or the part of it that another run hands on."""
 
+from contextlib import nullcontext
 from copy import deepcopy
-from typing import Any
+from typing import Any, cast
 
 from kuberl_api.spec import JobSpec, Model
 from kuberl_trainer.algorithms.base import Algorithm, Setup
 from kuberl_trainer.algorithms.catalogue import algorithm_class
 from kuberl_trainer.failures import ALGORITHM_ERROR, blamed_on
-from kuberl_trainer.learning.state import load_state, read_state
+from kuberl_trainer.learning.state import live_state, load_state
 from kuberl_trainer.messages import Inheritance, State, policy_part, split_shards
 from kuberl_trainer.models.policy import Policy
 from kuberl_trainer.spaces import Spaces
 
 
 def restored(spec: JobSpec, setup: Setup, state: State | None, inheritance: Inheritance) -> Algorithm[Any]:
-    kind = algorithm_class(spec)
-    if state is None:
-        return _built(kind, spec, setup)
-    if inheritance.weights_only:
-        return _built(_starting_with(kind, policy_part(state)), spec, setup)
-    algorithm, (shared, shards) = _built(kind, spec, setup), split_shards(state)
-    fresh = read_state(algorithm) if inheritance.fresh_keys else {}
-    load_state(algorithm, shared | {key: fresh[key] for key in inheritance.fresh_keys if key in fresh})
-    algorithm.load_shards(shards[setup.collectives.rank :: setup.collectives.size])
+    if state is not None and inheritance.weights_only:
+        return built(spec, setup, policy_part(state))
+    algorithm = built(spec, setup)
+    if state is not None:
+        restore(algorithm, state, inheritance)
     return algorithm
 
 
-def _built(kind: type[Algorithm[Any]], spec: JobSpec, setup: Setup) -> Algorithm[Any]:
-    if (custom := spec.algorithm.custom) is None:
-        return kind(spec.algorithm.settings, setup)
-    with blamed_on(ALGORITHM_ERROR):
-        return kind(spec.algorithm.settings, setup, **deepcopy(custom.kwargs))
+def restore(algorithm: Algorithm[Any], state: dict[str, Any], inheritance: Inheritance) -> None:
+    """`state` holds arrays, or tensors of the algorithm that already have their values."""
+    (shared, shards), ranks = split_shards(state), algorithm.collectives
+    fresh = live_state(algorithm) if inheritance.fresh_keys else {}
+    load_state(algorithm, {**shared, **{key: fresh[key] for key in inheritance.fresh_keys if key in fresh}})
+    algorithm.load_shards(shards[ranks.rank :: ranks.size])
 
 
-def _starting_with(kind: Any, weights: State) -> type[Algorithm[Any]]:
-    """The policy has the weights as soon as it is made, so target networks start as copies of them."""
+def built(spec: JobSpec, setup: Setup, weights: State | None = None) -> Algorithm[Any]:
+    """The policy gets `weights` as soon as it is made, so target networks start as copies of them."""
+    kind, custom = algorithm_class(spec), spec.algorithm.custom
+    with nullcontext() if custom is None else blamed_on(ALGORITHM_ERROR):
+        arguments, kwargs = (spec.algorithm.settings, setup), deepcopy(custom.kwargs) if custom else {}
+        if weights is None:
+            return kind(*arguments, **kwargs)
 
-    class Started(kind):  # type: ignore[misc]
-        @classmethod
-        def make_policy(cls, settings: Any, model: Model, spaces: Spaces) -> Policy:
-            policy: Policy = kind.make_policy(settings, model, spaces)
+        def make_policy(settings: Any, model: Model, spaces: Spaces) -> Policy:
+            policy = kind.make_policy(settings, model, spaces)
             load_state(policy, weights)
             return policy
 
-    return Started
+        # The method is replaced on the instance: a subclass would lose the CPU fast path, which checks the exact type.
+        algorithm: Any = kind.__new__(kind)
+        vars(algorithm)["make_policy"] = make_policy
+        algorithm.__init__(*arguments, **kwargs)
+        del algorithm.make_policy
+        load_state(algorithm.policy, weights)  # for a class that makes its policy in another way
+        return cast("Algorithm[Any]", algorithm)
