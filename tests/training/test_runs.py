@@ -159,7 +159,9 @@ def test_a_loss_that_overflows_is_named_and_not_stored(tmp_path):
     assert "value_loss" in report.message
 
 
-@pytest.mark.parametrize("stored", sorted((ROOT / "tests" / "stored_runs").glob("*/")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "stored", sorted((ROOT / "tests" / "stored_runs").glob("format-*")), ids=lambda path: path.name
+)
 def test_runs_stored_in_every_format_still_score_and_resume(tmp_path, stored):
     directory = shutil.copytree(stored, tmp_path / "run")
     policy, before = open_policy(directory), result_of(directory)
