@@ -9,7 +9,9 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from kuberl_api.base import PATTERN_WORDS, Section, section_in
+from kuberl_api.boolean_keys import SPELLINGS, advice_on_key
 from kuberl_api.descriptions import descriptions
+from kuberl_api.text import printable
 
 _MOST_PROBLEMS = 20
 _TYPE_WORDS = {
@@ -31,7 +33,7 @@ class Problem:
     text: str
 
     def __str__(self) -> str:
-        return f"{self.path}: {self.text}"
+        return printable(f"{self.path}: {self.text}")
 
 
 class InvalidSpec(Exception):
@@ -59,7 +61,8 @@ def nearest(word: str, choices: Iterable[str]) -> str | None:
 
 
 def shown(value: Any) -> str:
-    text = json.dumps(value, default=str, ensure_ascii=False)
+    written = json.dumps(value, default=str, ensure_ascii=False)[:61]
+    text = "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in written)  # or it is invisible
     return text if len(text) <= 60 else text[:57] + "..."
 
 
@@ -132,6 +135,8 @@ def _unknown_field(location: tuple[int | str, ...], root: type[Section]) -> str:
     key, known = str(location[-1]), list(_children(_parent(location, root)))
     if homes := _homes(key, root):
         return f"unknown field here. It belongs at {' or '.join(homes)}."
+    if key in SPELLINGS:
+        return f"unknown field. {advice_on_key(key)} The fields here are: {', '.join(known)}."
     guess = nearest(key, known)
     return f"unknown field.{f' Did you mean {guess}?' if guess else ''} The fields here are: {', '.join(known)}."
 

@@ -11,7 +11,9 @@ from typing import Any
 
 import yaml
 
-from kuberl_api.errors import refuse, shown
+from kuberl_api.boolean_keys import SPELLINGS, advice_on_key
+from kuberl_api.errors import InvalidSpec, refuse, shown
+from kuberl_api.pasting import Parser, stray_characters, stray_lines
 
 MAX_BYTES = 2**20
 MAX_VALUES = 100_000  # after aliases are expanded
@@ -25,7 +27,6 @@ _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]{1,16}|0[bB][01]{1,64}|0[oO][0-7]{
 _OLD_OCTAL = re.compile(r"[-+]?0[0-7]{1,22}")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _CORE = "tag:yaml.org,2002:"
-_Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def decode(data: bytes, source: str) -> str:
@@ -41,18 +42,29 @@ def decode(data: bytes, source: str) -> str:
 
 def read_documents(text: str, source: str) -> list[Any]:
     """Every document that is not empty."""
-    parser = _Parser(text)
+    try:
+        text.encode()
+    except UnicodeEncodeError:  # a command line may hold any bytes
+        raise refuse(source, "is not UTF-8 text. Write it in UTF-8.") from None
+    parser = Parser(text)
     try:
         return [document for document in _Reader(parser, source).documents() if document is not None]
-    except yaml.MarkedYAMLError as error:
-        number = error.problem_mark.line if error.problem_mark else 0
-        has_tab = "\t" in "".join(text.splitlines()[number : number + 1])
-        advice = "Indent with spaces, not tabs" if has_tab else "Check the indentation, colons and quotes up to there"
-        raise refuse(f"{source}, line {number + 1}", f"is not valid YAML ({error.problem}). {advice}.") from None
     except yaml.YAMLError as error:
-        raise refuse(source, f"is not valid YAML ({str(error).splitlines()[0]}). Save it as plain text.") from None
+        pasted = [*stray_lines(text, source), *stray_characters(text, source)]
+        raise (InvalidSpec(*pasted) if pasted else _syntax_error(error, text, source)) from None
+    except InvalidSpec as refusal:
+        raise InvalidSpec(*stray_characters(text, source), *refusal.problems) from None
     finally:
         parser.dispose()
+
+
+def _syntax_error(error: yaml.YAMLError, text: str, source: str) -> InvalidSpec:
+    if not isinstance(error, yaml.MarkedYAMLError):
+        return refuse(source, f"is not valid YAML ({str(error).splitlines()[0]}). Save it as plain text.")
+    number = error.problem_mark.line if error.problem_mark else 0
+    has_tab = "\t" in "".join(text.splitlines()[number : number + 1])
+    advice = "Indent with spaces, not tabs" if has_tab else "Check the indentation, colons and quotes up to there"
+    return refuse(f"{source}, line {number + 1}", f"is not valid YAML ({error.problem}). {advice}.")
 
 
 def write_document(document: Any) -> str:
@@ -171,7 +183,8 @@ class _Reader:
                 raise self._refuse(event, f"{shown(key)} cannot be a key. Use a name, or put it in quotes.")
             key = key if isinstance(key, str) else shown(key)
             if key in written:
-                raise self._refuse(event, f"{shown(key)} is set twice. Keep one of them.")
+                advice = advice_on_key(key) if key in SPELLINGS else "Keep one of them."
+                raise self._refuse(event, f"{shown(key)} is set twice. {advice}")
             written.add(key)
             mapping[key] = value
         return mapping

@@ -1,21 +1,33 @@
 """From a job file, and any `--set` overrides, to a validated job."""
 
+import logging
 import re
 from collections.abc import Sequence
 from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from kuberl_api.errors import nearest, refuse
+from kuberl_api.errors import InvalidSpec, nearest, refuse
 from kuberl_api.job import KIND, RLTrainingJob, parse_job
 from kuberl_api.kubectl_yaml import MAX_BYTES, decode, read_documents
+from kuberl_api.pasting import stray_characters, stray_lines
 from kuberl_api.spec import JobSpec
+
+log = logging.getLogger(__name__)
 
 
 def load_job(path: Path | str, overrides: Sequence[str] = ()) -> RLTrainingJob:
-    path = Path(path)
-    document = _only_job(read_documents(decode(_read(path), str(path)), str(path)), str(path))
-    return parse_job(reduce(_overridden, overrides, document))
+    source = str(Path(path))
+    text = decode(_read(Path(path)), source)
+    documents, strays = read_documents(text, source), stray_characters(text, source)
+    strays += [stray for each in overrides for stray in stray_characters(each.partition("=")[2], f"--set {each}")]
+    try:
+        job = parse_job(reduce(_overridden, overrides, _only_job(documents, source)))
+    except InvalidSpec as refusal:
+        raise InvalidSpec(*stray_lines(text, source), *strays, *refusal.problems) from None
+    for stray in strays:  # in kwargs, any text is valid, and may be meant
+        log.warning("note: %s", stray)
+    return job
 
 
 def overridden(job: RLTrainingJob, overrides: Sequence[str]) -> RLTrainingJob:
@@ -54,6 +66,8 @@ def _overridden(document: dict[str, Any], override: str) -> dict[str, Any]:
     path, equals, text = override.partition("=")
     if not equals or not all(keys := re.sub(r"\[(\d+)\]", r".\1", path.strip()).split(".")):
         raise refuse(source, "must be PATH=VALUE, such as rollout.replicas=4.")
+    if any("\ud800" <= character <= "\udfff" for character in path):
+        raise refuse(source, "is not UTF-8 text. Write it in UTF-8.")
     if keys[0] == "spec":
         raise refuse(source, f"paths start below spec. Write {override.removeprefix('spec.')}.")
     value = next(iter(read_documents(text, source)), None)

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from kuberl_api.contract import LogFormat
+from kuberl_api.text import printable, printable_lines
 
 _EXTRAS = ("namespace", "job", "reason")
 
@@ -30,17 +31,28 @@ class JsonFormatter(logging.Formatter):
         return json.dumps(line)
 
 
+class TextFormatter(logging.Formatter):
+    """Writes each message as one line. Only a traceback adds more."""
+
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return printable(super().formatMessage(record))
+
+    def format(self, record: logging.LogRecord) -> str:
+        return printable_lines(super().format(record))
+
+
 def log_to_stdout(style: LogFormat, level: str, plain: str, **constants: object) -> None:
     """`plain` is the format of text lines, and `constants` go into every JSON one."""
     handler = logging.StreamHandler(sys.stdout)
-    handler.setFormatter(JsonFormatter(constants) if style == "json" else logging.Formatter(plain))
+    handler.setFormatter(JsonFormatter(constants) if style == "json" else TextFormatter(plain))
     logging.basicConfig(level=level, handlers=[handler])
     logging.captureWarnings(True)
 
 
 def as_plain(text: str) -> str:
-    """A log's tail with each JSON record reduced to its message."""
-    return "\n".join(map(_message_of, text.splitlines()))
+    """A log's tail with each JSON record reduced to its message, and with control characters as escapes."""
+    lines = text.removesuffix("\n").split("\n")
+    return "\n".join(printable(_message_of(line.removesuffix("\r")).expandtabs()) for line in lines)
 
 
 def _message_of(line: str) -> str:

@@ -16,3 +16,8 @@ def printable(text: str) -> str:
     Backslashes are left alone, so applying this twice changes nothing more.
     """
     return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def printable_lines(text: str) -> str:
+    """As `printable`, for a program's output, which keeps its line breaks and tabs."""
+    return _UNSAFE.sub(lambda found: found[0] if found[0] in "\n\t" else printable(found[0]), text)

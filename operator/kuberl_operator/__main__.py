@@ -1,5 +1,11 @@
 """`python -m kuberl_operator SETTINGS.json`: watches feed the queue, and the queue's workers reconcile."""
 
+import os
+import signal
+
+if __name__ == "__main__":  # as PID 1 it would ignore SIGTERM until kopf has set its own handler
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+
 import asyncio
 import logging
 import secrets

@@ -9,6 +9,7 @@ from kuberl_api.plan import make_plan
 from kuberl_api.report import MAX_TEXT, Report
 from kuberl_api.roles import CORE, ROLES
 from kuberl_api.status import JobStatus
+from kuberl_api.text import printable
 from kuberl_operator.decision import Decision, DeleteJob, Obstacle, Write
 from kuberl_operator.manifests import names
 from kuberl_operator.manifests.pods import Blueprint
@@ -59,7 +60,7 @@ def decide(
         status = describe(
             status, pods, report, obstacle if status.attempt == job.status.attempt else None, warnings or {}, now
         )
-    status = status.replace(message=status.message[:MAX_TEXT], rollout=rollout_status(job, status, pods))
+    status = status.replace(message=printable(status.message)[:MAX_TEXT], rollout=rollout_status(job, status, pods))
     status = progress.paced(job.status, conditions.with_acceptance(status, report, now), now)
     status = conditions.with_health(conditions.with_phase_conditions(status, now), now)
     return Decision(
@@ -82,9 +83,10 @@ def _judge_spec(
             raise rejection
         blueprint = Blueprint(job, edits.accept(job, settings), status.attempt, settings)
     except InvalidSpec as refusal:
+        message = " ".join(map(str, refusal.problems))
         if status.applied is None and not status.finished:
-            status = attempts.finish(status, "Failed", "InvalidSpec", str(refusal), now)
-        return conditions.with_refusal(status, str(refusal), now), ()
+            status = attempts.finish(status, "Failed", "InvalidSpec", message, now)
+        return conditions.with_refusal(status, message, now), ()
     status = status.replace(
         applied=blueprint.applied,
         plan=make_plan(blueprint.spec),

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple, Self
 
 from pydantic import ValidationError
 
+from kuberl_api.base import Document
 from kuberl_api.contract import CONTAINER_NAME, ROLE_LABEL
 from kuberl_api.job import KIND
-from kuberl_api.report import Report
+from kuberl_api.report import MAX_TEXT, Report
 from kuberl_api.roles import Role
 from kuberl_api.status import JobStatus
+from kuberl_api.text import printable
 
 Manifest = dict[str, Any]
 
@@ -29,6 +31,7 @@ KUEUE_FINALIZER = "kueue.x-k8s.io/managed"
 # The second is Kueue's, set when it preempts.
 _DISRUPTION_CONDITIONS = ("DisruptionTarget", "TerminationTarget")
 _UNRESPONSIVE = timedelta(seconds=20)
+_SHORTEST_TEXT_LIMIT = 253
 
 
 class Key(NamedTuple):
@@ -90,9 +93,21 @@ def controller_uid(manifest: Manifest) -> str | None:
 
 def parse_report(text: str | bytes) -> Report:
     """Raises ValidationError. The reason goes into conditions and Events, which take one word."""
-    report = Report.model_validate_json(text)
+    report: Report = _escaped(Report.model_validate_json(text))
     is_word = re.fullmatch("[A-Za-z][A-Za-z0-9]{0,63}", report.reason)
     return report if is_word else report.model_copy(update={"reason": "Unknown"})
+
+
+def _escaped(value: Any, room: int = _SHORTEST_TEXT_LIMIT) -> Any:
+    """Make every text printable, within its field's limit. An older trainer reports exceptions as they are."""
+    if isinstance(value, str):
+        return printable(value)[: max(room, len(value))]
+    if isinstance(value, list):
+        return list(map(_escaped, value))
+    if isinstance(value, Document):
+        fields = {name: _escaped(item, MAX_TEXT) if name == "message" else _escaped(item) for name, item in value}
+        return value.model_copy(update=fields)
+    return value
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from kuberl_api.errors import InvalidSpec, refuse
 from kuberl_api.job import API_VERSION, KIND
 from kuberl_api.report import MAX_TEXT
 from kuberl_api.status import JobStatus
+from kuberl_api.text import printable
 from kuberl_operator import decision
 from kuberl_operator.decision import Event, Obstacle, Write
 from kuberl_operator.kube import ApiError, Kube, kind_of
@@ -73,7 +74,7 @@ class Writer:
             "source": {"component": "kuberl-operator"},
             "type": event.type,
             "reason": event.reason,
-            "message": event.message[:MAX_TEXT],
+            "message": printable(event.message)[:MAX_TEXT],
             "count": 1,
             "firstTimestamp": time,
             "lastTimestamp": time,

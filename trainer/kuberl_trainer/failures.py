@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from kuberl_api.report import MAX_FRAME, MAX_FRAMES, MAX_TEXT, Failure
+from kuberl_api.text import printable
 
 ALGORITHM_ERROR = "AlgorithmError"
 ENVIRONMENT_ERROR = "EnvironmentError"
@@ -35,8 +36,8 @@ class RunError(Exception):
 
 
 def run_error(reason: str, message: str, *, retryable: bool = False, frames: list[str] | None = None) -> RunError:
-    kept = [frame[-MAX_FRAME:] for frame in (frames or [])[-MAX_FRAMES:]]
-    return RunError(reason, Failure(message=_printable(message)[:MAX_TEXT], frames=kept), retryable)
+    kept = [printable(frame)[-MAX_FRAME:] for frame in (frames or [])[-MAX_FRAMES:]]
+    return RunError(reason, Failure(message=printable(message[:MAX_TEXT])[:MAX_TEXT], frames=kept), retryable)
 
 
 def from_exception(error: BaseException, reason: str, *, retryable: bool) -> RunError:
@@ -49,9 +50,8 @@ def from_exception(error: BaseException, reason: str, *, retryable: bool) -> Run
     ]
     if isinstance(error, SyntaxError) and error.filename:
         places.append(f"{error.filename}:{error.lineno}: {(error.text or '').strip()[:100]}")
-    frames = list(map(_printable, places))
-    described = run_error(reason, str(error), retryable=retryable, frames=frames)
-    return described.at(exception=type(error).__name__[:200])
+    described = run_error(reason, str(error), retryable=retryable, frames=places)
+    return described.at(exception=printable(type(error).__name__)[:200])
 
 
 @contextmanager
@@ -62,7 +62,3 @@ def blamed_on(reason: str, *, retryable: bool = False) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:  # a user's sys.exit() must not pass for a clean end
         raise from_exception(error, reason, retryable=retryable) from error
-
-
-def _printable(text: str) -> str:
-    return text.encode(errors="replace").decode().replace("\0", "")

@@ -3,6 +3,8 @@
 import logging
 from collections import deque
 
+from kuberl_api.text import printable
+
 RELAY_LOGGER = "kuberl_trainer.output"
 _LINES, _LONGEST_LINE = 200, 500
 
@@ -15,12 +17,14 @@ class LogTail(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.name != RELAY_LOGGER:  # the relay adds its own, those that it drops too
-            for line in record.getMessage().splitlines():
-                self.add(line)
+            self.add(record.getMessage())
 
     def add(self, line: str) -> None:
-        self._lines.append(line[:_LONGEST_LINE])
+        self._lines.append(printable(line)[:_LONGEST_LINE])
         self.count += 1
+
+    def clear(self) -> None:
+        self._lines.clear()
 
     def text(self) -> str:
         return "".join(f"{line}\n" for line in self._lines.copy())

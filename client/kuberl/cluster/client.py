@@ -16,6 +16,7 @@ from kuberl.cluster.kubectl import ClusterError, Kubectl, Manifest, owner_of
 from kuberl.local import job_and_code
 from kuberl.sweeps import expand
 from kuberl_api.base import DNS_LABEL_PATTERN
+from kuberl_api.boolean_keys import boolean_key_notes
 from kuberl_api.contract import CONTAINER_NAME, JOB_LABEL, READER_ANNOTATION, ROLE_LABEL, SWEEP_LABEL
 from kuberl_api.errors import nearest, refuse
 from kuberl_api.job import GROUP, PLURAL, RLTrainingJob, parse_job, parse_spec
@@ -104,7 +105,8 @@ class Client:
         if contents:
             patch = json.dumps({"metadata": {"ownerReferences": [owner_of(made)]}})
             self._kubectl.run("patch", "configmap", code, f"--patch={patch}", *scope)
-        return Submitted(job.metadata.name, made["metadata"]["namespace"], bundle.files, bundle.notes)
+        notes = [*boolean_key_notes(manifest["spec"]), *bundle.notes]
+        return Submitted(job.metadata.name, made["metadata"]["namespace"], bundle.files, notes)
 
     def names(self, name: str) -> list[str]:
         """The jobs of the sweep of that name, or else just that name."""
@@ -166,7 +168,7 @@ class Client:
                     name, f"kept no log of {role} pod {index}. A run keeps the driver's, and those of pods that failed."
                 )
             for file in files:
-                yield from [f"--- {file.stem}", *file.read_text().splitlines()]
+                yield from [f"--- {file.stem}", *as_plain(file.read_bytes().decode(errors="replace")).split("\n")]
 
     def fetch(self, name: str, output: Path | str) -> Path:
         """Copies its run directory to `output`, which must not exist. The job may be running, ended or deleted."""

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from kuberl.commands import common
+from kuberl_api.text import printable
 
 if TYPE_CHECKING:
     from kuberl.cluster.client import Client
@@ -60,10 +61,10 @@ def submit(
         made = client.submit(job, name=name, seeds=seeds, sweeps=sweeps, code=code, include=include)
         for each in made:
             click.echo(f"Created {each.name} in {each.namespace}.")
-        if files := sorted({str(file) for each in made for file in each.files}):
+        if files := sorted({printable(str(file)) for each in made for file in each.files}):
             click.echo(f"Shipped {', '.join(files[:8])}{f' and {len(files) - 8} more' * (len(files) > 8)}.")
         for note in dict.fromkeys(note for each in made for note in each.notes):
-            click.echo(f"note: {note}", err=True)
+            click.echo(f"note: {printable(note)}", err=True)
         if follow:
             _follow_all(client, name, [each.name for each in made], where)
         click.echo(f"Next: {_again('watch', name, where)}")
@@ -108,8 +109,8 @@ def _follow(client: "Client", name: str) -> int:
                 break
             if status.failed_attempts > crashes and status.failure:
                 crashes = status.failed_attempts
-                click.echo(f"An attempt failed: {status.failure.summary()}")
-            trouble = f"{status.reason}. {status.message}".strip() if status.reason != "Training" else ""
+                click.echo(f"An attempt failed: {printable(status.failure.summary())}")
+            trouble = printable(f"{status.reason}. {status.message}").strip() if status.reason != "Training" else ""
             if status.reason == "Unschedulable":
                 trouble += " `kuberl doctor FILE --cluster` compares a job's GPUs with the nodes'."
             if not status.reason:

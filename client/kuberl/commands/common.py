@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from kuberl import extras
+from kuberl_api.text import printable
 
 if TYPE_CHECKING:
     from kuberl.cluster.client import Client
@@ -44,9 +45,9 @@ def refusals() -> Iterator[None]:
 def tell_outcome(phase: str, reason: str, message: str, failure: "Failure | None") -> int:
     """Gives the exit code."""
     failed = phase == "Failed"
-    click.echo(f"{phase} ({reason}). {message}", err=failed)
+    click.echo(printable(f"{phase} ({reason}). {message}"), err=failed)
     for frame in failure.frames if failure and failed else ():
-        click.echo(f"  {frame}", err=True)
+        click.echo(f"  {printable(frame)}", err=True)
     return FAILED if failed else 0
 
 

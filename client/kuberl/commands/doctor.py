@@ -10,6 +10,7 @@ import click
 
 from kuberl import extras
 from kuberl.commands import common
+from kuberl_api.text import printable_lines
 
 if TYPE_CHECKING:
     from kuberl_api.findings import Finding
@@ -38,6 +39,8 @@ def doctor(
     if file is None and (overrides or devices is not None or cpu):
         raise click.UsageError("--set, --devices and --cpu apply to a job. Give its FILE.")
     from kuberl.local import job_and_code, prepared
+    from kuberl_api.boolean_keys import boolean_key_notes
+    from kuberl_api.findings import Finding
     from kuberl_api.plan import make_plan
 
     cluster = cluster or any(where.values())
@@ -52,7 +55,9 @@ def doctor(
         elif job:
             make_plan(job.spec)
 
-    def findings() -> "Iterator[Finding]":
+    def findings() -> Iterator[Finding]:
+        for note in boolean_key_notes(job.spec.to_dict()) if job else ():
+            yield Finding("warning", "job", note)
         if here:
             yield from _of_this_machine(local, code)
         if cluster:
@@ -65,7 +70,7 @@ def doctor(
     width = shutil.get_terminal_size().columns - _INDENT if output.isatty() else sys.maxsize
     with redirect_stdout(sys.stderr):  # what an environment prints is not a finding
         for verdict, subject, text in findings():
-            lines = [part for line in text.splitlines() for part in textwrap.wrap(line, max(width, 30))]
+            lines = [part for line in printable_lines(text).split("\n") for part in textwrap.wrap(line, max(width, 30))]
             click.echo(f"{verdict:8}{subject:13}" + f"\n{' ' * _INDENT}".join(lines), output)
             failed |= verdict == "error"
     sys.exit(common.FAILED if failed else 0)

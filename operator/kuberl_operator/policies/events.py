@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from kuberl_api.boolean_keys import boolean_key_notes
 from kuberl_api.report import Report
 from kuberl_api.status import JobStatus
 from kuberl_operator.decision import Event
@@ -17,6 +18,9 @@ def events_between(old: JobStatus, new: JobStatus, report: Report | None) -> Ite
             yield Event("Normal", "EditAccepted", f"Generation {new.observed_generation} was accepted.")
         elif refusal := new.condition(SPEC_APPLIED):
             yield Event("Warning", "EditRefused", refusal.message)
+    if new.applied and new.observed_generation != old.observed_generation:
+        known = boolean_key_notes(old.applied.spec) if old.applied else []
+        yield from (Event("Warning", "BooleanKey", n) for n in boolean_key_notes(new.applied.spec) if n not in known)
     if new.failed_attempts > old.failed_attempts:
         cause = new.failure.summary() if new.failure else new.message
         yield Event("Warning", "AttemptFailed", f"Attempt {old.attempt}: {cause}")

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from kuberl_api.logs import as_plain
 from kuberl_api.report import LEARNER_LOST, LEARNER_UNREACHABLE, MAX_TEXT, Failure, Report
 from kuberl_api.status import CurrentAttempt
+from kuberl_api.text import printable
 from kuberl_operator.observed import Pod
 from kuberl_operator.policies.attempts import Ending, Verdict
 
@@ -84,7 +85,8 @@ def crash_of(pod: Pod) -> Ending:
     assert pod.exit is not None
     if (report := pod.exit.report) and report.phase == "Failed":
         return _reported(report, pod)
-    code, reason, last_lines = pod.exit.code, pod.exit.reason, as_plain(pod.exit.message).strip()[-_LOG_TAIL:]
+    code, reason = pod.exit.code, pod.exit.reason
+    last_lines = printable(as_plain(pod.exit.message).strip())[-_LOG_TAIL:]
     text = f"{reason}." if code is None else f"exited with code {code} ({reason})."
     if reason == "OOMKilled":
         text += f" Raise spec.{pod.role}.resources.limits.memory."

@@ -3,6 +3,7 @@
 import logging
 
 from kuberl_api.report import MAX_NOTICES, MAX_TEXT, Notice
+from kuberl_api.text import printable
 
 log = logging.getLogger(__name__)
 
@@ -13,6 +14,7 @@ class Notices:
         self._heard: set[str] = set()
 
     def add(self, reason: str, message: str) -> None:
+        message = printable(message)
         log.warning("%s", message)
         if all(notice.reason != reason for notice in self.firsts):
             self.firsts = [*self.firsts, Notice(reason=reason, message=message[:MAX_TEXT])][:MAX_NOTICES]

@@ -37,5 +37,6 @@ class Restarts:
             if error.failure.role == "rollout"
             else "its sampler"
         )
-        where = "".join(f"\n  {frame}" for frame in error.failure.frames[-1:])
-        log.warning("Replacing %s (%d of %d in ten minutes) after: %s%s", what, len(recent), allowed, error, where)
+        log.warning("Replacing %s (%d of %d in ten minutes) after: %s", what, len(recent), allowed, error)
+        for frame in error.failure.frames[-1:]:
+            log.warning("  %s", frame)

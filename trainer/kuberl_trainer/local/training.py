@@ -100,8 +100,9 @@ def _worth_retrying(report: Report) -> bool:
 
 
 def _back_off(report: Report, retry: str, seconds: int, stopping: Callable[[], bool]) -> None:
-    frames = "".join(f"\n  {frame}" for frame in (report.failure.frames if report.failure else ()))
-    log.warning("Attempt %d failed (%s). %s%s", report.attempt, report.reason, report.message, frames)
+    log.warning("Attempt %d failed (%s). %s", report.attempt, report.reason, report.message)
+    for frame in report.failure.frames if report.failure else ():
+        log.warning("  %s", frame)
     log.warning("Retry %s begins in %d s.", retry, seconds)
     resume_at = monotonic() + seconds
     while monotonic() < resume_at and not stopping():

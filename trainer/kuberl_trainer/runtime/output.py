@@ -9,12 +9,13 @@ from pathlib import Path
 from threading import Thread
 from time import monotonic
 
+from kuberl_api.text import printable
 from kuberl_trainer.log_tail import RELAY_LOGGER, TAIL
 from kuberl_trainer.scratch import SCRATCH_VARIABLE
 
 BURST_BYTES, BYTES_PER_SECOND = 256 * 1024, 4 * 1024
 _LONGEST_LINE = 4096
-_END = b"\0end\n"
+_END = b"\0%s\n" % os.urandom(8).hex().encode()  # no environment prints this
 log = logging.getLogger(RELAY_LOGGER)
 
 
@@ -45,11 +46,11 @@ def _relay(pipe: int) -> None:
     allowance, refilled_at, dropping = float(BURST_BYTES), monotonic(), False
     with os.fdopen(pipe, "rb") as lines:
         while not (line := lines.readline(_LONGEST_LINE)).endswith(_END):
-            now, text = monotonic(), line.decode(errors="replace").rstrip()
+            now, text = monotonic(), printable(line.decode(errors="replace").rstrip().expandtabs())
             TAIL.add(text)
             allowance, refilled_at = min(BURST_BYTES, allowance + (now - refilled_at) * BYTES_PER_SECOND), now
-            if allowance >= len(line):
-                allowance -= len(line)
+            if allowance >= (size := max(len(line), len(text))):
+                allowance -= size
                 log.info("%s", text)
             elif not dropping:
                 dropping = True

@@ -1,0 +1,66 @@
+"""Finds what comes along when YAML is copied from a web page, a chat, a word processor or a terminal."""
+
+import re
+import unicodedata
+from contextlib import suppress
+
+import yaml
+
+from kuberl_api.errors import Problem
+
+Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_MOST_PROBLEMS = 5
+_ZERO_WIDTH = r"\xad\u200b\u2060\ufeff"  # a mistake even inside quotes
+_IF_MEANT = "If it is meant as text, put the value in plain quotes."
+_CHARACTERS = {
+    r"[\xa0\u1680\u2000-\u200a\u202f\u205f\u3000]": f"which YAML does not take for a space. Type a space. {_IF_MEANT}",
+    rf"[{_ZERO_WIDTH}\u200c-\u200f\u202a-\u202e\u2061-\u2069]": "which is invisible. Delete it.",
+    r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028\u2029]": "which is not plain text. Delete it.",
+    r"(?<!\w)[\xab\xb4\u2018-\u201f\u2032\u2033]": f"which YAML does not take for a quote. Type \" or '. {_IF_MEANT}",
+    r"[\u2010-\u2013\u2212]|(?<!\w)[\u2014\u2022]": f"not a hyphen. Type -. {_IF_MEANT}",
+    r"[\u2236\u3001\ufe55\uff01-\uff5e]": f"which only looks like an ASCII character. Type that one. {_IF_MEANT}",
+}
+_LINES = {
+    r"\s*(```|~~~)": "is a Markdown code fence ({}). Delete the lines that open and close it.",
+    r"(?:\(\S+\) )?((?:\S+@\S+ ?\S*? ?)?[$%\u276f]|PS .*?>)( |$)": "starts with a shell prompt ({}). Delete that line.",
+    r"(cat|kubectl) .*(?:<<|\.ya?ml)": "is a shell command ({}). Keep only the YAML.",
+    r"(EOF)\s*$": "ends a shell's here-document ({}). Delete that line.",
+    r"(>) ": "is quoted, as in an email ({}). Remove that mark from every line.",
+}
+
+
+def stray_characters(text: str, source: str) -> list[Problem]:
+    """Name the first use of each character that looks like YAML's syntax, or like nothing, but is read as text."""
+    if not re.search("|".join(_CHARACTERS), text):
+        return []
+    lines, found = _unquoted_lines(text), dict[str, Problem]()
+    for number, line in enumerate(lines, start=1):
+        for pattern, advice in _CHARACTERS.items():
+            for match in re.finditer(pattern, line):
+                name = f"U+{ord(match[0]):04X} ({unicodedata.name(match[0], 'control character').lower()})"
+                cause = f"column {match.start() + 1} has {name}, {advice}"
+                found.setdefault(match[0], Problem(f"{source}, line {number}", cause))
+    return list(found.values())[:_MOST_PROBLEMS]
+
+
+def stray_lines(text: str, source: str) -> list[Problem]:
+    """Name the first line of each kind that stood around the YAML where it was copied from."""
+    found: dict[str, Problem] = {}
+    for number, line in enumerate(_unquoted_lines(text), start=1):
+        for pattern, advice in _LINES.items():
+            if match := re.match(pattern, line[:200]):
+                found.setdefault(pattern, Problem(f"{source}, line {number}", advice.format(match[1])))
+    return list(found.values())
+
+
+def _unquoted_lines(text: str) -> list[str]:
+    """Return the lines without comments, and with spaces in place of quoted text, as far as the text can be scanned."""
+    parts, done = [], 0
+    with suppress(yaml.YAMLError):
+        for token in yaml.scan(text, Parser):
+            if isinstance(token, yaml.ScalarToken) and token.style:
+                start, end = token.start_mark.index, token.end_mark.index
+                parts += [text[done:start], re.sub(rf"[^\r\n{_ZERO_WIDTH}]", " ", text[start:end])]
+                done = end
+    lines = re.split(r"\r\n?|\n", "".join(parts) + text[done:])
+    return [re.sub(r"(^|[ \t])#.*", "", line) for line in lines]
