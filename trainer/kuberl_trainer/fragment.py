@@ -26,7 +26,7 @@ class Fragment(Generic[Data]):
     truncated: Data  # [T, B]
     final_obs: dict[str, Data]  # [N, ...]: a row for each episode that ended, by trajectory and then by time
     state0: Data  # [B, S]: the recurrent state before the first step
-    span: Data  # [2, B]: marks of its start and end. One that starts at another's end follows it. -1 matches nothing
+    span: Data  # [2, B]: marks of its start and end. One that starts at another's end follows it
     ends: tuple[int, ...]  # each trajectory's rows in final_obs, known on the host so that slicing waits for no device
     extras: dict[str, Data] = field(default_factory=dict)  # [T, B, ...]
     policy_version: int = 0

@@ -73,6 +73,25 @@ class Spaces(Document):
     def leaves(self) -> tuple[Leaf, ...]:
         return self.observation + self.action
 
+    def in_order_of(self, other: "Spaces | None") -> "Spaces":
+        """These spaces with their parts in the other's order, if both have the same parts by name."""
+        if other is None or set(self.leaves) != set(other.leaves):
+            return self
+        return self.model_copy(update={"observation": other.observation, "action": other.action})
+
+    def mask_order_from(self, other: "Spaces") -> list[int]:
+        """Where each entry of this mask is in the other's, which has the same actions in its own order."""
+        places = {entry: place for place, entry in enumerate(other.mask_entries())}
+        return [places[entry] for entry in self.mask_entries()]
+
+    def mask_entries(self) -> list[tuple[str, int]]:
+        """The action and the option that each entry of a mask stands for."""
+        return [(leaf.key, option) for leaf in self.action for option in range(sum(leaf.choices))]
+
+
+def key_of(root: str, path: Path) -> str:
+    return root + "".join(f".{step}" if str(step).isidentifier() else f"[{step!r}]" for step in path)
+
 
 def pick(nested: Any, path: Path) -> Any:
     for step in path:

@@ -13,6 +13,8 @@ class Tally:
     totals: Counter[str] = field(default_factory=Counter)
     """Counts and seconds."""
     peaks: dict[str, float] = field(default_factory=dict)
+    warnings: dict[str, str] = field(default_factory=dict)
+    """Messages for the user, by reason."""
     _sums: Counter[str] = field(default_factory=Counter)
     _counts: Counter[str] = field(default_factory=Counter)
 
@@ -39,6 +41,7 @@ class Tally:
         self.episodes += other.episodes
         self.recent_returns = (self.recent_returns + other.recent_returns)[-RETURN_WINDOW:]
         self.totals.update(other.totals)
+        self.warnings = other.warnings | self.warnings
         for name, value in other.peaks.items():
             self.note_peak(name, value)
         self._sums.update(other._sums)

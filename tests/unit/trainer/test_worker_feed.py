@@ -21,7 +21,9 @@ class Watched(SerialMember):
 
 
 def fed(algorithm, *answering):
-    spec = job(algorithm=algorithm, rollout={"replicas": len(answering)}).spec
+    # With a wrapper, CartPole resets within a step, so the samplers drop nothing.
+    environment = {"id": "CartPole-v1", "wrappers": [{"factory": "gymnasium.wrappers:RecordEpisodeStatistics"}]}
+    spec = job(environment=environment, algorithm=algorithm, rollout={"replicas": len(answering)}).spec
     workers = [Watched(Seat("rollout", number), answers) for number, answers in enumerate(answering)]
     (spaces,) = {worker.call("start", spec, (0, 0)).result() for worker in workers}
     feed = worker_feed.WorkerFeed(build_algorithm(spec, spaces))

@@ -32,6 +32,8 @@ class Roster:
         self._posts: dict[Seat, _Post] = {}
         self._keys, self._lives = count(), Counter[int]()
         self.spaces: Spaces | None = None
+        self.resumed_spaces: Spaces | None = None
+        """Those of the checkpoint, whose order of parts the job keeps. Otherwise the first copy's order holds."""
 
     def working(self) -> dict[int, Member]:
         posts = sorted(self._posts.values(), key=lambda post: post.member.seat.number)
@@ -60,6 +62,7 @@ class Roster:
                 self._fail(post, error, spec)
 
     def agree_on(self, spaces: Spaces) -> None:
+        spaces = spaces.in_order_of(self.spaces or self.resumed_spaces)
         if self.spaces not in (None, spaces):
             assert self.spaces is not None
             message = f"Its spaces differ between copies: {self.spaces.summary()}, but also {spaces.summary()}."
@@ -76,7 +79,8 @@ class Roster:
         try:
             if starting.done():
                 self.agree_on(starting.result())
-                post.starting = None
+                in_order = starting.result() == self.spaces
+                post.starting = None if in_order else post.member.call("arrange_like", self.spaces)
             elif monotonic() - post.since > (deadline := spec.start_deadline_seconds):
                 message = f"The worker did not start within startDeadlineSeconds ({deadline})."
                 raise run_error(STALLED, message, retryable=True)

@@ -6,18 +6,17 @@ from typing import Any
 import numpy as np
 
 from kuberl_api.spec import Environment
-from kuberl_trainer.envs.actions import ActionDecoder
 from kuberl_trainer.envs.batched import (
-    BadOutput,
     BatchedEnv,
-    Column,
     Step,
-    empty_observation,
+    checked_flag,
+    checked_result,
+    checked_reward,
     note_numbers,
-    put_observation,
     with_any_mask,
 )
-from kuberl_trainer.envs.describing import describe
+from kuberl_trainer.envs.describing import describe, difference
+from kuberl_trainer.envs.observations import BadOutput, Column, empty_observation
 from kuberl_trainer.failures import UNSUPPORTED_SPACE, run_error
 
 
@@ -32,11 +31,11 @@ class ParallelGames(BatchedEnv):
         super().__init__()
         self._games, self._agents, self._metric_keys = games, list(games[0].possible_agents), settings.info_metrics
         self.count, self.packed_width = len(games) * len(self._agents), width
-        observation_space, action_space = _shared_spaces(games[0])
-        starts = [game.reset(seed=seed + index) for index, game in enumerate(games)]
+        if hasattr(games[0], "agent_iter"):
+            raise run_error(UNSUPPORTED_SPACE, "This is a turn-based (AEC) environment. Name its parallel_env instead.")
+        starts = [checked_result(game.reset(seed=seed + index), "reset", 2) for index, game in enumerate(games)]
         first_info: Any = next(iter(starts[0][1].values()), {})
-        self.spaces = describe(observation_space, action_space, settings.action_mask_key, first_info)
-        self._decode = ActionDecoder(self.spaces)
+        self._declare(*_shared_spaces(games[0], settings.action_mask_key, first_info), settings, first_info)
         self.obs = empty_observation(self.spaces, self.count)
         for leaf in self.spaces.observation:
             if leaf.starts:  # an agent that has not appeared yet is still shown to the policy
@@ -55,10 +54,15 @@ class ParallelGames(BatchedEnv):
     def _begin(self, game: int, obs: Mapping[Any, Any], infos: Mapping[Any, Any]) -> None:
         if not self._games[game].agents:
             raise BadOutput("reset() left the game with no agents.")
+        self._check_agents(self._games[game])
         for agent, column in self._columns(game).items():
             self._playing[column] = agent in self._games[game].agents
             if self._playing[column]:
-                put_observation(self.obs, column, self.spaces, obs[agent], infos.get(agent, {}))
+                self.reader.put(self.obs, column, _entry(obs, "observations", agent), infos.get(agent, {}))
+
+    def _check_agents(self, game: Any) -> None:
+        for agent in set(game.agents).difference(self._agents):
+            raise BadOutput(f"The agent {agent!r:.60} is not in possible_agents, so it would never act. Add it there.")
 
     def step(self, action: Column) -> Step:
         idle, actions = ~self._playing, self._decode.each(action)
@@ -69,23 +73,21 @@ class ParallelGames(BatchedEnv):
             if not moves:
                 self._begin(index, *game.reset())
                 continue
-            obs, rewards, terminations, truncations, infos = game.step(moves)
+            obs, rewards, terminations, truncations, infos = checked_result(game.step(moves), "step", 5)
+            self._check_agents(game)
             for agent, column in columns.items():
                 info = infos.get(agent, {})
                 if agent in moves:
-                    reward[column], terminated[column], truncated[column] = (
-                        rewards[agent],
-                        terminations[agent],
-                        truncations[agent],
-                    )
+                    reward[column] = checked_reward(_entry(rewards, "rewards", agent))
+                    terminated[column] = checked_flag(_entry(terminations, "terminations", agent), "terminated")
+                    truncated[column] = checked_flag(_entry(truncations, "truncations", agent), "truncated")
                     terminated[column] |= agent not in game.agents and not truncated[column]
                     note_numbers(self.tally, self._metric_keys, info)
                 ended = terminated[column] or truncated[column]
                 self._playing[column] = not ended and agent in game.agents
                 if self._playing[column] or (ended and agent in obs):
-                    put_observation(
-                        self.obs, column, self.spaces, obs[agent], with_any_mask(info, self.spaces) if ended else info
-                    )
+                    info = with_any_mask(info, self.spaces) if ended else info
+                    self.reader.put(self.obs, column, _entry(obs, "observations", agent), info)
         return Step(self.obs, reward, terminated, truncated, idle=idle)
 
     @property
@@ -93,13 +95,22 @@ class ParallelGames(BatchedEnv):
         return self._games
 
 
-def _shared_spaces(game: Any) -> tuple[Any, Any]:
-    if hasattr(game, "agent_iter"):
-        raise run_error(UNSUPPORTED_SPACE, "This is a turn-based (AEC) environment. Name its parallel_env instead.")
+def _entry(by_agent: Any, name: str, agent: Any) -> Any:
+    try:
+        return by_agent[agent]
+    except (KeyError, IndexError, TypeError):
+        raise BadOutput(
+            f"The game's {name} have no entry for {agent!r:.60}. Return a dict with each agent's."
+        ) from None
+
+
+def _shared_spaces(game: Any, mask_key: str, first_info: Any) -> tuple[Any, Any]:
     first, *others = game.possible_agents
     spaces = game.observation_space(first), game.action_space(first)
+    described = describe(*spaces, mask_key, first_info)
     for agent in others:
-        if (own := (game.observation_space(agent), game.action_space(agent))) != spaces:
+        own = game.observation_space(agent), game.action_space(agent)
+        if difference(described, describe(*own, mask_key, first_info)):
             raise run_error(
                 UNSUPPORTED_SPACE,
                 f"Agents {first} and {agent} have different spaces, so they would need several policies, and KubeRL "

@@ -1,23 +1,28 @@
 """The one interface through which the trainer steps environments."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 from copy import deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
+from kuberl_api.spec import Environment
 from kuberl_trainer.compiling import Eager
+from kuberl_trainer.devices import HOST
+from kuberl_trainer.envs.actions import ActionDecoder
+from kuberl_trainer.envs.describing import describe, with_images
+from kuberl_trainer.envs.observations import BadOutput, Column, Observation, ObservationReader
+from kuberl_trainer.envs.observations import read_leaf as read_leaf
+from kuberl_trainer.envs.ranges import RangeCheck
+from kuberl_trainer.envs.wrappers import set_attribute, setup_warnings
 from kuberl_trainer.failures import ENVIRONMENT_ERROR, blamed_on
-from kuberl_trainer.spaces import Leaf, Spaces, pick
+from kuberl_trainer.spaces import MASK, Spaces
 from kuberl_trainer.tally import Tally
 
-Column = Any  # an array, or a simulator's tensor, with one row for each environment
-Observation = dict[str, Column]
-
-
-class BadOutput(ValueError):
-    """The environment returned something that its spaces rule out."""
+_FLAG_TYPES = (bool, np.bool_)
 
 
 class Step(NamedTuple):
@@ -49,7 +54,39 @@ class BatchedEnv(ABC):
         self.tally = Tally()
         self.first_scores: dict[int, float] = {}
         """Where it keeps score: that of each column's first episode since the last reset."""
+        self.warnings: dict[str, str] = {}
+        """By reason, the first sign that the environment is not used as its author would expect."""
         self._attributes: dict[str, Any] = {}
+
+    def _declare(
+        self,
+        observation_space: Any,
+        action_space: Any,
+        settings: Environment,
+        first_info: Any,
+        tensors_on: torch.device | None = None,
+    ) -> None:
+        """Set up the spaces, and the checks that hold the environment to them. Call it after the first reset."""
+        mask_key, self._tensors_on = settings.action_mask_key, tensors_on
+        declared = describe(observation_space, action_space, mask_key, first_info, tensors_on is not None)
+        self.spaces = with_images(declared, settings.image_max or {})
+        self._decode = ActionDecoder(self.spaces, tensors_on)
+        self.reader = ObservationReader(observation_space, self.spaces, mask_key, self.warnings)
+        self.ranges = RangeCheck(observation_space, self.spaces, tensors_on or HOST, self.warnings)
+        for reason, message in setup_warnings(self.inner[0], self.spaces, mask_key, first_info):
+            self.warnings.setdefault(reason, message)
+
+    def arrange_like(self, other: Spaces) -> None:
+        """Present the parts of Dict spaces in the order that a policy has them. Call it before the first step."""
+        before, self.spaces = self.spaces, self.spaces.in_order_of(other)
+        if self.spaces == before:
+            return
+        self._decode = ActionDecoder(self.spaces, self._tensors_on)
+        self.ranges.follow(self.spaces)
+        self.obs = {leaf.key: self.obs[leaf.key] for leaf in self.spaces.observation}
+        if MASK in self.obs:
+            self.obs[MASK] = self.obs[MASK][:, self.spaces.mask_order_from(before)]
+            self.reader.mask_order = self.spaces.mask_order_from(self.reader.spaces)
 
     @abstractmethod
     def reset(self, seed: int) -> None:
@@ -71,51 +108,46 @@ class BatchedEnv(ABC):
             if name not in self._attributes or self._attributes[name] != value:
                 with blamed_on(ENVIRONMENT_ERROR):
                     for env in self.inner:
-                        _set_attribute(env, name, deepcopy(value))
+                        set_attribute(env, name, deepcopy(value))
                 self._attributes[name] = value
 
     def close(self) -> None:
-        for env in self.inner:
-            env.close()
+        close_all(self.inner)
 
 
-def _set_attribute(env: Any, name: str, value: Any) -> None:
-    """On the layer that has it, since wrappers pass on reads at most."""
-    layers = [env]
-    while (below := getattr(layers[-1], "env", None)) is not None and below is not layers[-1]:
-        layers.append(below)
-    if copies := getattr(layers[-1], "envs", None):  # a SyncVectorEnv
-        for each in copies:
-            _set_attribute(each, name, deepcopy(value))
-    elif holder := next((layer for layer in reversed(layers) if hasattr(layer, name)), None):
-        setattr(holder, name, value)
-    else:
-        kind = type(layers[-1]).__name__
-        raise AttributeError(f"A callback sets {name}, which {kind} does not have. Define it in its __init__.")
+def close_all(envs: Iterable[Any]) -> None:
+    """Close each one that can be closed, even if another raises."""
+    with ExitStack() as stack:
+        for env in envs:
+            if hasattr(env, "close"):
+                stack.callback(env.close)
 
 
-def empty_observation(spaces: Spaces, *leading: int) -> Observation:
-    return {leaf.key: np.zeros((*leading, *leaf.shape), leaf.stored_dtype) for leaf in spaces.observation}
+def checked_result(result: Any, method: str, length: int) -> Any:
+    if not isinstance(result, tuple | list) or len(result) != length:
+        wanted = "(obs, info)" if method == "reset" else "(obs, reward, terminated, truncated, info)"
+        raise BadOutput(f"{method}() must return {wanted}, as in Gymnasium. Wrap an old Gym environment with Shimmy.")
+    return result
 
 
-def read_leaf(leaf: Leaf, spaces: Spaces, obs: Any, info: Mapping[str, Any], leading: tuple[int, ...] = ()) -> Any:
-    """One leaf of what the environment returned, checked for its shape since assignment would broadcast."""
-    from_info = leaf.kind == "mask" and spaces.mask_in_info
-    try:
-        value = pick(info if from_info else obs, leaf.path) if leaf.path else obs
-    except (KeyError, IndexError, TypeError):
-        raise BadOutput(f"{f'info[{leaf.path[0]!r}]' if from_info else leaf.key} is missing.") from None
-    shape = value.shape if hasattr(value, "shape") else np.shape(value)
-    if shape == (wanted := leading + leaf.shape):
-        return value
-    if leaf.kind == "mask" and np.prod(shape) == np.prod(wanted):
-        return value.reshape(wanted) if hasattr(value, "reshape") else np.reshape(value, wanted)
-    raise BadOutput(f"{leaf.key} has shape {tuple(shape)}, but its space says {wanted}.")
+def checked_reward(value: Any, name: str = "reward") -> Any:
+    return value if isinstance(value, float | int | np.floating) else _one_number(name, value)
 
 
-def put_observation(into: Observation, column: int, spaces: Spaces, obs: Any, info: Mapping[str, Any]) -> None:
-    for leaf in spaces.observation:
-        into[leaf.key][column] = read_leaf(leaf, spaces, obs, info)
+def checked_flag(value: Any, name: str) -> Any:
+    """Anything at all converts to a boolean, so a result whose parts are out of order would pass unnoticed."""
+    if isinstance(value, _FLAG_TYPES) or value is None:
+        return bool(value)
+    if (number := _one_number(name, value)) not in (0, 1):
+        raise BadOutput(f"{name} is {value!r:.60}, but must be true or false.")
+    return bool(number)
+
+
+def _one_number(name: str, value: Any) -> Any:
+    array = np.asarray(value.detach().cpu() if isinstance(value, torch.Tensor) else value)
+    if array.size != 1 or (array.dtype.kind not in "biuf" and not hasattr(type(array.item()), "__float__")):
+        raise BadOutput(f"{name} is {value!r:.60}, but must be one number.")
+    return float(array.item())
 
 
 def with_any_mask(info: Mapping[str, Any], spaces: Spaces) -> Mapping[str, Any]:

@@ -1,5 +1,6 @@
 """From a job's `environment` to a batch of environments."""
 
+from contextlib import suppress
 from copy import deepcopy
 from inspect import signature
 from typing import Any
@@ -11,7 +12,7 @@ from gymnasium.envs.registration import load_env_creator
 from kuberl_api.spec import Atari, Environment
 from kuberl_trainer.envs.agents import ParallelGames, has_agents
 from kuberl_trainer.envs.atari import is_atari, make_atari
-from kuberl_trainer.envs.batched import BatchedEnv
+from kuberl_trainer.envs.batched import BatchedEnv, close_all
 from kuberl_trainer.envs.registry import find_spec
 from kuberl_trainer.envs.serial import SerialEnvs
 from kuberl_trainer.envs.vector import VectorEnvs
@@ -23,16 +24,35 @@ _FEWEST_TO_VECTORISE = 4  # below this, a loop is quicker than array arithmetic
 
 def build_envs(settings: Environment, count: int, seed: int, device: torch.device) -> BatchedEnv:
     """Built and reset. A failure here would happen again, so it is not retryable."""
+    made: list[Any] = []
     with blamed_on(ENVIRONMENT_ERROR):
-        if settings.vector_factory is not None:
-            env = load_callable(settings.vector_factory)(num_envs=count, device=device, **deepcopy(settings.kwargs))
-            return VectorEnvs(_wrapped(env, settings), count, settings, seed, device)
-        if count >= _FEWEST_TO_VECTORISE and (native := _native_vector(settings, count)) is not None:
-            return VectorEnvs(native, count, settings, seed, device)
-        first = _wrapped(_single(settings), settings)
-        copies = max(count // len(first.possible_agents), 1) if has_agents(first) else count
-        envs = [first, *(_wrapped(_single(settings), settings) for _ in range(copies - 1))]
-        return ParallelGames(envs, count, settings, seed) if has_agents(first) else SerialEnvs(envs, settings, seed)
+        try:
+            return _build(made, settings, count, seed, device)
+        except BaseException:
+            with suppress(Exception):  # the first error is the one to report
+                close_all(made)
+            raise
+
+
+def _build(made: list[Any], settings: Environment, count: int, seed: int, device: torch.device) -> BatchedEnv:
+    """`made` holds the outermost layer of each environment so far."""
+
+    def add(env: Any) -> None:
+        made.append(env)
+        for wrapper in settings.wrappers:
+            made[-1] = load_callable(wrapper.factory)(made[-1], **deepcopy(wrapper.kwargs))
+
+    if settings.vector_factory is not None:
+        add(load_callable(settings.vector_factory)(num_envs=count, device=device, **deepcopy(settings.kwargs)))
+    elif count >= _FEWEST_TO_VECTORISE and (native := _native_vector(settings, count)) is not None:
+        add(native)
+    if made:
+        return VectorEnvs(made[0], count, settings, seed, device)
+    add(_single(settings))
+    copies = max(count // len(made[0].possible_agents), 1) if has_agents(made[0]) else count
+    for _ in range(copies - 1):
+        add(_single(settings))
+    return ParallelGames(made, count, settings, seed) if has_agents(made[0]) else SerialEnvs(made, settings, seed)
 
 
 def _single(settings: Environment) -> Any:
@@ -50,12 +70,6 @@ def _single(settings: Environment) -> Any:
     if is_atari(spec):
         return make_atari(spec, settings.atari or Atari(), kwargs)
     return gymnasium.make(spec.id, **kwargs)
-
-
-def _wrapped(env: Any, settings: Environment) -> Any:
-    for wrapper in settings.wrappers:
-        env = load_callable(wrapper.factory)(env, **deepcopy(wrapper.kwargs))
-    return env
 
 
 def _native_vector(settings: Environment, count: int) -> Any:

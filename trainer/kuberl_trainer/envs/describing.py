@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces as gym
 
-from kuberl_trainer.failures import UNSUPPORTED_SPACE, RunError, run_error
-from kuberl_trainer.spaces import MASK, Leaf, Path, Spaces
+from kuberl_trainer.failures import INVALID_SPEC, UNSUPPORTED_SPACE, RunError, run_error
+from kuberl_trainer.spaces import MASK, Leaf, Path, Spaces, key_of
 
 _AS_GOOD_AS_UNBOUNDED = 1e30  # some environments write float32's largest value for infinity
 _SMALLEST_IMAGE_SIDE = 3
@@ -34,12 +34,32 @@ def describe(observation_space: Any, action_space: Any, mask_key: str, info: Any
     return Spaces(observation=tuple(observation), action=action, mask_in_info=in_info, tensors=tensors)
 
 
+def with_images(spaces: Spaces, image_max: Mapping[str, float]) -> Spaces:
+    """The spaces as `environment.imageMax` changes them."""
+    boxes = [leaf.key for leaf in spaces.inputs if leaf.kind in ("box", "image") and len(leaf.shape) in (2, 3, 4)]
+    for key in image_max.keys() - boxes:
+        advice = f"Name one of: {', '.join(boxes)}." if boxes else "There is none, so remove the setting."
+        message = f"spec.environment.imageMax: {key!r} is not an observed Box with two to four axes. {advice}"
+        raise run_error(INVALID_SPEC, message)
+    observation = tuple(
+        leaf.model_copy(update={"kind": "image", "high": (image_max[leaf.key],)}) if leaf.key in image_max else leaf
+        for leaf in spaces.observation
+    )
+    return spaces.model_copy(update={"observation": observation})
+
+
+def difference(first: Spaces, second: Spaces) -> str | None:
+    """In words, how two copies of an environment in one process differ in their spaces, if they do."""
+    if second.in_order_of(first) != first:
+        same_words = ", with other bounds or types" if first.summary() == second.summary() else ""
+        return f"{first.summary()}, but also {second.summary()}{same_words}"
+    if first.observation[-1].kind == "mask" and first.mask_entries() != second.mask_entries():
+        return "their actions come in different orders, so their masks do too"
+    return None
+
+
 def _unsupported(message: str) -> RunError:
     return run_error(UNSUPPORTED_SPACE, message)
-
-
-def _key(root: str, path: Path) -> str:
-    return root + "".join(f".{step}" if str(step).isidentifier() else f"[{step!r}]" for step in path)
 
 
 def _walk(space: Any, path: Path, root: str) -> Iterator[tuple[Path, Any]]:
@@ -54,13 +74,13 @@ def _walk(space: Any, path: Path, root: str) -> Iterator[tuple[Path, Any]]:
     else:
         kind = f"{type(space).__module__.partition('.')[0]} {type(space).__name__}"
         raise _unsupported(
-            f"{_key(root, path)} is a {kind} space. Wrap the environment so that it uses Gymnasium's Box, Discrete, "
+            f"{key_of(root, path)} is a {kind} space. Wrap the environment so that it uses Gymnasium's Box, Discrete, "
             "MultiDiscrete or MultiBinary, alone or in a Tuple or a Dict with text keys."
         )
 
 
 def _leaf(root: str, path: Path, space: Any, **fields: Any) -> Leaf:
-    return Leaf(key=_key(root, path), path=path, shape=space.shape, dtype=space.dtype.name, **fields)
+    return Leaf(key=key_of(root, path), path=path, shape=space.shape, dtype=space.dtype.name, **fields)
 
 
 def _discrete(root: str, path: Path, space: Any, choices: Any, starts: Any) -> Leaf:

@@ -9,18 +9,11 @@ from gymnasium.vector import AutoresetMode
 
 from kuberl_api.spec import Environment
 from kuberl_trainer.compiling import Eager
-from kuberl_trainer.envs.actions import ActionDecoder
-from kuberl_trainer.envs.batched import (
-    BadOutput,
-    BatchedEnv,
-    Column,
-    Observation,
-    Step,
-    empty_observation,
-    put_observation,
-    read_leaf,
-)
-from kuberl_trainer.envs.describing import describe
+from kuberl_trainer.envs.batched import BatchedEnv, Step, checked_result
+from kuberl_trainer.envs.observations import BadOutput, Column, Observation, empty_observation
+from kuberl_trainer.spaces import MASK
+
+_FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
 
 
 class VectorEnvs(BatchedEnv):
@@ -29,15 +22,16 @@ class VectorEnvs(BatchedEnv):
         self._env, self._metric_keys, self.count, self._device = env, settings.info_metrics, count, device
         if (made := getattr(env, "num_envs", count)) != count:
             raise BadOutput(f"The vector environment has num_envs {made}, but was asked for {count}.")
-        self._mode = AutoresetMode(getattr(env, "metadata", {}).get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        declared_mode = getattr(env, "metadata", {}).get("autoreset_mode")
+        self._mode = AutoresetMode(declared_mode or AutoresetMode.NEXT_STEP)
         self.idles = self._mode is AutoresetMode.NEXT_STEP
-        obs, info = env.reset(seed=seed)
+        obs, info = checked_result(env.reset(seed=seed), "reset", 2)
         tensors = _holds_tensors(obs)
+        self._mode_is_assumed = declared_mode is None
 
-        self.spaces = describe(
-            env.single_observation_space, env.single_action_space, settings.action_mask_key, info, tensors
+        self._declare(
+            env.single_observation_space, env.single_action_space, settings, info, device if tensors else None
         )
-        self._decode = ActionDecoder(self.spaces, device if tensors else None)
         self._every_column = torch.arange(count, device=device) if tensors else np.arange(count)
         self._step = env.step
         self._begin(obs, info)
@@ -54,11 +48,8 @@ class VectorEnvs(BatchedEnv):
         self._resetting = self._every_column < 0
 
     def _observation(self, obs: Any, info: Any) -> Observation:
-        spaces = self.spaces
-        return {
-            leaf.key: self._typed(leaf.key, read_leaf(leaf, spaces, obs, info, (self.count,)), leaf.stored_dtype)
-            for leaf in spaces.observation
-        }
+        parts = self.reader.read(obs, info, (self.count,))
+        return {leaf.key: self._typed(leaf.key, parts[leaf.key], leaf.stored_dtype) for leaf in self.spaces.observation}
 
     def _typed(self, name: str, value: Any, dtype: str) -> Column:
         if not self.spaces.tensors:
@@ -69,34 +60,77 @@ class VectorEnvs(BatchedEnv):
         return value.to(getattr(torch, dtype))
 
     def _column(self, name: str, value: Any, dtype: str) -> Column:
-        column = self._typed(name, value, dtype)
+        try:
+            column = self._typed(name, value, dtype)
+        except BadOutput:
+            raise
+        except (TypeError, ValueError):
+            raise BadOutput(f"{name} is {value!r:.60}, but must have a number for each environment.") from None
         if column.shape != (self.count,):
             raise BadOutput(f"{name} has shape {tuple(column.shape)}, but must have {(self.count,)}.")
+        if dtype == "bool" and not self.spaces.tensors and column is not value and not np.array_equal(column, value):
+            raise BadOutput(f"{name} is {value!r:.60}, but must be true or false for each environment.")
         return column
 
     def step(self, action: Column) -> Step:
-        raw, reward, terminated, truncated, info = self._step(self._decode(action))
-        obs, reward = self._observation(raw, info), self._column("reward", reward, "float32")
+        raw, reward, terminated, truncated, info = checked_result(self._step(self._decode(action)), "step", 5)
+        reward = self._column("reward", reward, "float32")
         terminated = self._column("terminated", terminated, "bool")
         truncated = self._column("truncated", truncated, "bool")
         done = terminated | truncated
+        obs = self._observation(raw, self._with_last_masks(info, done))
+        if self._mode_is_assumed:
+            self._check_assumed_mode(info, reward)
         if self._metric_keys:
             self._note_numbers(info)
         if self.idles:
             idle, self._resetting = self._resetting, done & ~self._resetting
             return Step(obs, reward, terminated, truncated, idle=idle)
         if self._mode is AutoresetMode.SAME_STEP:
-            return Step(obs, reward, terminated, truncated, self._final_from(info, obs, done))
+            return Step(obs, reward, terminated, truncated, self._final_from(info, done))
         if not done.any():
             return Step(obs, reward, terminated, truncated)
         # The reset may overwrite what the step returned, so take copies first.
         ended = self._every_column[done]
         final = ended, {key: value[ended] for key, value in obs.items()}
         copies = [column[self._every_column] for column in (reward, terminated, truncated)]
-        obs = self._observation(*self._env.reset(options={"reset_mask": done}))
-        return Step(obs, copies[0], copies[1], copies[2], final)
+        return Step(self._reset_ended(obs, done), copies[0], copies[1], copies[2], final)
 
-    def _final_from(self, info: Any, obs: Observation, done: Column) -> tuple[Column, Observation] | None:
+    def _reset_ended(self, before: Observation, done: Column) -> Observation:
+        # The reset's `info` speaks only of the environments that were reset, so the others keep their masks.
+        kept_masks = before[MASK][~done] if self.spaces.mask_in_info else None
+        obs = self._observation(*checked_result(self._env.reset(options={"reset_mask": done}), "reset", 2))
+        if kept_masks is not None:
+            obs[MASK][~done] = kept_masks
+        return obs
+
+    def _with_last_masks(self, info: Any, done: Column) -> Any:
+        """Environments often give no mask with a last observation. Every action then counts as allowed."""
+        if not self.spaces.mask_in_info or self.spaces.tensors or self._mode is AutoresetMode.SAME_STEP:
+            return info
+        leaf = self.spaces.observation[-1]
+        key = str(leaf.path[0])
+        absent = ~np.broadcast_to(info.get(f"_{key}", key in info), done.shape)
+        if not absent.any():
+            return info
+        if not done[absent].all():
+            raise BadOutput(f"info[{key!r}] is missing.")
+        anything = np.ones(leaf.shape, bool)
+        return {**info, key: [anything if lacks else np.ravel(info[key][i]) for i, lacks in enumerate(absent)]}
+
+    def _check_assumed_mode(self, info: Any, reward: Column) -> None:
+        """One that resets within the ending step, and does not say so, would lose each episode's first step."""
+        shows_final = isinstance(info, Mapping) and any(key in info for key in _FINAL_KEYS)
+        if shows_final or (not self.spaces.tensors and reward[self._resetting].any()):
+            self._mode_is_assumed = False
+            sign = "gives final observations in `info`" if shows_final else "gives a reward in the step after an end"
+            self.warnings["AutoresetModeUndeclared"] = (
+                f"The vector environment {sign}, so it seems to reset within the step that ends an episode. It does "
+                "not declare that, so each episode's first step is skipped as a reset. Set its "
+                'metadata["autoreset_mode"] to AutoresetMode.SAME_STEP, and give info["final_obs"].'
+            )
+
+    def _final_from(self, info: Any, done: Column) -> tuple[Column, Observation] | None:
         # Asking a device which columns ended would wait for it, so all are kept there.
         ended = self._every_column if self.spaces.tensors else self._every_column[done]
         if not len(ended):
@@ -105,11 +139,12 @@ class VectorEnvs(BatchedEnv):
             if done.any():
                 raise BadOutput("An episode ended with no info['final_obs'], which same-step autoreset must give.")
             return None
-        masks = {leaf.path[0]: obs[leaf.key] for leaf in self.spaces.observation if leaf.kind == "mask"}
+        mask_key = self.spaces.observation[-1].path[0] if self.spaces.mask_in_info else None
+        masks = {} if mask_key is None else {mask_key: info[mask_key]}
         if isinstance(final, list) or (isinstance(final, np.ndarray) and final.dtype == object):
             rows = empty_observation(self.spaces, len(ended))
             for row, column in enumerate(ended):
-                put_observation(rows, row, self.spaces, final[column], {str(k): v[column] for k, v in masks.items()})
+                self.reader.put(rows, row, final[column], {key: value[column] for key, value in masks.items()})
             return ended, rows
         return ended, {key: value[ended] for key, value in self._observation(final, masks).items()}
 

@@ -1,13 +1,16 @@
 """The one training loop. Before each step of it the ranks agree on what to do, so that none waits alone."""
 
+from collections import Counter
 from math import isfinite
 from time import monotonic
 from typing import Any
 
 from kuberl_trainer.algorithms.base import Algorithm, Metrics
+from kuberl_trainer.envs.ranges import applying_to
 from kuberl_trainer.failures import run_error
 from kuberl_trainer.learning.feed import Feed
 from kuberl_trainer.messages import Advance
+from kuberl_trainer.tally import Tally
 
 _PATIENCE = 0.05
 _TURN_SECONDS = 0.2  # of updates, between chances to stop
@@ -20,9 +23,14 @@ class Learner:
         # Updates that were agreed on run before the next exchange, so the clock never changes the order of the two.
         self._agreed = 0
         self._turn = 1
+        self._feed: Feed | None = None
+        self._steps_not_dropped = 0
 
     def advance(self, feed: Feed, seconds: float, env_steps: int | None) -> Advance:
         algorithm, clock, metrics, deadline = self.algorithm, self._clock, Metrics(), monotonic() + seconds
+        if self._feed is not None and self._feed is not feed:
+            self._feed.flush()
+        self._feed = feed
         while True:
             wants_out = bool(feed.faults) or monotonic() >= deadline
             own = [algorithm.ready(), algorithm.steps_used, wants_out, self._turn]
@@ -41,11 +49,28 @@ class Learner:
         metrics.read_into(algorithm.tally)
         if algorithm.tally.totals["update_seconds"]:  # a GPU may only now finish them
             algorithm.tally.count("update_seconds", monotonic() - started)
-        tally, faults, feed.faults = algorithm.tally.take(), feed.faults, []
+        tally, faults, feed.faults = self._take_tally(), feed.faults, []
         if broken := [name for name, mean in tally.means().items() if not isfinite(mean)]:
             advice = "Lower learningRate, or scale the environment's rewards and observations down."
             raise run_error("Diverged", f"{', '.join(broken)} became NaN or infinite. {advice}", retryable=True)
         return Advance(clock.env_steps, clock.updates, algorithm.between_batches, tally, faults)
+
+    def finish(self) -> Advance:
+        """End the attempt's training. Steps that are on their way, or that wait in a queue, count as dropped."""
+        algorithm, clock = self.algorithm, self._clock
+        if self._feed is not None:
+            self._feed.drop_pending()
+        tally = self._take_tally()
+        tally.count("discarded_steps", max(self._steps_not_dropped - algorithm.steps_used, 0))
+        steps = Tally(totals=Counter({name: tally.totals[name] for name in ("sampled_steps", "discarded_steps")}))
+        return Advance(clock.env_steps, clock.updates, algorithm.between_batches, steps)
+
+    def _take_tally(self) -> Tally:
+        tally = self.algorithm.tally.take()
+        self._steps_not_dropped += tally.totals["sampled_steps"] - tally.totals["discarded_steps"]
+        for reason, message in applying_to(self.algorithm.setup.model, tally.warnings).items():
+            self.algorithm.setup.warn(reason, message)
+        return tally
 
     def _train(self, updates: int) -> Metrics:
         started = monotonic()

@@ -6,7 +6,9 @@ from typing import Any
 
 from kuberl_trainer.algorithms.base import Algorithm
 from kuberl_trainer.envs.batched import BatchedEnv
-from kuberl_trainer.failures import ENVIRONMENT_ERROR, RunError
+from kuberl_trainer.envs.describing import difference
+from kuberl_trainer.failures import ENVIRONMENT_ERROR, RunError, run_error
+from kuberl_trainer.fragment import Batch
 from kuberl_trainer.learning.feed import Feed
 from kuberl_trainer.messages import Briefing, WorkerFault
 from kuberl_trainer.sampling.sampler import Sampler
@@ -18,7 +20,16 @@ class OwnFeed(Feed):
     def __init__(self, algorithm: Algorithm[Any], env: BatchedEnv, rebuild: Callable[[], BatchedEnv]) -> None:
         super().__init__(algorithm)
         self._rebuild = rebuild
-        self._sampler = Sampler(env, algorithm.policy, algorithm.setup.device, algorithm.setup.compiler)
+        self._sampler = self._sampler_of(env)
+
+    def _sampler_of(self, env: BatchedEnv) -> Sampler:
+        setup = self.algorithm.setup
+        env.arrange_like(setup.spaces)
+        if env.spaces != setup.spaces:
+            raise run_error(
+                ENVIRONMENT_ERROR, f"Its spaces differ between copies: {difference(setup.spaces, env.spaces)}."
+            )
+        return Sampler(env, self.algorithm.policy, setup.device, setup.compiler)
 
     def exchange(self, patience: float) -> None:
         algorithm, sampler = self.algorithm, self._sampler
@@ -29,19 +40,38 @@ class OwnFeed(Feed):
             return
         sampler.env.set_attributes(self.attributes)
         sampler.version, started = algorithm.sampling_version, perf_counter()
+        sample = sampler.sample_all if self.fills_replay else self._sample_evenly
         try:
-            fragment = sampler.sample(algorithm.fragment_length, started + _LONGEST_TURN)
+            fragments = sample(algorithm.fragment_length, started + _LONGEST_TURN)
         except RunError as error:
             # A simulator on a device may not survive being built twice.
             if error.reason != ENVIRONMENT_ERROR or not error.retryable or sampler.env.spaces.tensors:
                 raise
             self.faults.append(WorkerFault(None, error))
-            self._sampler = Sampler(self._rebuild(), algorithm.policy, algorithm.setup.device)
+            self.flush()
+            self.count_lost(algorithm.fragment_length * algorithm.envs_feeding)
+            self._sampler = self._sampler_of(self._rebuild())
             return
         self.tally.count("waiting_seconds", perf_counter() - started)
-        self.tally.absorb(sampler.env.tally.take())
-        if fragment is not None:
-            self.tally.count("sampled_steps", fragment.steps)
-            started = perf_counter()
-            algorithm.ingest(fragment)
-            self.tally.count("transfer_seconds", perf_counter() - started)
+        self._hand_over(fragments)
+
+    def flush(self) -> None:
+        if self.fills_replay:
+            self._hand_over(self._sampler.take_unfinished())
+        else:
+            self.drop_pending()
+
+    def drop_pending(self) -> None:
+        self._sampler.drop_unfinished()
+        self.tally.absorb(self._sampler.env.tally.take())
+
+    def _sample_evenly(self, length: int, deadline: float) -> list[Batch]:
+        fragment = self._sampler.sample(length, deadline)
+        return [] if fragment is None else [fragment]
+
+    def _hand_over(self, fragments: list[Batch]) -> None:
+        self.tally.absorb(self._sampler.env.tally.take())
+        started = perf_counter()
+        for fragment in fragments:
+            self.algorithm.ingest(fragment)
+        self.tally.count("transfer_seconds", perf_counter() - started)

@@ -1,8 +1,8 @@
 """Fragments from rollout workers. A rank asks for them itself, and only as many as its algorithm has room for."""
 
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass, field
-from math import inf
+from dataclasses import dataclass, field, replace
+from math import ceil, inf
 from time import monotonic, sleep
 from typing import Any
 
@@ -14,6 +14,8 @@ from kuberl_trainer.members import Member
 from kuberl_trainer.messages import Attributes, Briefing, WorkerFault
 
 _STRAGGLER_FACTOR, _STRAGGLER_SECONDS = 5, 1.0
+_FLUSH_SECONDS = 1.0
+_REMOVED_WORKER_SECONDS = 60
 
 
 @dataclass
@@ -34,18 +36,21 @@ class WorkerFeed(Feed):
         super().__init__(algorithm)
         self.envs_per_worker, self.all_workers, self.deadline_seconds = 1, 1, inf
         self._lines: dict[int, _Line] = {}
+        self._removed: list[_Line] = []
+        """Workers that the job no longer uses, and that may yet fill their last orders."""
         self._uploader = Uploader(HOST if algorithm.ingests_on_host else algorithm.setup.device)
         self._weights: tuple[int, Any] = (-1, None)
-        self._usual_seconds, self._waited, self._turn = 0.0, 0.0, 0
+        self._usual_seconds, self._waited, self._turn, self._steps_wanted = 0.0, 0.0, 0, inf
 
     def use(self, workers: dict[int, Member]) -> None:
-        """Orders with a worker that is left out are forgotten."""
+        for key in self._lines.keys() - workers.keys():
+            self._removed.append(replace(self._lines[key], since=monotonic()))
         self._lines = {key: self._lines.get(key) or _Line(member) for key, member in workers.items()}
 
     def exchange(self, patience: float) -> None:
         started, self._waited = monotonic(), 0.0
         self.algorithm.envs_feeding = max(len(self._lines), 1) * self.envs_per_worker
-        self.algorithm.fed_by_workers = True
+        self.algorithm.fed_by_workers, self._steps_wanted = True, self._share_of_budget()
         self._receive()
         self._order()
         if not self.algorithm.ready():
@@ -54,6 +59,32 @@ class WorkerFeed(Feed):
             self._order()
         self.tally.count("waiting_seconds", self._waited)
         self.tally.count("transfer_seconds", monotonic() - started - self._waited)
+
+    def flush(self) -> None:
+        wait(self._pending(), _FLUSH_SECONDS)
+        self._receive()
+        self._drop_orders()
+
+    def drop_pending(self) -> None:
+        wait(self._pending(), _FLUSH_SECONDS)
+        self._drop_orders()
+
+    def _pending(self) -> list[Future[Any]]:
+        return [order for line in (*self._lines.values(), *self._removed) for order, _ in line.orders]
+
+    def _drop_orders(self) -> None:
+        for line in (*self._lines.values(), *self._removed):
+            for order, steps in line.orders:
+                filled = order.done() and order.exception() is None
+                self.count_lost(order.result()[1].totals["sampled_steps"] if filled else steps)
+            line.orders.clear()
+
+    def _share_of_budget(self) -> float:
+        """Steps for a replay buffer count as they arrive, so any beyond the job's budget would be thrown away."""
+        clock = self.algorithm.clock
+        if not self.fills_replay or clock.env_steps_budget is None:
+            return inf
+        return ceil((clock.env_steps_budget - clock.env_steps) / self.algorithm.collectives.size)
 
     def _wait(self, seconds: float) -> float:
         started = monotonic()
@@ -68,7 +99,8 @@ class WorkerFeed(Feed):
         overdue = monotonic() - max(_STRAGGLER_SECONDS, _STRAGGLER_FACTOR * self._usual_seconds)
         lines = [line for line in self._lines.values() if not line.orders or line.since > overdue]
         length = self.algorithm.fragment_length
-        credit = self.algorithm.room() - sum(steps for line in lines for _, steps in line.orders)
+        on_order = sum(steps for line in lines for _, steps in line.orders)
+        credit = min(self.algorithm.room(), self._steps_wanted) - on_order
         while credit > 0 and lines:
             line = min(lines, key=lambda line: (len(line.orders), line.turn))
             if len(line.orders) >= self.algorithm.orders_ahead:
@@ -96,21 +128,34 @@ class WorkerFeed(Feed):
 
     def _receive(self) -> None:
         for key, line in list(self._lines.items()):
-            try:
-                while line.orders and line.orders[0][0].done():
-                    self._accept(*line.orders.pop(0)[0].result())
-                    line.since = monotonic()
-                if line.orders and monotonic() - line.since > self.deadline_seconds:
-                    message = f"No fragment came within rollout.fragmentDeadlineSeconds ({self.deadline_seconds})."
-                    raise run_error(STALLED, message, retryable=True)
-            except RunError as error:
+            if error := self._receive_from(line, self.deadline_seconds):
                 self.faults.append(WorkerFault(key, error.at(**line.member.seat.place)))
                 del self._lines[key]
+        self._removed = [
+            line for line in self._removed if not self._receive_from(line, _REMOVED_WORKER_SECONDS) and line.orders
+        ]
 
-    def _accept(self, fragment: Any, tally: Any, seconds: float) -> None:
+    def _receive_from(self, line: _Line, deadline_seconds: float) -> RunError | None:
+        """Take in the worker's filled orders. If it has failed, return its error."""
+        try:
+            while line.orders and line.orders[0][0].done():
+                filled = line.orders[0][0].result()
+                del line.orders[0]
+                self._accept(*filled)
+                line.since = monotonic()
+            if line.orders and monotonic() - line.since > deadline_seconds:
+                message = f"No fragment came within rollout.fragmentDeadlineSeconds ({deadline_seconds})."
+                raise run_error(STALLED, message, retryable=True)
+        except RunError as error:
+            self.count_lost(sum(steps for _, steps in line.orders))
+            return error
+        return None
+
+    def _accept(self, fragments: list[Any], tally: Any, seconds: float) -> None:
         self._usual_seconds += (seconds - self._usual_seconds) * (0.1 if self._usual_seconds else 1)
         self.tally.absorb(tally)
-        self.tally.count("sampled_steps", fragment.steps)
-        with self._uploader.copying() as upload:
-            batch = fragment.map(upload)
-        self.algorithm.ingest(batch)
+        for fragment in fragments:
+            with self._uploader.copying() as upload:
+                batch = fragment.map(upload)
+            self.algorithm.ingest(batch)
+            self._steps_wanted -= fragment.steps

@@ -8,16 +8,16 @@ from time import perf_counter
 
 import torch
 
-from kuberl_api.factory import Factory
 from kuberl_api.findings import Finding
 from kuberl_api.sizes import counted
 from kuberl_api.spec import JobSpec
 from kuberl_trainer.algorithms.catalogue import make_policy
 from kuberl_trainer.devices import identify
+from kuberl_trainer.driving.expectations import check_mask
 from kuberl_trainer.envs.building import build_envs
+from kuberl_trainer.envs.ranges import applying_to
 from kuberl_trainer.failures import RunError, blamed_on
 from kuberl_trainer.local.seating import LocalSeating, gpus_wanted, usable_cores
-from kuberl_trainer.local.space_check import SpaceCheck, checked
 from kuberl_trainer.preflight.checks import check_precision, checked_device
 from kuberl_trainer.preflight.exercises import EXERCISES
 from kuberl_trainer.preflight.versions import driver_cuda_version
@@ -25,7 +25,7 @@ from kuberl_trainer.roles.seated import Seated
 from kuberl_trainer.sampling.sampler import Sampler
 
 _SMALL_SHARED_MEMORY = 256 * 2**20
-_STEPS, _CHECKED_STEPS, _CHECK_SECONDS = 8, 500, 3
+_STEPS_AT_A_TIME, _MOST_STEPS, _CHECK_SECONDS = 8, 512, 3
 
 
 def examine_machine() -> Iterator[Finding]:
@@ -90,8 +90,7 @@ def examine_job(spec: JobSpec, code_path: str) -> Iterator[Finding]:
             if wanted := gpus_wanted(spec):
                 yield Finding("ok", subject, f"asks for {wanted}, and sees {torch.cuda.device_count()}")
             subject = "environment"
-            yield Finding("ok", subject, _step_environment(spec, sampler))
-            yield from _check_spaces(spec, sampler)
+            yield from _step_environment(spec, sampler)
     except RunError as error:
         yield Finding(
             "error",
@@ -100,28 +99,22 @@ def examine_job(spec: JobSpec, code_path: str) -> Iterator[Finding]:
         )
 
 
-def _step_environment(spec: JobSpec, seated: Seated) -> str:
+def _step_environment(spec: JobSpec, seated: Seated) -> Iterator[Finding]:
+    """With the same sampler, and so the same checks, as a run."""
     seated.seed_everything(spec.seed)
     try:
         env = seated.env = build_envs(spec.environment, spec.rollout.envs_per_worker, spec.seed, seated.device)
-        Sampler(env, make_policy(spec, env.spaces).to(seated.device), seated.device).sample(_STEPS)
-    finally:
-        seated.close()
-    return f"{env.count} built, and took {_STEPS} steps with the policy on {seated.device}; {env.spaces.summary()}"
-
-
-def _check_spaces(spec: JobSpec, seated: Seated) -> Iterator[Finding]:
-    if spec.environment.vector_factory:  # a simulator may not survive being built twice
-        return
-    check = Factory(factory=f"{checked.__module__}:{checked.__name__}")
-    settings = spec.environment.model_copy(update={"wrappers": [*spec.environment.wrappers, check]})
-    try:
-        env = seated.env = build_envs(settings, 1, spec.seed, seated.device)
+        check_mask(spec.environment, env.spaces)
         sampler = Sampler(env, make_policy(spec, env.spaces).to(seated.device), seated.device)
-        sampler.sample(_CHECKED_STEPS, perf_counter() + _CHECK_SECONDS)
+        steps, deadline = 0, perf_counter() + _CHECK_SECONDS
+        while not steps or (steps < _MOST_STEPS and perf_counter() < deadline):
+            sampler.sample_all(_STEPS_AT_A_TIME)
+            steps += _STEPS_AT_A_TIME
     finally:
         seated.close()
-    if isinstance(wrapper := env.inner[0], SpaceCheck):
-        yield from (Finding("warning", "spaces", complaint) for complaint in wrapper.complaints.values())
-        if not wrapper.complaints:
-            yield Finding("ok", "spaces", "every observation lay in its declared space")
+    summary = f"{env.count} built, and took {steps} steps with the policy on {seated.device}; {env.spaces.summary()}"
+    yield Finding("ok", "environment", summary)
+    warnings = applying_to(spec.model, env.warnings)
+    yield from (Finding("warning", "spaces", message) for message in warnings.values())
+    if not warnings:
+        yield Finding("ok", "spaces", "every observation lay in its declared space")

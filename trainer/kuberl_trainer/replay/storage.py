@@ -87,12 +87,13 @@ class Storage:
             self.arrays[name][steps.T] = getattr(fragment, name)
         self.acted[steps], self.next[steps] = True, slots[:, 1:]
         self.next[steps[done]], self.next[finals] = finals, slots[:, 1:][done]
-        # An environment that idles has not shown the next episode's start when its last row ends one.
-        unseen = done[:, -1] & (fragment.span[1] == NOWHERE)
-        self.next[(after[unseen, -2] - 1) % self.capacity] = NOWHERE
+        # An environment that idles has not shown the next episode's start when its last row ends one. That start's
+        # slot, which is just after the final observation's, is linked once the next fragment has filled it.
+        self.next[(slots[done[:, -1], -1] - 1) % self.capacity] = NOWHERE
+        starts = begun[fragment.first[0] & (begun > max(oldest_to_survive, 0))]
+        self.next[(starts - 1) % self.capacity] = starts % self.capacity
 
         self._loose_ends.update(zip(fragment.span[1].tolist(), counts[:, -1].tolist(), strict=True))
-        self._loose_ends.pop(NOWHERE, None)
         if len(self._loose_ends) > _MOST_LOOSE_ENDS:  # left by workers that have gone
             self._loose_ends = dict(list(self._loose_ends.items())[-_MOST_LOOSE_ENDS // 2 :])
         return taken, steps.T

@@ -6,7 +6,8 @@ from typing import Any
 from numpy.typing import NDArray
 
 from kuberl_api.spec import JobSpec
-from kuberl_trainer.algorithms.catalogue import make_policy
+from kuberl_trainer.algorithms.catalogue import algorithm_class, make_policy
+from kuberl_trainer.algorithms.off_policy import OffPolicy
 from kuberl_trainer.devices import to_array, to_tensor, use_precision
 from kuberl_trainer.fragment import Fragment
 from kuberl_trainer.messages import Attributes, Briefing
@@ -30,10 +31,19 @@ class Worker(Seated):
         self.seed_everything(seed)
         use_precision(spec.learner.precision)
         self._weights: dict[int, NDArray[Any]] = {}
-        self._allowance = for_stepping(spec)
+        self._allowance, self._fills_replay = for_stepping(spec), issubclass(algorithm_class(spec), OffPolicy)
+        self._spec = spec
         with PULSE.allowed(self._allowance):
             env = self.build_env(spec, count, seed)
             self._sampler = Sampler(env, make_policy(spec, env.spaces).to(self.device), self.device)
+        return env.spaces
+
+    def arrange_like(self, spaces: Spaces) -> Spaces:
+        """Take on the job's order of the parts of Dict spaces, where this process's environments have another."""
+        env = self._sampler.env
+        with PULSE.allowed(self._allowance):
+            env.arrange_like(spaces)
+            self._sampler = Sampler(env, make_policy(self._spec, env.spaces).to(self.device), self.device)
         return env.spaces
 
     def sample(
@@ -43,7 +53,7 @@ class Worker(Seated):
         weights: NDArray[Any] | None,
         briefing: Briefing,
         attributes: Attributes | None = None,
-    ) -> tuple[Fragment[NDArray[Any]], Tally, float]:
+    ) -> tuple[list[Fragment[NDArray[Any]]], Tally, float]:
         started, sampler = monotonic(), self._sampler
         if weights is not None:
             self._weights = dict(sorted({**self._weights, version: weights.copy()}.items())[-_VERSIONS_KEPT:])
@@ -52,6 +62,5 @@ class Worker(Seated):
         sampler.policy.briefing = briefing
         with PULSE.allowed(self._allowance):
             sampler.env.set_attributes(attributes or {})
-            batch = sampler.sample(length)
-        assert batch is not None
-        return batch.map(to_array), sampler.env.tally.take(), monotonic() - started
+            batches = sampler.sample_all(length) if self._fills_replay else [sampler.sample(length)]
+        return [batch.map(to_array) for batch in batches if batch], sampler.env.tally.take(), monotonic() - started

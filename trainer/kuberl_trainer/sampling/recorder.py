@@ -1,7 +1,7 @@
 """The inner loop: act, step, and write into preallocated rows."""
 
 from functools import partial
-from math import inf, isfinite
+from math import inf
 from time import perf_counter
 from typing import Any
 
@@ -10,7 +10,8 @@ from torch import Tensor
 
 from kuberl_trainer.compiling import EAGER, Eager
 from kuberl_trainer.devices import HOST
-from kuberl_trainer.envs.batched import BadOutput, BatchedEnv
+from kuberl_trainer.envs.batched import BatchedEnv
+from kuberl_trainer.envs.observations import BadOutput
 from kuberl_trainer.failures import ENVIRONMENT_ERROR, from_exception
 from kuberl_trainer.models.policy import Policy
 from kuberl_trainer.sampling.rows import Rows
@@ -126,6 +127,7 @@ class Recorder:
             rows.extras = {key: value.to(self.home) for key, value in rows.extras.items()}
         self._check({**rows.obs, "reward": rows.reward})
         self._check(rows.final_obs if finals else {})
+        self._env.ranges.warn_of_doubtful(rows.obs, rows.idle)
         self._obs, self._first = {key: value[-1] for key, value in rows.obs.items()}, rows.first[-1]
         return rows
 
@@ -133,16 +135,8 @@ class Recorder:
         return torch.cat(parts if self._env.spaces.tensors else list(map(torch.from_numpy, parts)))
 
     def _check(self, values: dict[str, Tensor]) -> None:
-        problems = [
-            f"{key} holds a NaN or an infinity (after conversion to float32)."
-            for key, value in values.items()
-            # A finite sum settles it in one pass.
-            if value.is_floating_point() and not isfinite(value.sum()) and not value.isfinite().all()
-        ]
-        for leaf in self._env.spaces.observation:
-            if leaf.kind == "discrete" and leaf.key in values:
-                offsets = values[leaf.key].reshape(-1, leaf.size) - values[leaf.key].new_tensor(leaf.starts)
-                if ((offsets < 0) | (offsets >= offsets.new_tensor(leaf.choices))).any():
-                    problems.append(f"{leaf.key} holds a value outside its space.")
-        if problems:
-            raise from_exception(BadOutput(problems[0]), ENVIRONMENT_ERROR, retryable=True)
+        try:
+            self._env.reader.check_tensors()
+            self._env.ranges.refuse_unusable(values)
+        except BadOutput as error:
+            raise from_exception(error, ENVIRONMENT_ERROR, retryable=True) from None

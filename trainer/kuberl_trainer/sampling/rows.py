@@ -1,4 +1,8 @@
-"""Steps as they were recorded, idle ones included, and how they become a fragment."""
+"""Steps as they were recorded, idle ones included, and how they become fragments.
+
+`marks` [B] identify each column's first real step. Each later one's mark is B higher, so a replay buffer can tell which
+trajectory continues which.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -44,8 +48,8 @@ def one_after_another(blocks: Sequence[Rows]) -> Rows:
     return Rows(**joined)
 
 
-def without_gaps(rows: Rows, mark: int) -> Batch:
-    """For environments that never idle. `mark` is that of the first row's first column; the rest count on from it."""
+def without_gaps(rows: Rows, marks: Tensor) -> Batch:
+    """For environments that never idle."""
     length, width = rows.reward.shape
     final_obs, counts = rows.final_obs, (0,) * width
     if len(rows.final_at):
@@ -63,29 +67,39 @@ def without_gaps(rows: Rows, mark: int) -> Batch:
         rows.truncated,
         final_obs,
         rows.state[0],
-        torch.stack([_marks(mark, width, rows), _marks(mark + length * width, width, rows)]),
+        torch.stack([marks, marks + length * width]),
         counts,
         rows.extras,
     )
 
 
-def _marks(start: int, count: int, rows: Rows) -> Tensor:
-    return torch.arange(start, start + count, device=rows.reward.device)
+def by_length(rows: Rows, marks: Tensor) -> list[Batch]:
+    """Every real step. Columns that took equally many share a fragment."""
+    real_rows, lengths = _real_rows_first(rows), (~rows.idle).sum(0)
+    batches = []
+    for length in sorted(set(lengths.tolist()) - {0}):
+        column = (lengths == length).nonzero().squeeze(1)
+        batches.append(_gathered(rows, marks, real_rows[:length, column], column.expand(length, -1)))
+    return batches
 
 
-def column_by_column(rows: Rows, mark: int, length: int) -> Batch:
-    """Each column's first `length` real steps. The few beyond them are dropped."""
-    row = rows.idle.to(torch.uint8).argsort(dim=0, stable=True)[:length]
-    return _gathered(rows, mark, row, torch.arange(row.shape[1], device=row.device).expand_as(row))
+def column_by_column(rows: Rows, marks: Tensor, length: int) -> Batch:
+    """Each column's first `length` real steps."""
+    row = _real_rows_first(rows)[:length]
+    return _gathered(rows, marks, row, torch.arange(row.shape[1], device=row.device).expand_as(row))
 
 
-def packed(rows: Rows, mark: int, length: int, width: int) -> Batch:
+def _real_rows_first(rows: Rows) -> Tensor:
+    return rows.idle.to(torch.uint8).argsort(dim=0, stable=True)
+
+
+def packed(rows: Rows, marks: Tensor, length: int, width: int) -> Batch:
     """All columns' real steps end to end, cut into trajectories, so that a short-lived agent's are not lost."""
     column, row = (~rows.idle).T.nonzero()[: length * width].view(width, length, 2).permute(2, 1, 0)
-    return _gathered(rows, mark, row, column)
+    return _gathered(rows, marks, row, column)
 
 
-def _gathered(rows: Rows, mark: int, row: Tensor, column: Tensor) -> Batch:
+def _gathered(rows: Rows, marks: Tensor, row: Tensor, column: Tensor) -> Batch:
     """Trajectories from the steps at [T, B] places. One that passes to another column is truncated there."""
     width = rows.idle.shape[1]
     place = row * width + column
@@ -97,6 +111,7 @@ def _gathered(rows: Rows, mark: int, row: Tensor, column: Tensor) -> Batch:
     truncated[:-1] |= (column[1:] != column[:-1]) & ~terminated[:-1]
     done = terminated | truncated
     with_last = torch.cat([place, place[-1:] + width])
+    step_marks = marks + ((~rows.idle).cumsum(0) - 1) * width
     return Fragment(
         obs={key: take(value, with_last) for key, value in rows.obs.items()},
         action=take(rows.action),
@@ -106,7 +121,7 @@ def _gathered(rows: Rows, mark: int, row: Tensor, column: Tensor) -> Batch:
         truncated=truncated,
         final_obs={key: take(value, place.T[done.T] + width) for key, value in rows.obs.items()},
         state0=take(rows.state, place[0]),
-        span=torch.stack([mark + place[0], torch.where(done[-1], -1, mark + with_last[-1])]),
+        span=torch.stack([take(step_marks, place[0]), take(step_marks, place[-1]) + width]),
         ends=tuple(done.sum(0).tolist()),
         extras={key: take(value) for key, value in rows.extras.items()},
     )

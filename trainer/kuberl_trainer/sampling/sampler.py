@@ -10,22 +10,29 @@ from torch import Tensor
 
 from kuberl_trainer.compiling import EAGER, Eager
 from kuberl_trainer.envs.batched import BatchedEnv
+from kuberl_trainer.envs.observations import LATE_MASK
+from kuberl_trainer.failures import ENVIRONMENT_ERROR, run_error
 from kuberl_trainer.fragment import Batch
 from kuberl_trainer.models.policy import Policy
 from kuberl_trainer.sampling.episodes import EpisodeCounter
 from kuberl_trainer.sampling.recorder import Recorder
-from kuberl_trainer.sampling.rows import Rows, column_by_column, one_after_another, packed, without_gaps
+from kuberl_trainer.sampling.rows import Rows, by_length, column_by_column, one_after_another, packed, without_gaps
 
 
 class Sampler:
+    """Counts each step that it takes as `sampled_steps` in the environment's tally, and each that it leaves out of
+    its fragments as `discarded_steps` too."""
+
     def __init__(self, env: BatchedEnv, policy: Policy, device: torch.device, compiler: Eager = EAGER) -> None:
         env.compile(compiler)
         self.env, self.policy, self.version, self._device = env, policy, -1, device
         self._recorder = Recorder(env, policy, device, compiler)
         self._episodes = EpisodeCounter(env.count, self._recorder.home)
         self._unfinished: list[Rows] = []
-        self._mark = secrets.randbits(62)  # far from any other sampler's
+        self._unfinished_steps = 0
         self._asked = (0, 0)  # the length and the policy version that `_unfinished` began with
+        # The mark of each column's next step. They start far from any other sampler's.
+        self._marks = torch.arange(env.count, device=self._recorder.home) + secrets.randbits(62)
 
     def set_weights(self, flat: Tensor, version: int) -> None:
         self.policy.load_flat_weights(flat)
@@ -33,45 +40,84 @@ class Sampler:
 
     def sample(self, length: int, deadline: float = inf) -> Batch | None:
         """`length` steps of each environment, on the policy's device. At the deadline, which is a `perf_counter()`
-        time, it gives None instead, and the next call carries on."""
-        started, self._recorder.environment_seconds = perf_counter(), 0.0
-        with torch.no_grad():
-            batch = self._sample(length, deadline)
-        self.env.tally.count("environment_seconds", self._recorder.environment_seconds)
-        self.env.tally.count("inference_seconds", perf_counter() - started - self._recorder.environment_seconds)
-        return batch
+        time, it gives None instead, and the next call carries on.
 
-    def _sample(self, length: int, deadline: float) -> Batch | None:
-        if not self._unfinished or self._asked[0] != length:
-            self._mark += sum(block.reward.numel() for block in self._unfinished)
-            self._unfinished, self._asked = [], (length, self.version)
-        missing = self._missing(length)
-        while missing > 0:
-            self._unfinished.append(self._recorder.record(missing, explore=True, deadline=deadline))
-            if (missing := self._missing(length)) > 0 and perf_counter() > deadline:
-                return None
-        rows, self._unfinished = one_after_another(self._unfinished), []
-        if not self.env.keeps_score:
-            self._episodes.count(rows.reward, rows.done, rows.idle, self.env.tally)
-        if self.env.idles:
-            batch = (
-                packed(rows, self._mark, length, self.env.packed_width)
-                if self.env.packed_width
-                else column_by_column(rows, self._mark, length)
-            )
+        While one environment resets or waits, the others run ahead. Their steps beyond `length` are dropped."""
+        if self._asked[0] != length:
+            self.drop_unfinished()
+        if not self._record(length, deadline, counts_idle=False):
+            return None
+        started, steps = perf_counter(), self._unfinished_steps
+        rows, marks = self._take_rows()
+        if not self.env.idles:
+            batch = without_gaps(rows, marks)
+        elif self.env.packed_width:
+            batch = packed(rows, marks, length, self.env.packed_width)
         else:
-            batch = without_gaps(rows, self._mark)
-        self._mark += rows.reward.numel()
-        if self._recorder.home != self._device:
-            batch = batch.map(lambda tensor: tensor.to(self._device))
-        return self.policy.annotate(replace(batch, policy_version=self._asked[1]))
+            batch = column_by_column(rows, marks, length)
+        self.env.tally.count("discarded_steps", steps - batch.steps)
+        return self._annotated([batch], started)[0]
 
-    def _missing(self, length: int) -> int:
+    def sample_all(self, length: int, deadline: float = inf) -> list[Batch]:
+        """Step the environments `length` times, and return every real step, for a replay buffer. Environments that
+        reset or waited took fewer, so there is a fragment for each length. At the deadline there are none yet."""
+        return self.take_unfinished() if self._record(length, deadline, counts_idle=True) else []
+
+    def take_unfinished(self) -> list[Batch]:
+        """Return every step that is in no fragment yet, as `sample_all` does."""
+        if not self._unfinished:
+            return []
+        started, (rows, marks) = perf_counter(), self._take_rows()
+        return self._annotated(by_length(rows, marks) if self.env.idles else [without_gaps(rows, marks)], started)
+
+    def drop_unfinished(self) -> None:
+        if self._unfinished:
+            self.env.tally.count("discarded_steps", self._unfinished_steps)
+            self._take_rows()
+
+    def _record(self, length: int, deadline: float, counts_idle: bool) -> bool:
+        """Step until the fragment is whole, and return False if the deadline comes first."""
+        started, self._recorder.environment_seconds, tally = perf_counter(), 0.0, self.env.tally
+        if not self._unfinished:
+            self._asked = length, self.version
+        missing = self._missing(length, counts_idle)
+        while missing > 0:
+            self._unfinished.append(rows := self._recorder.record(missing, explore=True, deadline=deadline))
+            steps = rows.idle.numel() - (int(rows.idle.sum()) if self.env.idles else 0)
+            self._unfinished_steps += steps
+            tally.count("sampled_steps", steps)
+            missing = self._missing(length, counts_idle)
+            if perf_counter() > deadline:
+                break
+        if LATE_MASK in self.env.warnings:  # training on would learn to take forbidden actions
+            raise run_error(ENVIRONMENT_ERROR, self.env.warnings[LATE_MASK])
+        tally.warnings.update(self.env.warnings)
+        tally.count("environment_seconds", self._recorder.environment_seconds)
+        tally.count("inference_seconds", perf_counter() - started - self._recorder.environment_seconds)
+        return missing <= 0
+
+    def _missing(self, length: int, counts_idle: bool) -> int:
         """The fewest further rows that could complete the fragment."""
         env, blocks = self.env, self._unfinished
-        if not env.idles:
+        if counts_idle or not env.idles:
             return length - sum(len(block.idle) for block in blocks)
-        real = (~torch.cat([block.idle for block in blocks])).sum(0) if blocks else torch.zeros(1)
         if env.packed_width:
-            return ceil((length * env.packed_width - int(real.sum())) / env.count)
-        return length - int(real.min())
+            return ceil((length * env.packed_width - self._unfinished_steps) / env.count)
+        return length - (int((~torch.cat([block.idle for block in blocks])).sum(0).min()) if blocks else 0)
+
+    def _take_rows(self) -> tuple[Rows, Tensor]:
+        """Remove the unfinished rows, and return them with the marks of their columns' first steps."""
+        rows, marks = one_after_another(self._unfinished), self._marks
+        self._unfinished, self._unfinished_steps = [], 0
+        self._marks = marks + ((~rows.idle).sum(0) if self.env.idles else len(rows.idle)) * self.env.count
+        if not self.env.keeps_score:
+            self._episodes.count(rows.reward, rows.done, rows.idle, self.env.tally)
+        return rows, marks
+
+    @torch.no_grad()
+    def _annotated(self, batches: list[Batch], started: float) -> list[Batch]:
+        if self._recorder.home != self._device:
+            batches = [batch.map(lambda tensor: tensor.to(self._device)) for batch in batches]
+        batches = [self.policy.annotate(replace(batch, policy_version=self._asked[1])) for batch in batches]
+        self.env.tally.count("inference_seconds", perf_counter() - started)
+        return batches

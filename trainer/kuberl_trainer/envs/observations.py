@@ -1,0 +1,159 @@
+"""Reading an environment's observations part by part, and checking their structure and types at every step."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces as gym
+from torch import Tensor
+
+from kuberl_trainer.spaces import MASK, Leaf, Path, Spaces, key_of, pick
+
+Column = Any  # an array, or a simulator's tensor, with one row for each environment
+Observation = dict[str, Column]
+LATE_MASK = "LateActionMask"
+
+
+class BadOutput(ValueError):
+    """The environment returned something that its spaces rule out."""
+
+
+def empty_observation(spaces: Spaces, *leading: int) -> Observation:
+    return {leaf.key: np.zeros((*leading, *leaf.shape), leaf.stored_dtype) for leaf in spaces.observation}
+
+
+def read_leaf(leaf: Leaf, spaces: Spaces, obs: Any, info: Mapping[str, Any], leading: tuple[int, ...] = ()) -> Any:
+    """One leaf of what the environment returned, as an array or tensor of numbers. Its shape is checked, since
+    assignment would broadcast."""
+    try:
+        value = pick(info if leaf.kind == "mask" and spaces.mask_in_info else obs, leaf.path) if leaf.path else obs
+    except (KeyError, IndexError, TypeError):
+        raise BadOutput(f"{_name(leaf, spaces)} is missing.") from None
+    if not isinstance(value, np.ndarray | Tensor) or (isinstance(value, np.ndarray) and value.dtype.kind not in "biuf"):
+        value = _as_numbers(_name(leaf, spaces), value)
+    if value.shape == (wanted := leading + leaf.shape):
+        return value
+    if leaf.kind == "mask" and np.prod(value.shape) == np.prod(wanted):
+        return value.reshape(wanted)
+    raise BadOutput(f"{_name(leaf, spaces)} has shape {tuple(value.shape)}, but its space says {wanted}.")
+
+
+def _name(leaf: Leaf, spaces: Spaces) -> str:
+    if leaf.kind != "mask":
+        return leaf.key
+    return f"info[{leaf.path[0]!r}]" if spaces.mask_in_info else key_of("obs", leaf.path)
+
+
+def _as_numbers(name: str, value: Any) -> Any:
+    try:
+        array = np.asarray(value)
+        if array.dtype == object:  # a list of lists that Gymnasium has batched, for example
+            array = np.array(array.tolist())
+        if array.dtype.kind in "biuf":
+            return array
+    except (TypeError, ValueError):
+        pass
+    raise BadOutput(f"{name} is {value!r:.60}, but must be one array of real numbers.")
+
+
+class ObservationReader:
+    """Raises BadOutput for a value that would be destroyed on its way to the policy, and adds to `warnings` for one
+    that is only used in part."""
+
+    def __init__(self, declared: Any, spaces: Spaces, mask_key: str, warnings: dict[str, str]) -> None:
+        self.spaces, self._warnings = spaces, warnings
+        self.mask_order: list[int] | None = None
+        """Where each entry of the policy's mask is in the environment's, if their actions come in other orders."""
+        self._leaves = [(leaf, np.dtype(leaf.stored_dtype)) for leaf in spaces.observation]
+        self._containers = list(_containers(declared, ()))
+        unmasked = spaces.choices and all(leaf.key != MASK for leaf in spaces.observation)
+        self._unused_mask_key = mask_key if unmasked else ""
+        self._suspects: dict[Leaf, list[Tensor]] = {}
+
+    def read(self, obs: Any, info: Any, leading: tuple[int, ...] = ()) -> Observation:
+        """Each leaf in the type that the trainer stores, but for Boxes, which assignment converts."""
+        parts = {}
+        for leaf, stored in self._leaves:
+            value = read_leaf(leaf, self.spaces, obs, info, leading)
+            parts[leaf.key] = value if stored.kind == "f" else self._as_whole_numbers(leaf, value, stored)
+        if self.mask_order is not None:
+            parts[MASK] = parts[MASK][..., self.mask_order]
+        for path, space in self._containers:
+            if isinstance(given := pick(obs, path), Mapping | tuple | list) and len(given) > len(space):
+                self._warn_of_extras(path, space, given)
+        if self._unused_mask_key and isinstance(info, dict) and info.get(self._unused_mask_key) is not None:
+            cause = f"The environment gave info[{self._unused_mask_key!r}], but its first reset() did not"
+            self._warn_of_late_mask(cause, "Return one from reset() too, all true if every action is allowed")
+        return parts
+
+    def put(self, into: Observation, column: int, obs: Any, info: Any) -> None:
+        for key, value in self.read(obs, info).items():
+            into[key][column] = value
+
+    def check_tensors(self) -> None:
+        """Judge the conversions of a simulator's tensors since the last call. This waits for the device."""
+        suspects, self._suspects = self._suspects, {}
+        for leaf, values in suspects.items():
+            self._as_whole_numbers(leaf, torch.cat(values).cpu().numpy(), np.dtype(leaf.stored_dtype))
+
+    def _as_whole_numbers(self, leaf: Leaf, value: Any, stored: np.dtype[Any]) -> Any:
+        if isinstance(value, Tensor):
+            if self.spaces.tensors:
+                return self._tensor_as_whole_numbers(leaf, value)
+            value = value.detach().numpy()
+        if value.dtype == stored:
+            return value
+        with np.errstate(invalid="ignore"):
+            converted = value.astype(stored)
+        if (changed := converted != value).any():
+            self._judge(leaf, value[changed].astype(float))
+        return converted
+
+    def _tensor_as_whole_numbers(self, leaf: Leaf, value: Tensor) -> Tensor:
+        converted = value.to(getattr(torch, leaf.stored_dtype))
+        if converted is not value and (value.is_floating_point() or leaf.kind != "discrete"):
+            # Only the entry that changed most is kept, on the device, so that a step waits for nothing.
+            exact = value.flatten().float()
+            change = (exact - converted.flatten().float()).abs().nan_to_num(torch.inf)
+            self._suspects.setdefault(leaf, []).append(exact.gather(0, change.argmax(0, keepdim=True)))
+        return converted
+
+    def _judge(self, leaf: Leaf, changed: Any) -> None:
+        """`changed` holds the values that the stored type cannot hold exactly."""
+        name, usable = _name(leaf, self.spaces), np.isfinite(changed) & (changed >= 0)
+        if leaf.kind == "discrete":
+            raise BadOutput(f"{name} holds {changed[0]:g}, but its space allows only whole numbers. Declare a Box.")
+        if leaf.kind == "mask":
+            advice = "A mask has 1 or true for each allowed action, and 0 or false for each other."
+            if not usable.all():
+                raise BadOutput(f"{name} holds {changed[~usable][0]:g}. {advice}")
+            self._warnings.setdefault("ActionMaskValues", f"{name} holds {changed[0]:g}, read as true. {advice}")
+            return
+        if not (usable := (changed > -1) & (changed < 256)).all():
+            raise BadOutput(f"{name} holds {changed[~usable][0]:g}, but its space says {leaf.dtype}. Declare floats.")
+        self._warnings.setdefault(
+            "ObservationRounded",
+            f"{name} holds {changed[0]:g}, but its space says {leaf.dtype}, so the policy never sees the fractions. "
+            "Return that type, or declare a float Box.",
+        )
+
+    def _warn_of_extras(self, path: Path, space: Any, given: Any) -> None:
+        names = [name for name in given if name not in space.spaces] if isinstance(given, Mapping) else []
+        if not path and self._unused_mask_key and self._unused_mask_key in names:
+            self._warn_of_late_mask(f"obs has {self._unused_mask_key!r}, but its space does not", "Declare it there")
+            return
+        extras = ", ".join(f"{name!r:.60}" for name in names[:8]) or f"parts beyond its first {len(space)}"
+        message = f"{key_of('obs', path)} has {extras}, which its space lacks and the policy never sees."
+        self._warnings.setdefault("UndeclaredObservation", f"{message} Add it to the observation space.")
+
+    def _warn_of_late_mask(self, cause: str, advice: str) -> None:
+        message = f'{cause}, so the policy has no action mask. {advice}, or set environment.actionMaskKey to "".'
+        self._warnings.setdefault(LATE_MASK, message)
+
+
+def _containers(space: Any, path: Path) -> Iterator[tuple[Path, Any]]:
+    if isinstance(space, gym.Dict | gym.Tuple) and len(space):
+        yield path, space
+        for step, child in space.items() if isinstance(space, gym.Dict) else enumerate(space):
+            yield from _containers(child, (*path, step))
