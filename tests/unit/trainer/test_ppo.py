@@ -5,6 +5,7 @@ import torch
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import Logger
 
+from kuberl_trainer.algorithms.ppo import PPO
 from kuberl_trainer.tally import Tally
 from tests.jobs import sampling_algorithm
 
@@ -105,3 +106,18 @@ def test_the_fragment_length_changes_only_between_batches():
     assert ppo.fragment_length == 32
     ppo.train(1)
     assert ppo.fragment_length == 16
+
+
+@pytest.mark.parametrize("term", ["policy_loss", "value_loss", "entropy", "approx_kl"])
+def test_a_subclass_can_learn_from_any_term_of_the_loss(term):
+    class OneTerm(PPO):
+        def losses(self, batch, chosen):
+            terms = super().losses(batch, chosen)[1]
+            return terms[term], terms
+
+    stock, sampler = sampling_algorithm(algorithm={"ppo": {"batchSize": 128, "fragmentLength": 16}})
+    ppo = OneTerm(stock.settings, stock.setup)
+    ppo.ingest(sampler.sample(16))
+    before = ppo.optimiser.weights.clone()
+    ppo.train(1)
+    assert not torch.equal(ppo.optimiser.weights, before)

@@ -99,7 +99,7 @@ class IMPALA(ActorCritic[Settings]):
         settings, shape = self.settings, batch.reward.shape
         looks = self._look(batch.obs, batch.state0, batch.first, batch.action)
         log_prob, entropy, prediction, states, anchor_log_prob, divergence = looks
-        value = self.critic.units.restore(prediction.detach())
+        value = self.critic.restore(prediction.detach())
         with self.autocast:
             next_value = self.next_values(batch, value, states)
         log_ratio = anchor_log_prob.detach().view(shape) - batch.extras["log_prob"]
@@ -121,7 +121,8 @@ class IMPALA(ActorCritic[Settings]):
         policy_loss = self.policy_loss(
             log_prob - anchor_log_prob.detach(), log_ratio.flatten(), advantage.flatten(), divergence, metrics
         )
-        value_loss = mse_loss(prediction[:-1], self.critic.units.forward(target))
+        value_target = self.critic.units.forward(target) * self.critic.has_units
+        value_loss = mse_loss(prediction[:-1], value_target) * self.critic.has_units
         loss = policy_loss + settings.value_coefficient * value_loss - self.entropy_weight * entropy
 
         gradient_norm = self.optimiser.step(loss)

@@ -18,7 +18,8 @@ def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, clip_range: float | 
     ratio = log_ratio.exp()
     with torch.no_grad():  # wherever the clipped term is the smaller, it is constant
         clipped = ratio.clamp(1 - clip_range, 1 + clip_range)  # type: ignore[arg-type]
-        approx_kl, clipfrac = (ratio - log_ratio).sub_(1).mean(), (clipped != ratio).mean(dtype=ratio.dtype)
+        clipfrac = (clipped != ratio).mean(dtype=ratio.dtype)
+    approx_kl = (ratio - log_ratio).sub_(1).mean()
     return Surrogate(-(ratio * advantage).clamp(max=clipped * advantage.detach()).mean(), approx_kl, clipfrac)
 
 
@@ -30,4 +31,6 @@ def clipped_surrogate_backward(log_ratio: Tensor, advantage: Tensor, clip_range:
 
 
 def explained_variance(value: Tensor, target: Tensor) -> Tensor:
-    return 1 - (target - value).var(correction=0) / (target.var(correction=0) + 1e-8)
+    """Where the targets do not vary, it is 0."""
+    unexplained, whole = (target - value).double().var(correction=0), target.double().var(correction=0)
+    return torch.where(whole > 1e-12 * unexplained, 1 - unexplained / whole, 0.0).float()

@@ -24,7 +24,7 @@ class ActorCritic(Algorithm[Settings]):
     def __init__(self, settings: Settings, setup: Setup) -> None:
         super().__init__(settings, setup)
         self.policy = self.make_policy(settings, setup.model, setup.spaces)
-        self.critic = Critic(self.policy.width, setup.spaces, setup.model)
+        self.critic = Critic(self.policy.width, setup.spaces, setup.model, settings.normalize_values)
         networks = self.modules().to(setup.device)
         self.optimiser = FlatAdam(
             networks.parameters(), self.collectives, settings.learning_rate, settings.max_gradient_norm, epsilon=1e-5

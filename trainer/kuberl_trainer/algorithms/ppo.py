@@ -181,10 +181,10 @@ class PPO(ActorCritic[PPOSettings]):
             if "approx_kl" not in numbers:
                 cause = f"{type(self).__name__}.losses reports no approx_kl. Return it, or unset targetKl."
                 raise run_error(ALGORITHM_ERROR, f"spec.algorithm.ppo.targetKl: {cause}")
-            self._epoch_kl.append(numbers["approx_kl"])
+            self._epoch_kl.append(numbers["approx_kl"].detach())
 
     def losses(self, batch: _Prepared, chosen: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        """The loss of those columns, and the numbers to report."""
+        """The loss of those columns, and the numbers to report. All but `clipfrac` carry their gradients."""
         old_log_prob, advantage, target = batch.numbers_of(chosen)
         with self.autocast:
             if self.policy.core is None:
@@ -198,7 +198,9 @@ class PPO(ActorCritic[PPOSettings]):
 
         terms = self._terms(distribution, distribution.log_prob(action) - old_log_prob, advantage, value, target)
         loss = terms["policy_loss"] + self.settings.value_coefficient * terms["value_loss"]
-        return loss - self.entropy_weight * terms["entropy"], terms
+        if isinstance(self.entropy_weight, Tensor) or self.entropy_weight:  # a weight of 0 saves a backward pass
+            loss = loss - self.entropy_weight * terms["entropy"]
+        return loss, terms
 
     @torch.no_grad()
     def _gradient(self, heads: WrittenOutHeads, batch: _Prepared, chosen: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
@@ -218,12 +220,10 @@ class PPO(ActorCritic[PPOSettings]):
         self, distribution: Distribution, log_ratio: Tensor, advantage: Tensor, value: Tensor, target: Tensor
     ) -> dict[str, Tensor]:
         surrogate = self.surrogate(log_ratio, advantage)
-        with torch.set_grad_enabled(torch.is_grad_enabled() and self.settings.entropy_coefficient > 0):
-            entropy = distribution.entropy().mean()
         return {
             "policy_loss": surrogate.loss,
             "value_loss": mse_loss(value, target),
-            "entropy": entropy,
+            "entropy": distribution.entropy().mean(),
             "approx_kl": surrogate.approx_kl,
             "clipfrac": surrogate.clipfrac,
         }

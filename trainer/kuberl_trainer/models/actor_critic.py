@@ -1,6 +1,7 @@
 """The stochastic policy and the value function of on-policy algorithms."""
 
 from dataclasses import replace
+from math import inf
 
 import torch
 from torch import Tensor, nn
@@ -92,24 +93,36 @@ class Actor(Policy):
 
 class Critic(nn.Module):
     """Predicts values in units of its targets' running mean and variance. When those move, the last layer is
-    rescaled so that its predictions do not (PopArt: van Hasselt et al., arXiv:1602.07714)."""
+    rescaled so that its predictions do not (PopArt: van Hasselt et al., arXiv:1602.07714).
 
-    def __init__(self, features: int, spaces: Spaces, model: Model) -> None:
+    Until a target other than zero has set those units, every value is 0. The untrained network's output would
+    otherwise swamp small rewards, and stay in the running variance for good."""
+
+    def __init__(self, features: int, spaces: Spaces, model: Model, normalizes: bool = True) -> None:
         super().__init__()
         self.mlp = MLP(features, hidden_widths(model, spaces), 1, model.activation or "tanh", output_gain=1.0)
-        self.units = Moments()
+        self.units, self._normalizes = Moments(largest_floor=inf), normalizes
+
+    @property
+    def has_units(self) -> Tensor | bool:
+        return self.units.count > 0 if self._normalizes else True
 
     def forward(self, features: Tensor) -> Tensor:
         return self.mlp.forward(features).squeeze(-1)
 
     def value(self, features: Tensor) -> Tensor:
-        return self.units.restore(self.forward(features))
+        return self.restore(self.forward(features))
+
+    def restore(self, prediction: Tensor) -> Tensor:
+        """From the network's output to the units of the rewards."""
+        return self.units.restore(prediction) * self.has_units
 
     @torch.no_grad()
     def adapt_units(self, targets: Tensor, collectives: Collectives) -> None:
         units, output = self.units, self.mlp.output
         scale, shift, seen_any = units.scale.clone(), units.shift.clone(), units.count > 0
         units.update(targets, collectives)
+        units.count.mul_(units.mean_square() > 0)
         # An untrained critic has nothing worth keeping, and its noise could be huge in the new units.
         ratio = torch.where(seen_any, units.scale / scale, 1.0)
         output.weight.mul_(ratio)

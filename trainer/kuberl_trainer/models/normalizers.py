@@ -10,7 +10,8 @@ from kuberl_trainer.collectives import Collectives
 from kuberl_trainer.spaces import Spaces
 
 CLIP = 10.0
-_SMALLEST_VARIANCE = 1e-8
+_RELATIVE_FLOOR = 1e-8  # of a variance, so that rounding errors are not magnified into a signal
+_AS_GOOD_AS_ZERO = 1e-50  # for a mean square. Below it, a scale would not fit float32
 
 
 class Moments(nn.Module):
@@ -20,8 +21,11 @@ class Moments(nn.Module):
     scale: Tensor
     shift: Tensor
 
-    def __init__(self, shape: tuple[int, ...] = ()) -> None:
+    def __init__(self, shape: tuple[int, ...] = (), largest_floor: float = _RELATIVE_FLOOR) -> None:
+        """The variance's floor follows the largest entry's size, up to `largest_floor`. That limit keeps a large
+        entry from hiding a small one."""
         super().__init__()
+        self._largest_floor = largest_floor
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
         self.register_buffer("mean", torch.zeros(shape, dtype=torch.float64))
         self.register_buffer("variance", torch.ones(shape, dtype=torch.float64))
@@ -34,6 +38,11 @@ class Moments(nn.Module):
     def restore(self, standardised: Tensor) -> Tensor:
         return (standardised - self.shift) / self.scale
 
+    def mean_square(self) -> Tensor:
+        """That of the largest entry."""
+        largest = (self.variance + self.mean.square()).max()
+        return largest * (largest > _AS_GOOD_AS_ZERO)
+
     @torch.no_grad()
     def update(self, values: Tensor, collectives: Collectives) -> None:
         """Take in every rank's values [..., *shape]. Sums are about the old mean, which all ranks share."""
@@ -45,7 +54,9 @@ class Moments(nn.Module):
         self.variance.mul_(self.count / total).add_(spread - move.square()).clamp_(min=0)
         self.mean.add_(move)
         self.count.copy_(total)
-        scale = (self.variance + _SMALLEST_VARIANCE).rsqrt()
+        size = self.mean_square()
+        floor = (size * _RELATIVE_FLOOR).clamp(max=self._largest_floor)
+        scale = torch.where(size > 0, (self.variance + floor).rsqrt(), 1.0)
         self.scale.copy_(scale)
         self.shift.copy_(-self.mean * scale)
 
@@ -78,4 +89,4 @@ def standardised(values: Tensor, collectives: Collectives) -> Tensor:
     wide = values.double()
     mean, square = collectives.mean(torch.stack([wide.mean(), wide.square().mean()]))
     deviation: Tensor = (square - mean.square()).clamp(min=0).sqrt()
-    return wide.sub(mean).div(deviation + 1e-8).float()
+    return wide.sub(mean).div(deviation + _RELATIVE_FLOOR * square.sqrt() + _AS_GOOD_AS_ZERO).float()
