@@ -30,6 +30,7 @@ ROWS = [
     Row("pendulum-ddpg", "DDPG", "Pendulum-v1", -180, 20_000),
     Row("mountaincar-apex", "Ape-X DDPG", "MountainCarContinuous-v0", 90, 500_000),
     Row("cartpole-dreamer", "DreamerV3, tiny", "CartPole-v1, observations scaled", 450, 100_000),
+    Row("cartpole-dreamer-batched", "DreamerV3, tiny", "CartPole-v1, as it comes", 450, 100_000),
     Row("pendulum-dreamer", "DreamerV3, tiny", "Pendulum-v1", -400, 50_000),
     Row("catch-dreamer", "DreamerV3, tiny", "Catch, from 16x16 images: share caught", 0.8, 50_000),
 ]
