@@ -22,7 +22,7 @@ from kuberl_trainer.failures import ENVIRONMENT_ERROR, blamed_on
 from kuberl_trainer.spaces import MASK, Spaces
 from kuberl_trainer.tally import Tally
 
-_FLAG_TYPES = (bool, np.bool_)
+_FLAG_TYPES, _REWARD_TYPES = (bool, np.bool_), (float, int, np.floating, np.integer)
 
 
 class Step(NamedTuple):
@@ -130,8 +130,8 @@ def checked_result(result: Any, method: str, length: int) -> Any:
     return result
 
 
-def checked_reward(value: Any, name: str = "reward") -> Any:
-    return value if isinstance(value, float | int | np.floating) else _one_number(name, value)
+def checked_reward(value: Any) -> Any:
+    return value if isinstance(value, _REWARD_TYPES) else _one_number("reward", value)
 
 
 def checked_flag(value: Any, name: str) -> Any:

@@ -1,6 +1,7 @@
 """Reading an environment's observations part by part, and checking their structure and types at every step."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from kuberl_trainer.spaces import MASK, Leaf, Path, Spaces, key_of, pick
 Column = Any  # an array, or a simulator's tensor, with one row for each environment
 Observation = dict[str, Column]
 LATE_MASK = "LateActionMask"
+_CONTAINER_TYPES = (dict, tuple, list, Mapping)
 
 
 class BadOutput(ValueError):
@@ -30,8 +32,10 @@ def read_leaf(leaf: Leaf, spaces: Spaces, obs: Any, info: Mapping[str, Any], lea
         value = pick(info if leaf.kind == "mask" and spaces.mask_in_info else obs, leaf.path) if leaf.path else obs
     except (KeyError, IndexError, TypeError):
         raise BadOutput(f"{_name(leaf, spaces)} is missing.") from None
-    if not isinstance(value, np.ndarray | Tensor) or (isinstance(value, np.ndarray) and value.dtype.kind not in "biuf"):
-        value = _as_numbers(_name(leaf, spaces), value)
+    if isinstance(value, np.ndarray):
+        value = value if value.dtype.kind in "biuf" else _as_numbers(leaf, spaces, value)
+    elif not isinstance(value, Tensor):
+        value = _as_numbers(leaf, spaces, value)
     if value.shape == (wanted := leading + leaf.shape):
         return value
     if leaf.kind == "mask" and np.prod(value.shape) == np.prod(wanted):
@@ -45,7 +49,7 @@ def _name(leaf: Leaf, spaces: Spaces) -> str:
     return f"info[{leaf.path[0]!r}]" if spaces.mask_in_info else key_of("obs", leaf.path)
 
 
-def _as_numbers(name: str, value: Any) -> Any:
+def _as_numbers(leaf: Leaf, spaces: Spaces, value: Any) -> Any:
     try:
         array = np.asarray(value)
         if array.dtype == object:  # a list of lists that Gymnasium has batched, for example
@@ -54,7 +58,7 @@ def _as_numbers(name: str, value: Any) -> Any:
             return array
     except (TypeError, ValueError):
         pass
-    raise BadOutput(f"{name} is {value!r:.60}, but must be one array of real numbers.")
+    raise BadOutput(f"{_name(leaf, spaces)} is {value!r:.60}, but must be one array of real numbers.")
 
 
 class ObservationReader:
@@ -80,7 +84,7 @@ class ObservationReader:
         if self.mask_order is not None:
             parts[MASK] = parts[MASK][..., self.mask_order]
         for path, space in self._containers:
-            if isinstance(given := pick(obs, path), Mapping | tuple | list) and len(given) > len(space):
+            if isinstance(given := pick(obs, path), _CONTAINER_TYPES) and len(given) > len(space):
                 self._warn_of_extras(path, space, given)
         if self._unused_mask_key and isinstance(info, dict) and info.get(self._unused_mask_key) is not None:
             cause = f"The environment gave info[{self._unused_mask_key!r}], but its first reset() did not"
@@ -98,15 +102,15 @@ class ObservationReader:
             self._as_whole_numbers(leaf, torch.cat(values).cpu().numpy(), np.dtype(leaf.stored_dtype))
 
     def _as_whole_numbers(self, leaf: Leaf, value: Any, stored: np.dtype[Any]) -> Any:
-        if isinstance(value, Tensor):
+        if not isinstance(value, np.ndarray):
             if self.spaces.tensors:
                 return self._tensor_as_whole_numbers(leaf, value)
             value = value.detach().numpy()
         if value.dtype == stored:
             return value
-        with np.errstate(invalid="ignore"):
+        with np.errstate(invalid="ignore") if value.dtype.kind == "f" else nullcontext():
             converted = value.astype(stored)
-        if (changed := converted != value).any():
+        if np.count_nonzero(changed := converted != value):
             self._judge(leaf, value[changed].astype(float))
         return converted
 
