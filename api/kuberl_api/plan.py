@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from kuberl_api.base import Document
+from kuberl_api.boolean_keys import boolean_key_notes
 from kuberl_api.errors import refuse
 from kuberl_api.pods import plan_pods
 from kuberl_api.sizes import Layout
@@ -59,5 +60,5 @@ def make_plan(spec: JobSpec) -> Plan:
         ranks=layout.ranks,
         workers=layout.workers,
         envs_per_worker=layout.envs_per_worker,
-        notes=[*sizes.notes, *settings.budget_notes(spec.stop.env_steps)],
+        notes=[*boolean_key_notes(spec.to_dict()), *sizes.notes, *settings.budget_notes(spec.stop.env_steps)],
     )
