@@ -6,6 +6,7 @@ from kuberl.commands.cluster import fetch, logs, submit, watch
 from kuberl.commands.doctor import doctor
 from kuberl.commands.plan import plan
 from kuberl.commands.policy import evaluate, export
+from kuberl.commands.repeats import note_repeats
 from kuberl.commands.results import compare, plot
 from kuberl.commands.run import run
 from kuberl.commands.starting import completion, convert, init, schema
@@ -43,6 +44,14 @@ class _Commands(click.Group):
         if args and args[0].startswith(_PLACES):
             args = [*args[at:], *args[:at]]
         return super().parse_args(ctx, args)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command is not None and not ctx.resilient_parsing:
+            note_repeats(command, rest)
+        return name, command, rest
 
 
 @click.group(cls=_Commands, commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from kuberl.code_differences import by_code, directories
 from kuberl.runs import Run
 from kuberl_api.contract import SWEEP_LABEL
 from kuberl_api.dotted import dotted
@@ -13,14 +14,15 @@ _LONGEST_LABEL = 32
 
 
 def grouped(runs: list[Run]) -> dict[str, list[Run]]:
-    """Runs that differ only in their seeds. Two with one seed differ in something unrecorded, such as their code."""
+    """Runs that differ only in their seeds. Two with one seed differ in something unrecorded, such as a library."""
     groups = _split(runs, lambda run: json.dumps(_settings(run), sort_keys=True))
+    groups = [part for group in groups for part in by_code(group)]
     for place in (lambda run: run.directory.parent, lambda run: run.directory):
         groups = [part for group in groups for part in ([group] if _seeds_differ(group) else _split(group, place))]
     for labels in (_differences(groups), list(map(_origin, groups))):
         if len(set(labels)) == len(groups) and all(labels):
             return dict(zip(labels, groups, strict=True))
-    return {_directories(group): group for group in groups}
+    return {directories(group): group for group in groups}
 
 
 def _split(runs: list[Run], key: Callable[[Run], Hashable]) -> list[list[Run]]:
@@ -48,13 +50,9 @@ def _differences(groups: list[list[Run]]) -> list[str]:
 def _origin(group: list[Run]) -> str:
     swept = (group[0].job.metadata.annotations or {}).get(SWEEP_LABEL)
     if swept is None:
-        return _directories(group)
+        return directories(group)
     values = (f"{_short(path)}={value}" for path, _, value in (each.partition("=") for each in swept.splitlines()))
     return " ".join([str(group[0].directory.parent), *values])
-
-
-def _directories(group: list[Run]) -> str:
-    return f"{group[0].directory}{f' and {len(group) - 1} more' * (len(group) > 1)}"
 
 
 def _settings(run: Run) -> dict[str, Any]:

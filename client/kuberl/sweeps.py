@@ -18,7 +18,10 @@ def expand(job: RLTrainingJob, sweeps: Sequence[str], seeds: int | None) -> list
     """A job for each combination of values and each seed, counted from the job's own."""
     if not sweeps and seeds is None:
         return [job]
-    axes = list(map(_overrides_of, sweeps))
+    by_path: dict[str, list[str]] = {}
+    for sweep in sweeps:  # two of one path make one axis, or the later would replace the earlier in every job
+        by_path.setdefault(sweep.partition("=")[0], []).extend(_overrides_of(sweep))
+    axes = [list(dict.fromkeys(values)) for values in by_path.values()]
     if (count := prod(map(len, axes)) * (seeds or 1)) > MOST_JOBS:
         raise refuse("--sweep", f"makes {count} jobs, above {MOST_JOBS}. Give fewer values or --seeds.")
     jobs = []
@@ -41,4 +44,4 @@ def _overrides_of(sweep: str) -> list[str]:
     values = read_documents(f"[{text}]", source)[0]
     if not path or not values:
         raise refuse(source, "must be PATH=VALUE,VALUE, such as algorithm.ppo.gamma=0.9,0.99.")
-    return list(dict.fromkeys(f"{path}={json.dumps(value)}" for value in values))
+    return [f"{path}={json.dumps(value)}" for value in values]

@@ -1,23 +1,27 @@
-"""Noticing that the user's modules have changed since a run began."""
+"""Noticing that this process holds a module that has changed since it was imported."""
 
 import logging
-from contextlib import suppress
-from hashlib import sha256
-from pathlib import Path
+import sys
 
-from kuberl_api.spec import JobSpec
+from kuberl_api.origin import listed
 
-
-def code_digests(spec: JobSpec, directory: str | None) -> dict[str, str]:
-    """Of the modules in that directory which the job names."""
-    digests = {}
-    for module in spec.named_modules().values() if directory else ():
-        for name in (f"{module.replace('.', '/')}{ending}" for ending in (".py", "/__init__.py")):
-            with suppress(OSError):
-                digests[name] = sha256(Path(str(directory), name).read_bytes()).hexdigest()[:16]
-    return digests
+_DIGEST_AT_IMPORT: dict[str, str] = {}
+log = logging.getLogger(__name__)
 
 
-def warn_of_changes(before: dict[str, str], now: dict[str, str]) -> None:
-    if changed := [name for name, digest in before.items() if now.get(name, digest) != digest]:
-        logging.getLogger(__name__).warning("note: %s changed since this run began.", " and ".join(changed))
+def warn_of_stale_imports(digests: dict[str, str]) -> None:
+    """Call it before importing the files with these digests. Python imports a module only once in a process."""
+    stale = []
+    for name, digest in digests.items():
+        if name.endswith(".py"):
+            module = name.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+            if module not in sys.modules:
+                _DIGEST_AT_IMPORT[module] = digest
+            elif _DIGEST_AT_IMPORT.setdefault(module, digest) != digest:
+                stale.append(name)
+    if stale:
+        log.warning(
+            "warning: this Python process has already imported another version of %s, and whatever runs in it goes on "
+            "using that version. Start a new process to use the files as they are.",
+            listed(stale),
+        )

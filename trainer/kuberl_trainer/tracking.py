@@ -14,6 +14,7 @@ from typing import Any
 
 from kuberl_api.dotted import dotted
 from kuberl_trainer.callbacks import Progress
+from kuberl_trainer.storage.curve import by_step
 
 _MOST_UNSENT, _CLOSING_SECONDS = 1000, 20
 log = logging.getLogger(__name__)
@@ -71,7 +72,7 @@ class _Tracker(ABC):
 
 def _identity(progress: Progress) -> str:
     """The same for every attempt of one run."""
-    return sha256(os.path.abspath(progress.run_directory).encode()).hexdigest()[:16]  # noqa: PTH100
+    return sha256(os.fsencode(os.path.abspath(progress.run_directory))).hexdigest()[:16]  # noqa: PTH100
 
 
 def _settings(progress: Progress) -> dict[str, Any]:
@@ -108,7 +109,11 @@ class MLflow(_Tracker):
 
     def _send(self, progress: Progress) -> None:
         metric, now = self._library.entities.Metric, int(time() * 1000)
-        numbers = [metric(_plain_name(key), value, now, progress.env_steps) for key, value in progress.metrics.items()]
+        numbers = [
+            metric(_plain_name(key), value, now, step)
+            for step, values in by_step(progress.metrics)
+            for key, value in values.items()
+        ]
         self._client.log_batch(self._run, metrics=numbers)
 
     def _end(self) -> None:
@@ -131,7 +136,8 @@ class WandB(_Tracker):
         return run
 
     def _send(self, progress: Progress) -> None:
-        self._run.log(dict(progress.metrics))
+        for step, values in by_step(progress.metrics):
+            self._run.log({**values, "envSteps": step})
 
     def _end(self) -> None:
         self._run.finish()

@@ -1,9 +1,8 @@
 """The user's modules that a job needs, packed for a ConfigMap."""
 
-import ast
-import sys
+import os
 from base64 import b64encode
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from io import BytesIO
 from os.path import normpath
@@ -11,19 +10,13 @@ from pathlib import Path
 from re import ASCII, fullmatch
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
+from kuberl_api.code_files import files_in, find_needs
 from kuberl_api.contract import BUNDLE_FILE
-from kuberl_api.errors import refuse
+from kuberl_api.errors import InvalidSpec, refuse
 from kuberl_api.spec import JobSpec
 
 MOST_BYTES = 1000 * 1024  # a ConfigMap holds 1 MiB
 _MOST_READ_BYTES = 50 * MOST_BYTES
-# What the stock trainer images can import, beside the standard library.
-_IN_THE_IMAGE = {
-    *("kuberl", "kuberl_api", "kuberl_trainer", "boto3", "botocore", "click", "cloudpickle", "filelock", "fsspec"),
-    *("gymnasium", "jinja2", "jsonschema", "msgpack", "networkx", "numpy", "packaging", "prometheus_client"),
-    *("pydantic", "ray", "requests", "rich", "safetensors", "sympy", "tensorboardX", "torch", "typing_extensions"),
-    "yaml",
-}
 _BUILD_AN_IMAGE = "Build an image FROM the trainer's that has {}, and name it as spec.image."
 
 
@@ -60,28 +53,16 @@ def _zipped(contents: dict[str, bytes]) -> bytes:
 
 def gather(spec: JobSpec, root: Path, included: Sequence[Path | str] = ()) -> Bundle:
     """The modules that the job names, those beside them that they import, and what is `included`."""
-    bundle, foreign = Bundle(root), dict[str, str]()
-    files = {file for path in included for file in _included(root, Path(path))}
-    mentioned: dict[str, Path] = {}
-    wanted = [(module.partition(".")[0], f"spec.{field}", True) for field, module in spec.named_modules().items()]
-    unread, seen = [file for file in files if file.suffix == ".py"], set[str]()
-    while wanted or unread:
-        if unread:
-            tree = _parsed(file := unread.pop())
-            wanted += [(name, str(file.relative_to(root)), surely) for name, surely in _imports(tree)]
-            texts = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant))
-            mentioned |= {text.removeprefix("./").partition("/")[0]: file for text in texts if isinstance(text, str)}
-            continue
-        name, importer, surely = wanted.pop()
-        if name in sys.stdlib_module_names or name in _IN_THE_IMAGE or name in seen:
-            continue
-        if found := _module_files(root, name):
-            seen.add(name)
-            unread += [file for file in found if file.suffix == ".py" and file not in files]
-            files.update(found)
-        elif surely:
-            foreign.setdefault(name, importer)
-    bundle.files = sorted(file.relative_to(root) for file in files)
+    needs = find_needs(spec, root, (file for path in included for file in _included(root, Path(path))))
+    if needs.problems:
+        raise InvalidSpec(needs.problems[0])
+    files, foreign, mentioned = needs.files, needs.foreign, needs.mentioned
+    bundle = Bundle(root, sorted(file.relative_to(root) for file in files))
+    for file in bundle.files:
+        if (name := os.fsencode(file).decode(errors="backslashreplace")) != str(file):
+            raise refuse(name, "cannot be shipped, since its name is not UTF-8. Rename it, or move it away.")
+        if not os.access(root / file, os.R_OK):
+            raise refuse(name, "cannot be shipped, since it cannot be read. Change its permissions, or move it away.")
     if not (spec.image or spec.rollout.image or spec.learner.image):
         bundle.notes += [
             f"{by} needs {name}, which the stock image lacks. {_BUILD_AN_IMAGE.format('it')}"
@@ -103,39 +84,4 @@ def _included(root: Path, path: Path) -> list[Path]:
     whole = Path(normpath(root / path))
     if not whole.exists() or not whole.is_relative_to(root):
         raise refuse(f"--include {path}", f"is not in {root}. Give a path from the job file's directory.")
-    return _files_in(whole) if whole.is_dir() else [whole]
-
-
-def _files_in(directory: Path) -> list[Path]:
-    files = (file for file in directory.rglob("*") if file.is_file())
-    return [
-        file
-        for file in files
-        if not any(part.startswith((".", "__pycache__")) for part in file.relative_to(directory).parts)
-    ]
-
-
-def _module_files(root: Path, name: str) -> list[Path]:
-    """A package goes whole, with its data. Python's own order decides between it and a module of that name."""
-    package, module = root / name, root / f"{name}.py"
-    if module.is_file() and not (package / "__init__.py").is_file():
-        return [module]
-    return _files_in(package) if any(package.rglob("*.py")) else []
-
-
-def _parsed(file: Path) -> ast.Module:
-    try:
-        return ast.parse(file.read_bytes(), file.name)
-    except SyntaxError as error:
-        raise refuse(f"{file}:{error.lineno}", f"{error.msg}. Correct it, and submit again.") from None
-    except OSError as error:
-        raise refuse(str(file), f"cannot be read ({error.strerror}).") from None
-
-
-def _imports(tree: ast.Module) -> Iterator[tuple[str, bool]]:
-    """Each top-level name, and whether importing this module always imports it."""
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            yield from ((alias.name.partition(".")[0], node in tree.body) for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            yield node.module.partition(".")[0], node in tree.body
+    return files_in(whole, with_runs=True) if whole.is_dir() else [whole]

@@ -61,7 +61,7 @@ def evaluate(
             click.echo(printable(f"Wrote {frames} frames to {video}.{ending}"))
         result = score(policy, episodes, seed, cap)
     if as_json:
-        click.echo(json.dumps({**result.to_dict(), "checkpoint": policy.path}))
+        click.echo(json.dumps({**result.to_dict(), "checkpoint": policy.path, "changedFiles": policy.changed_files}))
     else:
         click.echo(
             f"Mean return {result.mean_return:.2f} (standard deviation {result.std_return:.2f}) over "
@@ -86,6 +86,7 @@ def export(directory: str, checkpoint: str | None, code: str | None, output: Pat
 
         policy = load_policy(directory, checkpoint, code)
         export_policy(policy, output)
-    click.echo(f"Wrote {policy.checkpoint} to {output}.\n{table(signature(policy.module))}")
+    click.echo(printable(f"Wrote {policy.checkpoint} to {output}."))
+    click.echo(table([list(map(printable, row)) for row in signature(policy.module)]))
     if policy.spec.environment.wrappers or policy.spec.environment.atari:
         click.echo("Its observations and actions are those of the wrapped environment.")

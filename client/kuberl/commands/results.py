@@ -2,13 +2,19 @@
 
 import json
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
 from kuberl import extras
 from kuberl.commands import common
 from kuberl.tables import table
+from kuberl_api.text import printable
+
+if TYPE_CHECKING:
+    from kuberl.runs import Run
+
+_MOST_METRICS = 16
 
 
 class Result(NamedTuple):
@@ -20,9 +26,34 @@ class Result(NamedTuple):
     seconds: float
 
 
-_metric = click.option(
-    "--metric", default="meanReturn", show_default=True, help="evaluationReturn, or any key of the curve."
+_metrics = click.option(
+    "--metric",
+    "metrics",
+    multiple=True,
+    default=["meanReturn"],
+    show_default=True,
+    callback=lambda _, __, metrics: list(dict.fromkeys(metrics)),
+    help="evaluationReturn, or any key of the curve. It may be repeated.",
 )
+
+
+def _read(directories: tuple[Path, ...], metrics: list[str], axis: str) -> "tuple[list[Run], list[str]]":
+    """Return the runs, with only the numbers that are needed, and the warnings that were printed."""
+    from kuberl.runs import read_runs, require_metric
+    from kuberl_api.errors import refuse
+
+    warnings: list[str] = []
+
+    def warn(message: str) -> None:
+        warnings.append(message)
+        click.echo(f"warning: {printable(message)}", err=True)
+
+    if len(metrics) > _MOST_METRICS:
+        raise refuse("--metric", f"is given {len(metrics)} times. Give at most {_MOST_METRICS}.")
+    runs = read_runs(*directories, keys=[*metrics, axis], warn=warn)
+    for metric in metrics:
+        require_metric(runs, metric)
+    return runs, warnings
 
 
 @click.command()
@@ -30,63 +61,84 @@ _metric = click.option(
 @click.option(
     "--output", "-o", required=True, metavar="FILE", type=click.Path(path_type=Path), help=".png, .svg or .pdf."
 )
-@_metric
+@_metrics
 @click.option(
     "--x", "axis", type=click.Choice(["envSteps", "seconds", "updates"]), default="envSteps", show_default=True
 )
-def plot(directories: tuple[Path, ...], output: Path, metric: str, axis: str) -> None:
+def plot(directories: tuple[Path, ...], output: Path, metrics: list[str], axis: str) -> None:
     """Draw learning curves, with bands over seeds.
 
-    Each DIR is a run, or a directory of runs.
+    Each DIR is a run, or a directory of runs. Each --metric has a panel.
     """
-    from kuberl.runs import read_runs, require_metric
+    from kuberl.code_differences import code_notes
 
     with common.refusals():
         extras.require("kuberl plot", "plot")
         from kuberl.plotting import draw
 
-        require_metric(runs := read_runs(*directories), metric)
+        runs, _ = _read(directories, metrics, axis)
         with common.writing(output, ".png", ".svg", ".pdf"):
             output.parent.mkdir(parents=True, exist_ok=True)
-            draw(runs, metric, axis).savefig(output)
-    click.echo(f"Wrote {output}.")
+            draw(runs, metrics, axis).savefig(output)
+    for note in code_notes(runs):
+        click.echo(f"note: {printable(note)}", err=True)
+    click.echo(printable(f"Wrote {output}."))
 
 
 @click.command()
 @common.run_directories
-@_metric
+@_metrics
 @common.as_json
-def compare(directories: tuple[Path, ...], metric: str, as_json: bool) -> None:
+def compare(directories: tuple[Path, ...], metrics: list[str], as_json: bool) -> None:
     """Tabulate runs' last results, with intervals over seeds.
 
-    Each DIR is a run, or a directory of runs. The highest comes first.
+    Each DIR is a run, or a directory of runs. Each --metric has a table, in which the highest comes first.
     """
-    from statistics import fmean
-
+    from kuberl.code_differences import code_notes
     from kuberl.grouping import grouped
-    from kuberl.intervals import half_width
-    from kuberl.runs import read_runs, require_metric
-    from kuberl_api.progress_text import duration, score
 
     with common.refusals():
-        require_metric(runs := read_runs(*directories), metric)
-    results, notes = [], []
-    for label, members in grouped(runs).items():
-        scored = [run for run in members if run.points(metric)]
-        notes += [f"{run.directory} has no {metric}, and is left out." for run in members if run not in scored]
-        for run in scored:
+        runs, warnings = _read(directories, metrics, "seconds")
+    groups, notes = grouped(runs), code_notes(runs)
+    results = {metric: _results(groups, metric, notes) for metric in metrics}
+    notes = list(dict.fromkeys(notes))
+    if as_json:
+        each = [{"metric": metric, "groups": [row._asdict() for row in rows]} for metric, rows in results.items()]
+        click.echo(json.dumps({**each[0], "metrics": each, "notes": notes, "warnings": warnings}))
+        return
+    tables = "\n\n".join(_table(metric, rows) for metric, rows in results.items())
+    click.echo("\n".join([tables, *(f"note: {printable(note)}" for note in notes)]))
+
+
+def _results(groups: "dict[str, list[Run]]", metric: str, notes: list[str]) -> list[Result]:
+    from statistics import fmean
+
+    from kuberl.intervals import half_width
+
+    results = []
+    for label, members in groups.items():
+        values, steps, seconds = [], [], []
+        for run in members:
+            if not (points := run.points(metric)):
+                notes.append(f"{run.directory} has no {metric}, and is left out.")
+                continue
             if (phase := run.result.get("phase")) != "Succeeded":
                 state = "failed" if phase == "Failed" else "is unfinished"
                 notes.append(f"{run.directory} {state}, and counts as far as it got.")
-        if values := [run.points(metric)[-1][1] for run in scored]:
-            costs = {key: fmean(run.curve[-1][key] for run in scored) for key in ("envSteps", "seconds")}
-            results.append(Result(label, len(values), fmean(values), half_width(values), **costs))
-    results.sort(key=lambda result: -result.mean)
-    if as_json:
-        click.echo(json.dumps({"metric": metric, "groups": [result._asdict() for result in results], "notes": notes}))
-        return
-    rows = [("RUNS", "SEEDS", metric, "95% INTERVAL", "STEPS", "TIME")]
+            values.append(points[-1][1])
+            steps.append(run.curve[-1]["envSteps"] if run.curve else points[-1][0])
+            seconds += [value for _, value in run.points("seconds")[-1:]]
+        if values:
+            costs = fmean(steps), fmean(seconds or [0])
+            results.append(Result(label, len(values), fmean(values), half_width(values), *costs))
+    return sorted(results, key=lambda result: -result.mean)
+
+
+def _table(metric: str, results: list[Result]) -> str:
+    from kuberl_api.progress_text import duration, score
+
+    rows = [("RUNS", "SEEDS", printable(metric), "95% INTERVAL", "STEPS", "TIME")]
     for label, seeds, mean, half, steps, seconds in results:
         interval = "-" if half is None else f"{score(mean - half)} to {score(mean + half)}"
-        rows.append((label, str(seeds), score(mean), interval, f"{steps:,.0f}", duration(seconds)))
-    click.echo("\n".join([table(rows), *(f"note: {note}" for note in notes)]))
+        rows.append((printable(label), str(seeds), score(mean), interval, f"{steps:,.0f}", duration(seconds)))
+    return table(rows)

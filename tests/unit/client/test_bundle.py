@@ -68,3 +68,13 @@ def test_what_is_large_is_compressed_and_what_is_too_large_is_refused(tmp_path):
 def test_refusals(tmp_path, text, included, words):
     with pytest.raises(InvalidSpec, match=words):
         gathered(tmp_path, {"maze.py": text}, included)
+
+
+def test_a_file_name_that_is_not_utf8_is_refused_by_name(tmp_path):
+    with pytest.raises(InvalidSpec, match=r"maze/caf\\xe9.txt.*not UTF-8. Rename it"):
+        gathered(tmp_path, {"maze/__init__.py": "", "maze/caf\udce9.txt": ""}).binary_data()
+
+
+def test_a_run_inside_a_package_and_an_odd_name_beside_the_job_are_not_shipped(tmp_path):
+    files = {"maze/__init__.py": "", "maze/out/run.json": "{}", "maze/out/job.yaml": "", "caf\udce9.txt": ""}
+    assert list(map(str, gathered(tmp_path, files).files)) == ["maze/__init__.py"]

@@ -4,13 +4,14 @@ import json
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from inspect import signature
+from itertools import product
 from typing import Any
 
 from kuberl_api.job import RLTrainingJob
 from kuberl_trainer.callbacks import Progress
 from kuberl_trainer.driving.ledger import Ledger
 from kuberl_trainer.failures import blamed_on
-from kuberl_trainer.storage.curve import Numbers
+from kuberl_trainer.storage.curve import numbers_in
 from kuberl_trainer.user_code import load_callable, make_importable
 
 _CALLBACK_ERROR = "CallbackError"
@@ -20,7 +21,6 @@ _MOST_BYTES = 64 * 1024
 class Callbacks:
     def __init__(self) -> None:
         self._callbacks: list[tuple[str, Callable[[Progress], Any]]] = []
-        self._numbers = Numbers()
 
     def open(self, job: RLTrainingJob, code_path: str | None) -> None:
         for each in job.spec.callbacks:
@@ -40,12 +40,11 @@ class Callbacks:
                     )
             self._callbacks.append((each.factory, callback))
 
-    def report(self, job: RLTrainingJob, location: str, ledger: Ledger, line: dict[str, Any]) -> None:
-        numbers = self._numbers.of(line)
-        for name, callback in self._callbacks:
+    def report(self, job: RLTrainingJob, location: str, ledger: Ledger, lines: list[dict[str, Any]]) -> None:
+        for line, (name, callback) in product(lines, self._callbacks):
             counters = ledger.env_steps, ledger.updates, ledger.mean_return
             with blamed_on(_CALLBACK_ERROR, retryable=True):
-                wanted = callback(Progress(job, location, *counters, dict(numbers), deepcopy(ledger.attributes)))
+                wanted = callback(Progress(job, location, *counters, numbers_in(line), deepcopy(ledger.attributes)))
             if wanted is not None:
                 with blamed_on(_CALLBACK_ERROR):
                     ledger.attributes = _checked(name, ledger.attributes, wanted)

@@ -106,6 +106,12 @@ class Driver:
         snapshot = keeper.keep(self._spec)
         if outcome is not _STOPPED:
             self._evaluate_last(ranks, snapshot)
+        del snapshot
+        self._close_interval()  # for the evaluations that have ended since
+        self._outages.flush()
+        if self._books.take_loss():
+            keeper.forget_checkpoint()
+            keeper.keep(self._spec)
         return self._ending() or outcome
 
     def _open(self) -> Past:
@@ -226,6 +232,8 @@ class Driver:
         due = self._books.evaluations.due_at(spec)
         if due is not None and ledger.env_steps >= due and ledger.between_batches:
             self._evaluate(ranks, keeper.snapshot())
+        if self._books.take_loss():
+            keeper.forget_checkpoint()
         if ledger.between_batches and keeper.due(spec):  # so that a checkpoint holds all of a batch's updates
             keeper.keep(spec)
         if self._outages.should_pause():
@@ -235,9 +243,9 @@ class Driver:
         return self._books.ending(self._spec.stop)
 
     def _close_interval(self) -> None:
-        if line := self._books.close_interval(self._spec, self._plan, len(self._goals.worker_keys)):
+        if lines := self._books.close_interval(self._spec, self._plan, len(self._goals.worker_keys)):
             with self._stalls.not_counting():
-                self._callbacks.report(self._orders.job, self._premises.run.store.location, self._books.ledger, line)
+                self._callbacks.report(self._orders.job, self._premises.run.store.location, self._books.ledger, lines)
 
     def _evaluate(self, ranks: Ranks, snapshot: Checkpoint) -> None:
         if snapshot.facts.spaces.tensors:
@@ -258,7 +266,8 @@ class Driver:
                 return
 
     def _salvage(self, error: RunError) -> None:
-        self._books.close_interval(self._spec, self._plan, len(self._goals.worker_keys))
+        with suppress(RunError):  # a callback may fail again
+            self._close_interval()
         if self._keeper is not None and not self._advancing:
             with suppress(Exception):
                 self._keeper.salvage(self._spec, _SALVAGE_SECONDS)
@@ -270,7 +279,7 @@ class Driver:
         archivist, run = self._archivist, self._premises.run
 
         def write() -> None:
-            if (self._opened or report.failure) and run.origin().attempt == archivist.attempt:
+            if (self._opened or report.failure) and run.belongs_to(archivist.attempt):
                 run.write_result(report)
 
         try:

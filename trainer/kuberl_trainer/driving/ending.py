@@ -1,6 +1,6 @@
 """Whether a run has met one of its stop rules."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kuberl_api.report import EvaluationResult, Phase
 from kuberl_api.spec import Stop
@@ -14,6 +14,16 @@ class Ending:
 
 
 def ending(
+    stop: Stop, env_steps: int, updates: int, between_batches: bool, mean: float | None, best: EvaluationResult | None
+) -> Ending | None:
+    outcome = _rule_met(stop, env_steps, updates, between_batches, mean, best)
+    if outcome is None or best is None:
+        return outcome
+    taken = f"`kuberl export` takes the best snapshot, which scored {best.mean_return:.6g} at {best.env_steps:,} steps."
+    return replace(outcome, message=f"{outcome.message} {taken}")
+
+
+def _rule_met(
     stop: Stop, env_steps: int, updates: int, between_batches: bool, mean: float | None, best: EvaluationResult | None
 ) -> Ending | None:
     if stop.mean_return is not None and mean is not None and mean >= stop.mean_return:

@@ -16,6 +16,7 @@ from kuberl_trainer.members import Member
 from kuberl_trainer.messages import policy_part
 from kuberl_trainer.seeds import Use
 from kuberl_trainer.storage.checkpoints import Checkpoint
+from kuberl_trainer.storage.spares import spare_of
 
 
 def summarise(returns: list[float], env_steps: int) -> EvaluationResult:
@@ -38,6 +39,8 @@ class Evaluations:
         self._last_begun_at = first_step
         self.latest: EvaluationResult | None = None
         self.best: EvaluationResult | None = None
+        self.spare_best: Checkpoint | None = None
+        self._unreported: list[EvaluationResult] = []
 
     @property
     def busy(self) -> bool:
@@ -63,11 +66,21 @@ class Evaluations:
     def record(self, snapshot: Checkpoint, returns: list[float]) -> None:
         result = self.latest = summarise(returns, snapshot.facts.env_steps)
         self._last_begun_at = result.env_steps
+        self._unreported.append(result)
         if self.best is None or result.mean_return >= self.best.mean_return:  # of equals, the later has trained more
-            self.best = result
-            self._archivist.keep_as_best(
-                replace(snapshot, facts=snapshot.facts.model_copy(update={"evaluation": result}))
-            )
+            best = replace(snapshot, facts=snapshot.facts.model_copy(update={"evaluation": result}))
+            self.best, self.spare_best = result, spare_of(best)
+            self._archivist.keep_as_best(best)
+
+    def take_unreported(self) -> list[EvaluationResult]:
+        results, self._unreported = self._unreported, []
+        return results
+
+    def store_best_again(self) -> bool:
+        """Return false if there was a best snapshot, and no spare of it."""
+        if self.spare_best is not None:
+            self._archivist.keep_as_best(self.spare_best)
+        return self.best is None or self.spare_best is not None
 
     def tend(self, spec: JobSpec) -> None:
         if self._running is None or self._evaluator is None:

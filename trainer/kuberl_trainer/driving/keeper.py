@@ -1,6 +1,7 @@
 """Taking snapshots from the ranks, and deciding when one becomes a checkpoint."""
 
 from dataclasses import replace
+from math import inf
 from time import monotonic
 
 from kuberl_api.spec import JobSpec
@@ -40,6 +41,10 @@ class Keeper:
         """So that this run no longer needs the one that it started from."""
         self._kept = None
         self.keep(spec)
+
+    def forget_checkpoint(self) -> None:
+        """Make a checkpoint due, even if nothing has been learned since the last one."""
+        self._kept, self._kept_at = None, -inf
 
     def snapshot(self) -> Checkpoint:
         """Of what the ranks share, which is enough to evaluate."""

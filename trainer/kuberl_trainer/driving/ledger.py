@@ -17,6 +17,10 @@ _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.4, 10.0
 _REPORTS_FOR_SPEED = 10
 
 
+def _key(name: str) -> str:
+    return name if "/" in name else to_camel(name)
+
+
 class Ledger:
     def __init__(self, resumed: Facts | None) -> None:
         self.env_steps = resumed.env_steps if resumed else 0
@@ -30,6 +34,8 @@ class Ledger:
         self.means: dict[str, float] = {}
         self.totals = Counter[str]()
         self.gpus: dict[int, GpuUse] = {}
+        self.count_keys: list[str] = []
+        """The keys of the last line that hold its interval's counts and seconds."""
         self._interval = Tally()
         self._recent: deque[Counter[str]] = deque(maxlen=_REPORTS_FOR_SPEED)
         self._marks = deque([(self.seconds, self.env_steps)], maxlen=_REPORTS_FOR_SPEED + 1)
@@ -75,13 +81,14 @@ class Ledger:
         (then, steps_then), (now, steps_now) = self._marks[0], self._marks[-1]
         self.speed = (steps_now - steps_then) / max(now - then, 1e-9)
         details = {**means, **interval.totals, "episodes": interval.episodes}
+        self.count_keys = [_key(name) for name in (*interval.totals, "episodes")]
         return {
             "seconds": round(self.seconds, 3),
             "envSteps": self.env_steps,
             "updates": self.updates,
             "meanReturn": self.mean_return,
             "envStepsPerSecond": round(self.speed, 1),
-            **{name if "/" in name else to_camel(name): value for name, value in details.items()},
+            **{_key(name): value for name, value in details.items()},
             **{f"env/{name}": value for name, value in self.attributes.items() if isinstance(value, int | float)},
         }
 

@@ -4,18 +4,24 @@ import logging
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from secrets import token_hex
 
+from kuberl_api.code_digests import MOST_FILES, MOST_KEPT_BYTES, Code, read_local_code, read_stored_code
 from kuberl_api.errors import InvalidSpec
 from kuberl_api.job import RLTrainingJob
+from kuberl_api.origin import CODE_DIRECTORY, CodeVersion, Origin, listed
 from kuberl_api.report import EvaluationResult, StoredCheckpoint
-from kuberl_trainer.code_changes import code_digests, warn_of_changes
+from kuberl_trainer.code_changes import warn_of_stale_imports
 from kuberl_trainer.driving.inheriting import FIELD, inherit
 from kuberl_trainer.driving.notices import Notices
 from kuberl_trainer.failures import INVALID_SPEC, RunError, run_error
 from kuberl_trainer.messages import WHOLE, Inheritance
-from kuberl_trainer.storage.checkpoints import CHECKPOINT_DAMAGED, Checkpoint, check_format, reference
-from kuberl_trainer.storage.run_directory import Origin, RunDirectory
+from kuberl_trainer.storage.checkpoints import CHECKPOINT_DAMAGED, FORMAT_VERSION, Checkpoint, check_format, reference
+from kuberl_trainer.storage.kept_code import attempt_of, code_versions
+from kuberl_trainer.storage.run_directory import RunDirectory
+from kuberl_trainer.storage.spares import spare_of
 
+_CODE_CHANGED = "CodeChanged"
 log = logging.getLogger(__name__)
 
 
@@ -40,6 +46,7 @@ class Past:
     latest: EvaluationResult | None = None
     best: EvaluationResult | None = None
     inheritance: Inheritance = WHOLE
+    spare_best: Checkpoint | None = None
 
 
 def open_run(premises: Premises, job: RLTrainingJob, notices: Notices) -> Past:
@@ -49,43 +56,91 @@ def open_run(premises: Premises, job: RLTrainingJob, notices: Notices) -> Past:
         check_format(run.store.location, run.origin().format_version, None)
         run.check_not_superseded(premises.attempt)
         past = _own_past(premises, notices)
-        local_code = None if premises.copies_code else premises.code_path
-        digests = code_digests(job.spec, local_code)
-        first_digests = run.origin().code_digests if past.checkpoint else digests
-        warn_of_changes(first_digests, digests)
-        run.write_origin(Origin(attempt=premises.attempt, code_path=local_code, code_digests=first_digests))
-        run.write_job(job)
-        if premises.copies_code and premises.code_path:
-            run.write_code(Path(premises.code_path))
+        code = _begin_attempt(premises, job, past, notices)
     except PermissionError as error:
         if premises.has_checkpoint:  # it once worked, so its credentials can be mended
             raise
         raise run_error("StorageRefused", f"Cannot use {run.store.location}: {error}.") from None
-    return past if past.checkpoint or premises.source is None else _inherited(job, premises.source, notices)
+    return past if past.checkpoint or premises.source is None else _inherited(job, premises.source, code, notices)
+
+
+def _begin_attempt(premises: Premises, job: RLTrainingJob, past: Past, notices: Notices) -> CodeVersion:
+    """Store run.json, the job and its code, and return the version of the code that this attempt runs."""
+    run, origin, code = premises.run, premises.run.origin(), _read_code(premises, job, notices)
+    # A version that left no checkpoint has had no effect on the run.
+    learned_in = max(
+        (attempt_of(path) for shelf in (run.checkpoints, run.best) for path in shelf.finished()), default=0
+    )
+    versions = code_versions(run, learned_in)
+    for unused in origin.code_versions[len(versions) :]:
+        if unused.directory and unused.digests != code.digests:
+            run.store.delete(unused.directory)
+    directory = f"{CODE_DIRECTORY}-{premises.attempt}" if any(each.directory for each in versions) else CODE_DIRECTORY
+    current = CodeVersion(
+        attempt=premises.attempt,
+        digests=code.digests,
+        directory=directory if code.contents else None,
+        partial=len(code.digests) >= MOST_FILES,
+    )
+    if changed := sorted({name for each in versions for name in each.differences(current)}):
+        notices.add(_CODE_CHANGED, f"note: {listed(changed)} changed since this run began.")
+    if not versions or versions[-1].digests != code.digests or (code.contents and not versions[-1].directory):
+        versions.append(current)
+    origin = Origin(
+        format_version=FORMAT_VERSION,
+        attempt=premises.attempt,
+        run_id=origin.run_id or token_hex(8),
+        code_path=None if premises.copies_code else premises.code_path,
+        code_digests=versions[0].digests,
+        code_versions=versions,
+    )
+    run.write_origin(origin, past.stored.env_steps if past.stored else None)
+    run.write_job(job)
+    if versions[-1].directory:
+        run.write_code(versions[-1].directory, code.contents)
+    run.remember_curve()
+    return current
+
+
+def _read_code(premises: Premises, job: RLTrainingJob, notices: Notices) -> Code:
+    if premises.code_path is None:
+        return Code()
+    root = Path(premises.code_path)
+    code = read_stored_code(root) if premises.copies_code else read_local_code(job.spec, root)
+    warn_of_stale_imports(code.digests)
+    if code.left_out:
+        limits = f"It keeps up to {MOST_FILES:,} readable files and {MOST_KEPT_BYTES >> 20} MiB"
+        notices.add("CodeNotKept", f"note: the run keeps no copy of {listed(code.left_out)}. {limits}, modules first.")
+    return code
 
 
 def _own_past(premises: Premises, notices: Notices) -> Past:
-    run, best = premises.run, None
+    run, best, spare_best = premises.run, None, None
+    lost_checkpoints = any("checkpoints" in lost for lost in run.losses)  # between two attempts in this process
+    run.losses.clear()
     with suppress(RunError):  # a damaged best snapshot is replaced at the next evaluation
-        best = found[1].facts.evaluation if (found := run.best.newest()) else None
+        if found := run.best.newest():
+            best, spare_best = found[1].facts.evaluation, spare_of(found[1])
+        del found  # so that it does not lie in memory beside the checkpoint
     newest, result = run.checkpoints.newest(), run.result()
     if newest is None:
-        if premises.has_checkpoint or (result and result.checkpoint):
+        if premises.has_checkpoint or lost_checkpoints or (result and result.checkpoint):
             message = f"The checkpoints in {run.store.location} are gone. Restore them, or start a new run."
             raise run_error(CHECKPOINT_DAMAGED, message)
-        return Past(best=best)
+        return Past(best=best, spare_best=spare_best)
     path, checkpoint = newest
     if damaged := run.checkpoints.damaged:
         notices.add(CHECKPOINT_DAMAGED, f"Falling back to {path}, past damage in {', '.join(damaged)}.")
     log.info("Resuming from %s, at %s steps.", path, f"{checkpoint.facts.env_steps:,}")
     # A run's last evaluation is of its last checkpoint, so it comes too late to be in it.
     last = result.evaluation if result and result.checkpoint == reference(path, checkpoint) else None
-    return Past(checkpoint, reference(path, checkpoint), last or checkpoint.facts.evaluation, best)
+    return Past(checkpoint, reference(path, checkpoint), last or checkpoint.facts.evaluation, best, WHOLE, spare_best)
 
 
-def _inherited(job: RLTrainingJob, source: RunDirectory, notices: Notices) -> Past:
+def _inherited(job: RLTrainingJob, source: RunDirectory, code: CodeVersion, notices: Notices) -> Past:
     try:
         bequest = inherit(job.spec, source)
+        earlier = code_versions(source, max(made_by for shelf in source.shelves for made_by, _ in shelf.pairs()))
     except InvalidSpec as refusal:
         raise run_error(INVALID_SPEC, str(refusal)) from None
     except PermissionError as error:
@@ -96,4 +151,6 @@ def _inherited(job: RLTrainingJob, source: RunDirectory, notices: Notices) -> Pa
         notices.add(CHECKPOINT_DAMAGED, f"{FIELD}: falling back past damage in {', '.join(damaged)}.")
     for note in bequest.notes:
         log.info("%s", note)
+    if changed := sorted({name for each in earlier for name in each.differences(code)}):
+        notices.add(_CODE_CHANGED, f"note: {listed(changed)} changed since the run in {source.store.location} began.")
     return Past(bequest.checkpoint, inheritance=bequest.inheritance)

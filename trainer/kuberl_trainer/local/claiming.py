@@ -1,46 +1,73 @@
 """Taking a directory for a run: a new one, or one that holds the same job."""
 
 import fcntl
+import logging
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from kuberl_api.base import Edit
 from kuberl_api.edits import changes
 from kuberl_api.errors import InvalidSpec, Problem, refuse
 from kuberl_api.job import RLTrainingJob
+from kuberl_api.text import printable
 from kuberl_trainer.failures import RunError
-from kuberl_trainer.storage.run_directory import RunDirectory
+from kuberl_trainer.storage.run_directory import JOB_FILE, RunDirectory
 from kuberl_trainer.storage.store import DiskStore
 
 _ONLY_FOR_CLUSTERS = ("storage", "code")
+log = logging.getLogger(__name__)
+
+
+class _Lock:
+    """A lock on whichever directory is at a path, which is another one after it is deleted or moved."""
+
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
+        self._descriptor: int | None = None
+
+    def hold(self) -> bool:
+        """Return false if another run has the directory."""
+        self._directory.mkdir(parents=True, exist_ok=True)
+        if self._descriptor is not None and os.path.samestat(os.fstat(self._descriptor), self._directory.stat()):
+            return True
+        self.close()
+        descriptor = os.open(self._directory, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(descriptor)
+            return False
+        self._descriptor = descriptor
+        return True
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+        self._descriptor = None
 
 
 @contextmanager
 def claimed(directory: Path, job: RLTrainingJob) -> Iterator[RunDirectory]:
     if directory.parts[:1] == ("s3:",):
         raise refuse("--output", "must be a directory on this machine. Only a cluster stores a run in S3.")
-    try:
-        directory.mkdir(parents=True, exist_ok=True)
-        lock = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
-    except OSError as error:
-        raise refuse("--output", f"{directory} cannot be a run directory ({error.strerror}). Choose another.") from None
-    try:
+    with closing(_Lock(directory)) as lock:
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise refuse("--output", f"another run is using {directory}. Stop it, or choose another.") from None
+            held = lock.hold()
+        except OSError as error:
+            advice = f"cannot be a run directory ({error.strerror}). Choose another."
+            raise refuse("--output", f"{directory} {advice}") from None
+        if not held:
+            raise refuse("--output", f"another run is using {directory}. Stop it, or choose another.")
         if not os.access(directory, os.W_OK):
             raise refuse("--output", f"{directory} cannot be written to. Choose another.")
-        run = RunDirectory(DiskStore(directory))
+        run = RunDirectory(DiskStore(directory), lock.hold)
         try:
             _check_contents(run, job)
         except RunError as error:
             raise refuse("--output", str(error)) from None
         yield run
-    finally:
-        os.close(lock)
 
 
 def _check_contents(run: RunDirectory, job: RLTrainingJob) -> None:
@@ -49,7 +76,11 @@ def _check_contents(run: RunDirectory, job: RLTrainingJob) -> None:
         if names - {"lost+found"}:
             raise refuse("--output", f"{location} holds files that are not a run's. Choose a new or empty directory.")
         return
-    earlier = run.job()
+    try:
+        earlier = run.job()
+    except InvalidSpec:
+        log.warning("warning: %s/%s is damaged, so this job replaces it unchecked.", printable(location), JOB_FILE)
+        return
     if earlier is None or not (run.checkpoints.finished() or run.best.finished()):
         return  # nothing was learned there, so a corrected job may take its place
     differing = [

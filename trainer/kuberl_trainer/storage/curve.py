@@ -1,63 +1,52 @@
 """A run's curve, as JSON lines and as TensorBoard events."""
 
 import json
-import struct
-from copy import copy
-from time import time
+from collections.abc import Callable, Mapping
 from typing import Any
 
+from kuberl_trainer.storage import events
 from kuberl_trainer.storage.store import Store
 
 _LINES_IN_A_SEGMENT = 200
+_OF_THE_SNAPSHOT = ("evaluationReturn", "evaluationCutOff")
 
 
-class Numbers:
-    """The numbers in each line of a curve. Lines repeat the latest evaluation, which is given only once."""
+def numbers_in(line: dict[str, Any]) -> dict[str, float]:
+    return {key: value for key, value in line.items() if isinstance(value, int | float)}
 
-    def __init__(self) -> None:
-        self._evaluated: Any = None
 
-    def of(self, line: dict[str, Any]) -> dict[str, float]:
-        numbers = {key: value for key, value in line.items() if isinstance(value, int | float)}
-        if (evaluation := line.get("evaluation")) and evaluation != self._evaluated:
-            numbers["evaluationReturn"], self._evaluated = evaluation["meanReturn"], evaluation
-        return numbers
+def by_step(numbers: Mapping[str, float]) -> list[tuple[int, dict[str, float]]]:
+    """Split a line's numbers by the step that they describe. An evaluation describes an earlier snapshot."""
+    own = dict(numbers)
+    if (scored_at := own.pop("evaluationEnvSteps", None)) is None:
+        return [(int(own["envSteps"]), own)]
+    evaluation = {name: own.pop(name) for name in _OF_THE_SNAPSHOT}
+    return [(int(scored_at), evaluation), (int(own["envSteps"]), own)]
 
 
 class Curve:
     """One attempt's. A segment is written whole until it is full, since object stores cannot append."""
 
-    def __init__(self, store: Store) -> None:
-        self._store, self._segment, self._numbers = store, 1, Numbers()
+    def __init__(self, store: Store, written: Callable[[str, bytes], None], resumed_at: int | None = None) -> None:
+        """`written` is told of each file. `resumed_at` is the steps of the checkpoint that the attempt began at."""
+        self._store, self._written, self._segment = store, written, 1
         self._lines: list[str] = []
-        self._events = b""
+        self._events = events.file_header() + events.restart(0 if resumed_at is None else resumed_at + 1)
 
     def add(self, attempt: int, lines: list[dict[str, Any]]) -> None:
+        """Nothing changes here unless both writes succeed, since one that fails is tried again with the same lines."""
         texts = self._lines + [json.dumps(line, allow_nan=False) + "\n" for line in lines]
-        numbers = copy(self._numbers)  # a write that fails is tried again with the same lines
-        opening = b"" if self._events else _opening(lines[0]["envSteps"] if self._segment == 1 else None)
-        events = self._events + opening + b"".join(_scalars(line, numbers.of(line)) for line in lines)
-        self._store.write(f"metrics/{attempt}-{self._segment}.jsonl", "".join(texts).encode())
-        self._store.grow(f"tensorboard/events.out.tfevents.{attempt:06}-{self._segment:06}", events)
-        self._lines, self._events, self._numbers = texts, events, numbers
+        records = self._events + b"".join(
+            events.scalars(step, {name: value for name, value in numbers.items() if name != "envSteps"})
+            for line in lines
+            for step, numbers in by_step(numbers_in(line))
+        )
+        text_path, text = f"metrics/{attempt}-{self._segment}.jsonl", "".join(texts).encode()
+        events_path = f"tensorboard/events.out.tfevents.{attempt:06}-{self._segment:06}"
+        self._store.write(text_path, text)
+        self._store.grow(events_path, records)
+        self._written(text_path, text)
+        self._written(events_path, records)
+        self._lines, self._events = texts, records
         if len(texts) >= _LINES_IN_A_SEGMENT:
-            self._segment, self._lines, self._events = self._segment + 1, [], b""
-
-
-def _opening(first_step: int | None) -> bytes:
-    """An attempt's first step makes TensorBoard drop what an earlier attempt did beyond its last checkpoint."""
-    start = b"" if first_step is None else _record(step=first_step, session_log={"status": "START"})
-    return _record(file_version="brain.Event:2") + start
-
-
-def _scalars(line: dict[str, Any], numbers: dict[str, float]) -> bytes:
-    values = [{"tag": name, "simple_value": value} for name, value in numbers.items() if name != "envSteps"]
-    return _record(step=line["envSteps"], summary={"value": values})
-
-
-def _record(**fields: Any) -> bytes:
-    from tensorboardX.proto.event_pb2 import Event
-    from tensorboardX.record_writer import masked_crc32c
-
-    data = Event(wall_time=time(), **fields).SerializeToString()
-    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in (struct.pack("<Q", len(data)), data))
+            self._segment, self._lines, self._events = self._segment + 1, [], events.file_header()

@@ -1,83 +1,125 @@
 """Everything that a run stores."""
 
 import json
-from pathlib import Path
+import logging
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
 
-from pydantic import Field
-
-from kuberl_api.base import Document
+from kuberl_api.code_files import RUN_FILE
+from kuberl_api.errors import InvalidSpec, refuse
 from kuberl_api.job import RLTrainingJob, parse_job
 from kuberl_api.kubectl_yaml import decode, read_documents, write_document
+from kuberl_api.origin import Origin as Origin
 from kuberl_api.report import Report
-from kuberl_trainer.failures import run_error
-from kuberl_trainer.storage.checkpoints import FORMAT_VERSION, Shelf, check_format
+from kuberl_api.text import printable
+from kuberl_trainer.failures import RunError, run_error
+from kuberl_trainer.storage.checkpoints import Shelf, check_format
 from kuberl_trainer.storage.curve import Curve
+from kuberl_trainer.storage.spares import Spares
 from kuberl_trainer.storage.store import Store
 
 JOB_FILE = "job.yaml"
-CODE_DIRECTORY = "code"
-
-
-class Origin(Document):
-    format_version: int = FORMAT_VERSION
-    attempt: int = 0
-    """The latest to start."""
-    code_path: str | None = None
-    """Where a local run found the user's modules."""
-    code_digests: dict[str, str] = Field({})
-    """Of those modules, as they were when it began to learn."""
+_WATCHED = re.compile(r"run\.json|job\.yaml|code(-\d+)?|metrics|checkpoints|best")
+_MOST_EARLIER_CURVE_FILES = 100
+_Parsed = TypeVar("_Parsed")
+log = logging.getLogger(__name__)
 
 
 class RunDirectory:
-    def __init__(self, store: Store) -> None:
-        self.store = store
+    def __init__(self, store: Store, hold: Callable[[], bool] = lambda: True) -> None:
+        """`hold` renews this run's lock on the directory, and returns false if another run has it."""
+        self.store, self._hold = store, hold
         self.checkpoints, self.best = Shelf(store, "checkpoints"), Shelf(store, "best")
         self.milestones = Shelf(store, "milestones")
         self.shelves = self.checkpoints, self.best, self.milestones
-        self.curve = Curve(store)
+        self._spares = Spares(store)
+        self.curve = Curve(store, self._wrote_curve)
+        self._own_origin: Origin | None = None
+        self._expected: set[str] = set()
+        self._unrestored: set[str] = set()
+        self._reported_damage: set[str] = set()
+        self.losses: list[set[str]] = []
+        """Each time that files vanished in mid-run, their top-level names. The driver takes these off the list."""
 
     def job(self) -> RLTrainingJob | None:
+        """Raises InvalidSpec if the file is damaged."""
         if JOB_FILE not in self.store.names(""):
             return None
         check_format(self.store.location, self.origin().format_version, None)
         source = f"{self.store.location}/{JOB_FILE}"
-        documents = read_documents(decode(self.store.read(JOB_FILE), source), source)
-        return parse_job(documents[0] if documents and isinstance(documents[0], dict) else {})
+        try:
+            documents = read_documents(decode(self.store.read(JOB_FILE), JOB_FILE), JOB_FILE)
+            return parse_job(documents[0] if documents and isinstance(documents[0], dict) else {})
+        except (InvalidSpec, IsADirectoryError) as error:
+            cause = error.problems[0] if isinstance(error, InvalidSpec) else error.strerror
+            raise refuse(source, f"is damaged ({cause}). Put a copy of the run's job file in its place.") from None
 
     def write_job(self, job: RLTrainingJob) -> None:
         """With every default filled in, so that a later release's defaults cannot change what it means."""
-        self.store.write(JOB_FILE, write_document(job.to_dict()).encode())
+        self._write_with_spare(JOB_FILE, write_document(job.to_dict()).encode())
 
     def origin(self) -> Origin:
-        try:
-            return Origin.model_validate_json(self.store.read("run.json"))
-        except (FileNotFoundError, ValueError):
-            return Origin()
+        return self._read(RUN_FILE, Origin.parse) or Origin()
 
-    def write_origin(self, origin: Origin) -> None:
-        """Begins an attempt."""
-        self.store.write("run.json", origin.model_dump_json(indent=1).encode())
-        self.curve = Curve(self.store)
+    def write_origin(self, origin: Origin, resumed_at: int | None = None) -> None:
+        """Begins an attempt, from a checkpoint with that many steps."""
+        self._spares.forget_files()
+        self._expected.clear()
+        self._write_with_spare(RUN_FILE, origin.encode())
+        self._own_origin, self.curve = origin, Curve(self.store, self._wrote_curve, resumed_at)
+
+    def remember_curve(self) -> None:
+        """Take spare copies of the newest part of what earlier attempts stored of the curve."""
+        found = [
+            (tuple(map(int, match.groups())), f"{directory}/{name}")
+            for directory in ("metrics", "tensorboard")
+            for name in self.store.names(directory)
+            if (match := re.fullmatch(r"(?:events\.out\.tfevents\.)?(\d+)-(\d+)(?:\.jsonl)?", name))
+        ]
+        for _, path in sorted(found)[-_MOST_EARLIER_CURVE_FILES:]:
+            with suppress(FileNotFoundError, IsADirectoryError, PermissionError):
+                self._wrote_curve(path, self.store.read(path))
 
     def check_not_superseded(self, attempt: int) -> None:
-        if (latest := self.origin().attempt) > attempt:
-            raise run_error("Superseded", f"Attempt {latest} has taken over the run.", retryable=True)
+        """Call it before each write. It also writes again what has vanished since this attempt began."""
+        held, stored, own = self._hold(), self.origin(), self._own_origin
+        if not held or (own and stored.run_id not in (None, own.run_id) and stored.attempt <= attempt):
+            message = f"{self.store.location} was deleted or moved, and another run has taken its place."
+            raise run_error("Superseded", f"{message} Choose another --output.")
+        if stored.attempt > attempt:
+            raise run_error("Superseded", f"Attempt {stored.attempt} has taken over the run.", retryable=True)
+        if own is not None:
+            self._restore(set() if stored.attempt else {RUN_FILE})
+
+    def belongs_to(self, attempt: int) -> bool:
+        try:
+            self.check_not_superseded(attempt)
+        except RunError:
+            return False
+        return self.origin().attempt == attempt
+
+    def _restore(self, damaged: set[str]) -> None:
+        names = set(self.store.names(""))
+        self._unrestored |= damaged | (self._expected - names)
+        if self._unrestored:
+            self._spares.restore()  # all of them, since a write that was under way may have made a directory again
+            lost, self._unrestored = self._unrestored, set()
+            self.losses.append(lost)
+            self._expected -= {"checkpoints", "best"} & lost  # the driver replaces these
+        self._expected |= set(filter(_WATCHED.fullmatch, names))
 
     def next_attempt(self) -> int:
         made = [attempt for shelf in self.shelves for attempt, _ in shelf.pairs()]
-        return 1 + max([self.origin().attempt, *made])
+        return 1 + max([self.origin().attempt, self._own_origin.attempt if self._own_origin else 0, *made])
 
-    def write_code(self, directory: Path) -> None:
-        """Keep a ConfigMap's modules, so that the run can be evaluated after the job is gone."""
-        for file in directory.iterdir():
-            if file.is_file():
-                self.store.write(f"{CODE_DIRECTORY}/{file.name}", file.read_bytes())
+    def write_code(self, directory: str, contents: dict[str, bytes]) -> None:
+        for name, data in contents.items():
+            self._write_with_spare(f"{directory}/{name}", data)
 
     def result(self) -> Report | None:
-        try:
-            return Report.model_validate_json(self.store.read("result.json"))
-        except (FileNotFoundError, ValueError):
-            return None
+        return self._read("result.json", lambda data: Report.model_validate(json.loads(data)))
 
     def write_result(self, report: Report) -> None:
         result = {**report.to_dict(), "runDirectory": self.store.location}
@@ -85,3 +127,24 @@ class RunDirectory:
 
     def write_log(self, name: str, text: str) -> None:
         self.store.write(f"logs/{name}.log", text.encode(errors="replace"))
+
+    def _write_with_spare(self, path: str, data: bytes) -> None:
+        self._spares.write(path, data)
+        self._expected.add(path.partition("/")[0])
+
+    def _wrote_curve(self, path: str, data: bytes) -> None:
+        self._spares.remember_curve(path, data)
+        if path.startswith("metrics/"):
+            self._expected.add("metrics")
+
+    def _read(self, name: str, parse: Callable[[bytes], _Parsed]) -> _Parsed | None:
+        try:
+            return parse(self.store.read(name))
+        except FileNotFoundError:
+            return None
+        except (ValueError, RecursionError, IsADirectoryError) as error:
+            if name not in self._reported_damage:
+                self._reported_damage.add(name)
+                place = f"{self.store.location}/{name}:{getattr(error, 'lineno', 1)}"
+                log.warning("warning: %s is damaged, and is skipped.", printable(place))
+            return None

@@ -1,0 +1,85 @@
+"""A run's run.json: its format, its latest attempt, and the code that it ran."""
+
+import json
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Self
+
+from pydantic import Field
+
+from kuberl_api.base import Document
+from kuberl_api.code_digests import SIZE_PREFIX
+from kuberl_api.text import printable
+
+CODE_DIRECTORY = "code"
+_MOST_NAMED = 8
+
+
+class CodeVersion(Document):
+    attempt: int = 1
+    """The first attempt that ran it."""
+    digests: dict[str, str]
+    directory: str | None = Field(None, pattern=f"^{CODE_DIRECTORY}(-[0-9]+)?$")
+    """Where the run keeps a copy."""
+    partial: bool = False
+    """Whether some files have no digest. KubeRL once digested only the modules that the job names."""
+
+    def differences(self, other: Self) -> list[str]:
+        """The files that differ, counting one that was added or removed only inside a package that both have.
+
+        Outside packages the lists may differ for equal code: a ConfigMap can hold files that the job never uses.
+        """
+        ours, theirs = self.digests, other.digests
+        names = {
+            name
+            for name in ours.keys() & theirs.keys()
+            if ours[name] != theirs[name] and ours[name].startswith(SIZE_PREFIX) == theirs[name].startswith(SIZE_PREFIX)
+        }
+        if not (self.partial or other.partial):
+            shared = set(map(_package, ours)) & set(map(_package, theirs))
+            names |= {name for name in ours.keys() ^ theirs.keys() if _package(name) in shared}
+        return sorted(names)
+
+
+class Origin(Document):
+    format_version: int = 1
+    attempt: int = 0
+    """The latest to start."""
+    run_id: str | None = None
+    """Random, and the same for every attempt. It tells this run from another that took its directory."""
+    code_path: str | None = None
+    """Where a local run found the user's modules."""
+    code_digests: dict[str, str] = Field({})
+    """Of those modules and their data, as they were when it began to learn."""
+    code_versions: list[CodeVersion] = Field([])
+    """The code that it began with, and then each other version that it was resumed with."""
+
+    @classmethod
+    def parse(cls, data: bytes) -> Self:
+        """Raises ValueError. Python's own JSON is used since, unlike pydantic's, it holds paths that are not UTF-8."""
+        try:
+            return cls.model_validate(json.loads(data))
+        except RecursionError:
+            raise ValueError("It is nested too deeply.") from None
+
+    def encode(self) -> bytes:
+        return json.dumps(self.model_dump(), indent=1).encode()
+
+    def versions(self, attempt: int) -> list[CodeVersion]:
+        """The versions of the code that ran up to that attempt."""
+        if self.code_versions or not self.code_digests:
+            return [version for version in self.code_versions if version.attempt <= attempt]
+        return [CodeVersion(digests=self.code_digests, partial=True)] if attempt else []
+
+
+def changes_between(versions: Sequence[CodeVersion]) -> list[str]:
+    return sorted({name for before, after in pairwise(versions) for name in before.differences(after)})
+
+
+def listed(names: Sequence[str]) -> str:
+    shown = [*names[:_MOST_NAMED], *([f"{len(names) - _MOST_NAMED:,} more"] if len(names) > _MOST_NAMED else [])]
+    return printable(" and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]])))
+
+
+def _package(name: str) -> str:
+    return name.partition("/")[0].removesuffix(".py")

@@ -1,0 +1,128 @@
+"""Reading a stored curve, past any damage in it."""
+
+import json
+import re
+from array import array
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from math import isnan, nan
+from pathlib import Path
+from typing import Any, TypeGuard, overload
+
+Line = dict[str, Any]
+Warn = Callable[[str], object]
+_MOST_WARNINGS_A_FILE = 5
+_LARGEST = 1e150  # so that sums and squares stay finite
+
+
+def is_number(value: Any) -> TypeGuard[float]:
+    return isinstance(value, int | float) and -_LARGEST < value < _LARGEST
+
+
+def is_evaluation(value: Any) -> bool:
+    return isinstance(value, dict) and is_number(value.get("envSteps")) and is_number(value.get("meanReturn"))
+
+
+class Columns(Sequence[Line]):
+    """Lines of which only some numbers are kept, at eight bytes each."""
+
+    def __init__(self, keys: Collection[str]) -> None:
+        self._columns = {key: array("d") for key in ("attempt", "envSteps", *keys)}
+
+    def append(self, line: Line) -> None:
+        for key, column in self._columns.items():
+            column.append(value if is_number(value := line.get(key)) else nan)
+
+    def pop(self) -> None:
+        for column in self._columns.values():
+            column.pop()
+
+    def __len__(self) -> int:
+        return len(self._columns["attempt"])
+
+    @overload
+    def __getitem__(self, index: int) -> Line: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> list[Line]: ...
+
+    def __getitem__(self, index: int | slice) -> Line | list[Line]:
+        if isinstance(index, slice):
+            return [self[each] for each in range(len(self))[index]]
+        return {key: column[index] for key, column in self._columns.items() if not isnan(column[index])}
+
+
+@dataclass
+class StoredCurve:
+    lines: list[Line] | Columns
+    evaluations: dict[float, float] = field(default_factory=dict)
+    """Each evaluation's mean return, by the step that it scored."""
+    keys: set[str] = field(default_factory=set)
+    """Every key that has a number in some line, kept or not."""
+
+
+def read_curve(directory: Path, keys: Collection[str] | None, warn: Warn) -> StoredCurve:
+    """Leaves out what an attempt did beyond the checkpoint that the next one resumed from."""
+    curve, attempt = StoredCurve([] if keys is None else Columns(keys)), 0
+    for segment in _segments(directory, warn):
+        for line in _lines(segment, warn):
+            if line["attempt"] > attempt:
+                attempt = line["attempt"]
+                while curve.lines and curve.lines[-1]["envSteps"] > line["envSteps"]:
+                    curve.lines.pop()
+                curve.evaluations = {at: mean for at, mean in curve.evaluations.items() if at <= line["envSteps"]}
+            curve.lines.append(line)
+            curve.keys.update(key for key in line.keys() - curve.keys if is_number(line[key]))
+            if evaluation := line.get("evaluation"):
+                curve.evaluations[evaluation["envSteps"]] = evaluation["meanReturn"]
+    return curve
+
+
+def _segments(directory: Path, warn: Warn) -> list[Path]:
+    found = []
+    for path in sorted(directory.glob("metrics/[!.]*.jsonl")):
+        if (match := re.fullmatch(r"([0-9]+)-([0-9]+)", path.stem)) and path.is_file():
+            found.append((int(match[1]), int(match[2]), path))
+        else:
+            warn(f"{path} is no part of a curve, and is skipped.")
+    return [path for _, _, path in sorted(found)]
+
+
+def _lines(segment: Path, warn: Warn) -> Iterator[Line]:
+    damaged = 0
+    try:
+        with segment.open("rb") as file:
+            for number, text in enumerate(file, start=1):
+                try:
+                    yield from [_parsed(text)] if text.strip() else ()
+                except ValueError as error:
+                    if (damaged := damaged + 1) <= _MOST_WARNINGS_A_FILE:
+                        warn(f"{segment}:{number} {error}, and is skipped.")
+    except OSError as error:
+        warn(f"{segment} cannot be read ({error.strerror}), and is skipped.")
+    if damaged > _MOST_WARNINGS_A_FILE:
+        warn(f"{segment} has {damaged:,} damaged lines in all, which are skipped.")
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(name)
+
+
+_DECODER = json.JSONDecoder(parse_constant=_refuse_constant)
+
+
+def _parsed(text: bytes) -> Line:
+    try:
+        line = _DECODER.decode(text.decode("utf-8-sig"))
+    except (ValueError, RecursionError):
+        raise ValueError("is not valid JSON") from None
+    if not isinstance(line, dict):
+        raise ValueError("is not a JSON object")
+    for key in ("envSteps", "attempt", *(line.keys() & {"seconds", "updates"})):
+        if not is_number(line.get(key)):
+            raise ValueError(f"has no number for {key}")
+    if line.get("meanReturn") is not None and not is_number(line["meanReturn"]):
+        raise ValueError("has no number for meanReturn")
+    if line.get("evaluation") is not None and not is_evaluation(line["evaluation"]):
+        raise ValueError("has a damaged evaluation")
+    return line

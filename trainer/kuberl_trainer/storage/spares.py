@@ -1,0 +1,43 @@
+"""Copies in memory of a run's small files, from which a directory that was deleted or moved is made whole again."""
+
+import zlib
+from dataclasses import replace
+
+from kuberl_trainer.storage.checkpoints import Checkpoint
+from kuberl_trainer.storage.store import Store
+
+MOST_CURVE_BYTES = 16 * 2**20  # compressed, which is about a week of reports
+MOST_SNAPSHOT_BYTES = 32 * 2**20
+
+
+def spare_of(snapshot: Checkpoint) -> Checkpoint | None:
+    """Return a copy that holds on to none of the snapshot's buffers, or None if it is too large."""
+    if sum(array.nbytes for array in snapshot.state.values()) > MOST_SNAPSHOT_BYTES:
+        return None
+    return replace(snapshot, state={key: array.copy() for key, array in snapshot.state.items()})
+
+
+class Spares:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._files: dict[str, bytes] = {}
+        self._curve: dict[str, bytes] = {}
+
+    def write(self, path: str, data: bytes) -> None:
+        self._store.write(path, data)
+        self._files[path] = data
+
+    def remember_curve(self, path: str, data: bytes) -> None:
+        """Beyond MOST_CURVE_BYTES, the oldest files are forgotten."""
+        self._curve[path] = zlib.compress(data, 1)
+        while sum(map(len, self._curve.values())) > MOST_CURVE_BYTES:
+            del self._curve[next(iter(self._curve))]
+
+    def forget_files(self) -> None:
+        self._files.clear()
+
+    def restore(self) -> None:
+        for path, data in self._files.items():
+            self._store.write(path, data)
+        for path, data in self._curve.items():
+            self._store.write(path, zlib.decompress(data))
