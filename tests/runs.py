@@ -27,11 +27,18 @@ def eventually(look, seconds=120):
 class Run:
     """Its processes are known by a mark in their environment."""
 
-    def __init__(self, directory, spec):
+    def __init__(self, directory, spec, arguments=(), prefix=(), **streams):
         self.directory, self.mark = directory / "run", uuid.uuid4().hex
-        command = isolated(KUBERL, "run", job_file(directory, **spec), "--output", self.directory)
+        command = isolated(*prefix, KUBERL, "run", job_file(directory, **spec), "--output", self.directory, *arguments)
         environment = os.environ | {"TEST_MARK": self.mark, "SPT_NOENV": "1"}  # or Ray's titles overwrite the mark
-        self.process = subprocess.Popen(command, env=environment, start_new_session=True)
+        self.process = subprocess.Popen(command, env=environment, start_new_session=True, **streams)
+
+    def wait_for_an_update(self, below=""):
+        def trained():
+            return any(line["updates"] for line in curve_of(self.directory / below))
+
+        eventually(lambda: trained() or self.process.poll() is not None)
+        assert trained(), f"the run exited with {self.process.returncode}"
 
     def processes(self):
         found = {}
@@ -51,9 +58,15 @@ class Run:
 
 @contextmanager
 def training(directory, **spec):
-    run = Run(directory, {"algorithm": SMALL, "stop": FOR_EVER, "backoffLimit": 0} | spec)
+    with started(directory, spec) as run:
+        run.wait_for_an_update()
+        yield run
+
+
+@contextmanager
+def started(directory, spec, *arguments, **options):
+    run = Run(directory, {"algorithm": SMALL, "stop": FOR_EVER, "backoffLimit": 0} | spec, arguments, **options)
     try:
-        eventually(lambda: any(line["updates"] for line in curve_of(run.directory)))
         yield run
     finally:
         for pid in run.processes():

@@ -52,13 +52,14 @@ class Crew(Protocol):
     def hire(self, seat: Seat) -> Member:
         """Returns at once. If the member cannot be made, each call to it gives the reason."""
 
-    def dismiss(self, member: Member) -> None: ...
+    def dismiss(self, member: Member) -> None:
+        """The member closes its environments and ends. This need not wait for that, and never raises."""
 
     def examine(self, seat: Seat) -> Future[Trace]:
         """Succeeds only if the seat's machine is still there."""
 
     def close(self) -> None:
-        """Dismisses every member."""
+        """Dismisses every member, and waits, within a deadline, until their environments are closed."""
 
 
 def examined(crew: Crew, seats: Iterable[Seat]) -> list[Trace]:

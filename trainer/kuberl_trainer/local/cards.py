@@ -20,14 +20,15 @@ print(json.dumps([f"GPU-{torch.cuda.get_device_properties(i).uuid}" for i in ran
 """
 
 
-def choose_cards(spec: JobSpec, devices: str | None) -> None:
+def choose_cards(spec: JobSpec, devices: str | None, hide_unused: bool = True) -> None:
     """Show the run's processes only the chosen cards, so that nothing can land on another, not even by default."""
     wanted = gpus_wanted(spec)
     if not wanted:
         if devices is not None:
             parse_cards(devices, "--devices")
             raise refuse("--devices", "this run uses no GPU. Set learner.gpusPerPod and drop --cpu, or drop --devices.")
-        os.environ[VISIBLE] = ""
+        if hide_unused:
+            os.environ[VISIBLE] = ""
         return
     source, text = ("--devices", devices) if devices is not None else (VISIBLE, os.environ.get(VISIBLE))
     # nvidia-smi counts cards in this order. CUDA's own default puts the fastest first.

@@ -55,12 +55,11 @@ def train(
     """Raises InvalidSpec if the directory cannot take this job, and RunError if Ray cannot start."""
     spec, orders, seating = job.spec, Orders(job), LocalSeating(code_path, usable_cores())
     deadline = monotonic() + (spec.active_deadline_seconds or inf)
-    logging.getLogger("kuberl_trainer").addHandler(TAIL)
 
     def stopping() -> bool:
         return told_to_stop() or monotonic() >= deadline
 
-    with claimed(directory, job) as run:
+    with _log_tail_kept(), claimed(directory, job) as run:
         source, setbacks = _source(spec, run), 0
         with _serial_crew() if serial else _ray_crew(spec, seating) as crew:
             for failed in count(1):
@@ -110,6 +109,16 @@ def _back_off(report: Report, retry: str, seconds: int, stopping: Callable[[], b
 
 
 @contextmanager
+def _log_tail_kept() -> Iterator[None]:
+    TAIL.clear()  # of an earlier run in this process
+    (logger := logging.getLogger("kuberl_trainer")).addHandler(TAIL)
+    try:
+        yield
+    finally:
+        logger.removeHandler(TAIL)
+
+
+@contextmanager
 def _serial_crew() -> Iterator[Crew]:
     from kuberl_trainer.local.serial import SerialCrew
 
@@ -130,4 +139,5 @@ def _ray_crew(spec: JobSpec, seating: LocalSeating) -> Iterator[Crew]:
         with running_node(scratch, "127.0.0.1", store_bytes, max(seating.cores, 2)) as node:
             connect(node)
             seating.host = node.node_id
-            yield RayCrew()
+            with closing(RayCrew()) as crew:
+                yield crew

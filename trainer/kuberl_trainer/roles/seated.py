@@ -1,7 +1,8 @@
 """What a process does on taking its seat."""
 
 import random
-from contextlib import suppress
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from kuberl_trainer.members import Seat
 from kuberl_trainer.preflight.checks import checked_device
 from kuberl_trainer.pulse import PULSE
 from kuberl_trainer.roles.allocator import keep_freed_memory
+from kuberl_trainer.roles.closing import CLOSING, STOP_REQUESTED, Interrupted, close_copies
 from kuberl_trainer.user_code import make_importable
 
 
@@ -33,12 +35,28 @@ class Seated:
         seed_generators(self.device, seed)
 
     def build_env(self, spec: JobSpec, count: int, seed: int) -> BatchedEnv:
+        _check_not_stopping()
         env = self.env = build_envs(spec.environment, count, seed, self.device)
-        vars(env).update(step=PULSE.beating(env.step), reset=PULSE.beating(env.reset))
+        vars(env).update(step=_supervised(env.step), reset=_supervised(env.reset))
         return env
 
     def close(self) -> None:
-        env, self.env = self.env, None
-        if env is not None:
-            with suppress(Exception):  # one that has failed may fail again, and its first error is the one to report
-                env.close()
+        with CLOSING:
+            env, self.env = self.env, None
+            if env is not None:
+                close_copies([copy for copy in env.inner if hasattr(copy, "close")])
+
+
+def _check_not_stopping() -> None:
+    if STOP_REQUESTED.is_set():
+        raise Interrupted
+
+
+def _supervised(work: Callable[..., Any]) -> Callable[..., Any]:
+    """Between two steps, the process is safe to stop, and gives a heartbeat."""
+
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        _check_not_stopping()
+        return work(*args, **kwargs)
+
+    return PULSE.beating(checked)

@@ -1,9 +1,11 @@
 """Ranks, workers and the evaluator as Ray actors."""
 
 import logging
+import os
 import sys
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
+from threading import Thread
 from typing import Any
 
 import ray
@@ -13,10 +15,14 @@ from kuberl_trainer.driving.crew import CLASS_OF_ROLE, Trace
 from kuberl_trainer.failures import PROCESS_DIED, RunError, from_exception, run_error
 from kuberl_trainer.members import Member, Seat
 from kuberl_trainer.runtime.output import send_output_to_relay
+from kuberl_trainer.runtime.stopping import STOP_SECONDS, GracefulExit, stop_process
 from kuberl_trainer.runtime.traces import leave_traces, read_trace
 from kuberl_trainer.user_code import load_callable
 
 _LARGEST_INLINE_BYTES = 90_000  # Ray sends arguments below 100 KB with the call itself
+_SECONDS_FOR_AN_IDLE_ACTOR = 0.5
+_SECONDS_TO_START_A_TASK = 3
+log = logging.getLogger(__name__)
 
 
 class Host:
@@ -24,21 +30,41 @@ class Host:
 
     def __init__(self, seat: Seat) -> None:
         send_output_to_relay()
-        leave_traces(seat)
         logging.basicConfig(stream=sys.stderr, format=f"{seat.role} {seat.number}: %(message)s", force=True)
-        self._seat = seat
+        self._guest: Any = None
+        stop_process(f"{seat.role}-{seat.number}.*")  # its predecessor may hold a licence that this one needs
+        self._exit = GracefulExit(seat, self._close)
+        leave_traces(seat)
         try:
             self._guest = load_callable(CLASS_OF_ROLE[seat.role])(seat)
         except Exception as error:
             self._guest = from_exception(error, "StartError", retryable=False)
 
+    def pid(self) -> int:
+        return os.getpid()
+
+    def exit(self) -> None:
+        self._exit.exit()
+
+    def _close(self) -> None:
+        if not isinstance(self._guest, RunError | None):
+            self._guest.close()
+
     def call(self, method: str, *args: Any) -> Any:
+        return self._exit.run(lambda: self._call(method, *args))
+
+    def _call(self, method: str, *args: Any) -> Any:
         if isinstance(self._guest, RunError):
             return self._guest
         try:
             return getattr(self._guest, method)(*args)
         except (Exception, SystemExit) as error:
             return from_exception(error, "TrainingError", retryable=True)
+
+
+def _stop_on_its_node(name: str) -> None:
+    send_output_to_relay()  # for the warning if it has to be killed
+    stop_process(name)
 
 
 def _future(reference: Any) -> Future[Any]:
@@ -73,20 +99,39 @@ class RayCrew:
     def __init__(self) -> None:
         self._host: Any = ray.remote(Host)
         self._read_trace: Any = ray.remote(max_retries=0)(read_trace)
-        self._members: set[RayMember] = set()
+        self._stop_process: Any = ray.remote(max_retries=0)(_stop_on_its_node)
+        self._pids: dict[RayMember, Future[int]] = {}
+        """For each member, done once its actor has started."""
+        self._stopping: list[Thread] = []
 
     def hire(self, seat: Seat) -> Member:
-        self._members.add(member := RayMember(seat, self._host.options(**_on_node_of(seat)).remote(seat)))
+        actor = self._host.options(**_on_node_of(seat)).remote(seat)
+        self._pids[member := RayMember(seat, actor)] = _future(actor.pid.remote())
         return member
 
     def dismiss(self, member: Member) -> None:
         assert isinstance(member, RayMember)
-        self._members.remove(member)
-        ray.kill(member.actor)
+        (thread := Thread(target=self._stop, args=({member: self._pids.pop(member)},), daemon=True)).start()
+        self._stopping = [*filter(Thread.is_alive, self._stopping), thread]
 
     def close(self) -> None:
-        for member in list(self._members):
-            self.dismiss(member)
+        pids, self._pids = self._pids, {}
+        self._stop(pids)
+        for thread in self._stopping:
+            thread.join(STOP_SECONDS + _SECONDS_TO_START_A_TASK)
+
+    def _stop(self, pids: dict[RayMember, Future[int]]) -> None:
+        """Have each close its environments and exit. One that has not started has none, and is only killed."""
+        started = [member for member, pid in pids.items() if pid.done() and not pid.exception()]
+        exits = {_future(member.actor.exit.remote()): member for member in started}
+        for busy in wait(exits, _SECONDS_FOR_AN_IDLE_ACTOR).not_done:
+            seat, pid = exits[busy].seat, pids[exits[busy]].result()
+            self._stop_process.options(**_on_node_of(seat)).remote(f"{seat.role}-{seat.number}.{pid}")
+        for late in wait(exits, STOP_SECONDS + _SECONDS_TO_START_A_TASK).not_done:
+            seat = exits[late].seat
+            log.warning("%s %d: It did not answer in time, so its environments may be open.", seat.role, seat.number)
+        for member in pids:
+            ray.kill(member.actor)
 
     def examine(self, seat: Seat) -> Future[Trace]:
         return _future(self._read_trace.options(**_on_node_of(seat)).remote(seat))

@@ -3,8 +3,8 @@
 import logging
 import os
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
-from threading import Event
 
 from kuberl_api import contract
 from kuberl_api.errors import InvalidSpec
@@ -21,15 +21,18 @@ from kuberl_trainer.runtime.crew import RayCrew
 from kuberl_trainer.runtime.node import connect, running_node
 from kuberl_trainer.runtime.pod_seating import Offer, PodSeating, post_offer
 from kuberl_trainer.runtime.self_watch import watching_self
+from kuberl_trainer.runtime.stopping import stop_processes
+from kuberl_trainer.runtime.termination import Termination
 from kuberl_trainer.runtime.workspace import workspace
 from kuberl_trainer.storage.places import open_store
 from kuberl_trainer.storage.run_directory import RunDirectory
 
 _SLACK_SECONDS = 45  # for the waits, each with a deadline, in which the driver does not look at its orders
+_SECONDS_TO_STOP_A_START = 2
 log = logging.getLogger(__name__)
 
 
-def drive(offer: Offer, terminated: Event, leave_outcome: Callable[[Report], None]) -> Report:
+def drive(offer: Offer, termination: Termination, leave_outcome: Callable[[Report], None]) -> Report:
     file, lines = AssignmentFile(Path(contract.ASSIGNMENT_PATH)), LogLines(log.info)
     orders = file.orders()
     latest = Bulletin(Report(attempt=file.assignment.attempt, generation=orders.generation))
@@ -38,12 +41,15 @@ def drive(offer: Offer, terminated: Event, leave_outcome: Callable[[Report], Non
     def publish(bulletin: Bulletin) -> None:
         nonlocal latest
         latest = bulletin
+        if bulletin.report.phase == "Running":
+            termination.exit_is_due = lambda seconds: False
         lines(bulletin)
 
     def give_up(error: RunError) -> None:
         error = error.at(role="driver", pod=offer.pod)
         ending = {"phase": "Failed", "reason": error.reason, "message": str(error), "retryable": True}
         leave_outcome(latest.report.model_copy(update=ending | {"failure": error.failure}))
+        stop_processes(scratch)
         os._exit(1)
 
     with (
@@ -53,9 +59,12 @@ def drive(offer: Offer, terminated: Event, leave_outcome: Callable[[Report], Non
     ):
         connect(node)
         post_offer(node, offer)
-        with watching_self(lambda: file.read_at, lambda: file.progress_seconds + _SLACK_SECONDS, give_up):
-            report = Driver(RayCrew(), PodSeating(node), premises, file.orders, terminated.is_set, publish).run()
-        leave_outcome(report)  # before Ray stops, in case the grace period ends first
+        termination.exit_is_due = lambda seconds: seconds > _SECONDS_TO_STOP_A_START
+        with closing(RayCrew()) as crew:
+            with watching_self(lambda: file.read_at, lambda: file.progress_seconds + _SLACK_SECONDS, give_up):
+                stopping = termination.requested.is_set
+                report = Driver(crew, PodSeating(node), premises, file.orders, stopping, publish).run()
+            leave_outcome(report)  # before environments close and Ray stops, in case the grace period ends first
     return report
 
 

@@ -15,37 +15,42 @@ from kuberl_trainer.failures import run_error
 from kuberl_trainer.log_tail import TAIL
 from kuberl_trainer.runtime.node import running_node
 from kuberl_trainer.runtime.pod_seating import Offer, post_last_lines, post_offer
+from kuberl_trainer.runtime.stopping import has_processes
+from kuberl_trainer.runtime.termination import Termination
 from kuberl_trainer.runtime.workspace import workspace
 
 _JOIN_SECONDS = 24 * 3600  # the operator enforces the job's own, shorter, deadline
 _SILENCE_SECONDS = 30
 _SECONDS_TO_BE_NOTICED = 2
+_SECONDS_FOR_THE_DRIVER_TO_LOOK = 0.7
 _SECONDS_TO_CLEAN_UP = 3
 _SECONDS_BETWEEN_SENDS = 0.4
 log = logging.getLogger(__name__)
 
 
-def serve_driver(offer: Offer, terminated: Event) -> None:
+def serve_driver(offer: Offer, termination: Termination) -> None:
     with workspace() as scratch:
-        if (head := _find_head(offer.settings.head, terminated)) is not None:
-            _join(scratch, head, offer, terminated)
+        _join(scratch, _find_head(offer.settings.head), offer, termination)
 
 
-def _join(scratch: Path, head: str, offer: Offer, terminated: Event) -> None:
-    settings = offer.settings
+def _join(scratch: Path, head: str, offer: Offer, termination: Termination) -> None:
+    settings, terminated = offer.settings, termination.requested
     address = f"[{head}]:{RAY_PORT}" if ":" in head else f"{head}:{RAY_PORT}"
     with running_node(scratch, offer.address, settings.object_store_bytes, settings.slots, address) as node:
+        # A pod in which no rank or worker has run has nothing to store or to close.
+        termination.exit_is_due = lambda seconds: seconds > _SECONDS_TO_BE_NOTICED and not any(scratch.glob("*.trace"))
         post_offer(node, offer)
         log.info("Joined the driver at %s.", head)
         Thread(target=_send_last_lines, args=(node, terminated), daemon=True).start()
         with serving(offer.address, METRICS_PORT, READY):
             if _stay(node, head, terminated) and _answers(head):
                 post_offer(node, offer.model_copy(update={"leaving": True}))
-                # A learner stays until the driver has stored its last update and gone.
+                # A learner stays until the driver has stored its last update and stopped its ranks.
                 grace = settings.grace_seconds - _SECONDS_TO_CLEAN_UP
                 leave_at = monotonic() + (grace if offer.role == "learner" else _SECONDS_TO_BE_NOTICED)
-                while monotonic() < leave_at and _answers(head):
-                    sleep(0.2)
+                sleep(_SECONDS_FOR_THE_DRIVER_TO_LOOK)
+                while monotonic() < leave_at and has_processes(scratch) and _answers(head):
+                    sleep(0.1)
 
 
 def _send_last_lines(node: Node, terminated: Event) -> None:
@@ -82,16 +87,15 @@ def _answers(head: str) -> bool:
     return True
 
 
-def _find_head(name: str, terminated: Event) -> str | None:
-    """Its address, or None if this pod was told to stop first."""
+def _find_head(name: str) -> str:
+    """Its address."""
     deadline = monotonic() + _JOIN_SECONDS
     log.info("Waiting for the driver at %s.", name)
-    while not terminated.is_set():
+    while True:
         try:
             with socket.create_connection((name, RAY_PORT), 2) as connection:
                 return str(connection.getpeername()[0])
         except OSError as error:
             if monotonic() > deadline:
                 raise run_error("DriverUnreachable", f"{name} did not answer: {error}", retryable=True) from None
-            terminated.wait(0.3)
-    return None
+            sleep(0.3)

@@ -1,22 +1,23 @@
 """Starting and stopping one Ray node."""
 
 import logging
-import signal
-import threading
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import ray
 from ray import _raylet
-from ray._private import ray_constants, services
+from ray._private import ray_constants, services, utils
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 
 from kuberl_trainer.runtime import fork_client
 from kuberl_trainer.runtime.janitor import janitor
 from kuberl_trainer.runtime.output import relaying_output
+from kuberl_trainer.runtime.stopping import stop_processes
 from kuberl_trainer.runtime.watchdog import watchdog
 
 _SYSTEM_CONFIG = {
@@ -46,12 +47,18 @@ class QuietNode(Node):
         core: Any = _raylet
         for name in _AGENT_PORTS:  # it waits to be told of each, and -1 is Ray's word for none
             core.persist_port(self._session_dir, self.node_id, getattr(core, f"{name}_PORT_NAME"), -1)
-        usual = services._build_python_executable_command_memory_profileable
-        services._build_python_executable_command_memory_profileable = lambda *_: _NO_AGENT
-        try:
+        with _replaced(services, "_build_python_executable_command_memory_profileable", lambda *_: _NO_AGENT):
             super().start_raylet(*args, **kwargs)
-        finally:
-            services._build_python_executable_command_memory_profileable = usual
+
+
+@contextmanager
+def _replaced(module: Any, name: str, value: Any) -> Iterator[None]:
+    usual = getattr(module, name)
+    setattr(module, name, value)
+    try:
+        yield
+    finally:
+        setattr(module, name, usual)
 
 
 @contextmanager
@@ -59,6 +66,8 @@ def running_node(
     scratch: Path, address: str, store_bytes: int, slots: int, head: str | None = None, port: int = 0
 ) -> Iterator[Node]:
     """Joins `head`, a host and port, or else is the head. Its processes die with this one, however that ends."""
+    if ray.is_initialized():  # or the end of this run would shut down the caller's own Ray
+        raise RuntimeError("This process already uses Ray. Call ray.shutdown() first, or train with serial=True.")
     ray_constants.ENABLE_RAY_CLUSTER = False  # in case Ray was imported before this package
     logging.getLogger("ray").setLevel(logging.ERROR)
     of_head: dict[str, Any] = {"gcs_server_port": port, "_system_config": dict(_SYSTEM_CONFIG), "no_monitor": True}
@@ -76,12 +85,20 @@ def running_node(
         **({"gcs_address": head} if head else of_head),
     )
     with relaying_output(scratch):
-        node = QuietNode(parameters, head=head is None, shutdown_at_exit=False)
+        # A closed terminal signals the whole process group, and Ray's servers must outlive the last checkpoint.
+        # Only Linux ends them with this process. Elsewhere Ray needs the group for that.
+        with _replaced(
+            services, "ConsolePopen", partial(services.ConsolePopen, start_new_session=sys.platform == "linux")
+        ):
+            node = QuietNode(parameters, head=head is None, shutdown_at_exit=False)
         with janitor(scratch), watchdog(scratch):
             try:
                 yield node
             finally:
-                _stop(node)
+                try:
+                    stop_processes(scratch)
+                finally:
+                    _stop(node)
 
 
 def _stop(node: Node) -> None:
@@ -92,13 +109,15 @@ def _stop(node: Node) -> None:
 
 def connect(node: Node) -> None:
     ray._private.worker._worker_logs_enabled = False  # its notices only repeat, or obscure, what the driver reports
-    on_sigterm = signal.getsignal(signal.SIGTERM)
-    ray.init(
-        address=node.address,
-        _node_ip_address=node.node_ip_address,
-        log_to_driver=False,
-        logging_level=logging.ERROR,
-        namespace="kuberl",
-    )
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, on_sigterm)  # ray.init puts in a handler that exits, with no checkpoint
+    # ray.init would put in two handlers for SIGTERM, each of which exits with no checkpoint.
+    with (
+        _replaced(utils, "set_sigterm_handler", lambda handler: None),
+        _replaced(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
+    ):
+        ray.init(
+            address=node.address,
+            _node_ip_address=node.node_ip_address,
+            log_to_driver=False,
+            logging_level=logging.ERROR,
+            namespace="kuberl",
+        )

@@ -5,7 +5,6 @@ import fcntl
 import os
 import re
 import signal
-import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +15,7 @@ from kuberl_trainer.driving.crew import Trace
 from kuberl_trainer.failures import RunError, from_exception
 from kuberl_trainer.members import Seat
 from kuberl_trainer.pulse import PULSE, read_pulse
+from kuberl_trainer.roles.closing import STOP_REQUESTED
 from kuberl_trainer.scratch import SCRATCH_VARIABLE
 
 _SIGNALS = {
@@ -54,8 +54,7 @@ def leave_traces(seat: Seat) -> None:
         threading.__excepthook__(raised)
         if isinstance(raised.exc_value, Exception) and os.getpid() == pid:
             leave_verdict(trace, from_exception(raised.exc_value, "ThreadError", retryable=True))
-            sys.stderr.flush()
-            os._exit(1)
+            STOP_REQUESTED.set()
 
     threading.excepthook = end_with
 

@@ -11,6 +11,7 @@ from threading import Event, Thread
 
 from kuberl_trainer.failures import STALLED, run_error
 from kuberl_trainer.pulse import read_pulse
+from kuberl_trainer.runtime.stopping import is_alive, stop_processes
 from kuberl_trainer.runtime.traces import leave_verdict, trace_at
 
 _TICK_SECONDS = 0.5
@@ -52,10 +53,11 @@ def _watch(scratch: Path, over: Event) -> None:
 def _look_at(pulse: Path, silence: _Silence | None) -> _Silence:
     seat, pid, _ = pulse.name.split(".")
     beat, allowance = read_pulse(pulse)
-    if not _is_alive(int(pid)):
+    if not is_alive(int(pid)):
         pulse.unlink()
+        pulse.with_suffix(".stop").unlink(missing_ok=True)
         os.killpg(int(pid), signal.SIGKILL)
-    if silence is None or silence.beat != beat or not allowance.seconds:
+    if silence is None or silence.beat != beat or not allowance.seconds or pulse.with_suffix(".stop").exists():
         return _Silence(beat)
     silence.seconds += _TICK_SECONDS
     if silence.seconds - silence.excused < allowance.seconds:
@@ -71,13 +73,5 @@ def _look_at(pulse: Path, silence: _Silence | None) -> _Silence:
     elif read_pulse(pulse)[0] != beat:
         return _Silence(beat)
     leave_verdict(trace, run_error(STALLED, message, retryable=True, frames=frames))
-    os.killpg(int(pid), signal.SIGKILL)
+    Thread(target=stop_processes, args=(pulse.parent, pulse.stem), daemon=True).start()
     return _Silence(beat)
-
-
-def _is_alive(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except ProcessLookupError:
-        return False
-    return True

@@ -6,6 +6,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 
+from kuberl_trainer.runtime import set_ray_variables
 from kuberl_trainer.runtime.fork_server import fork_server
 from kuberl_trainer.scratch import SCRATCH_VARIABLE
 
@@ -14,6 +15,7 @@ _LONGEST_TEMPORARY_ROOT = 24  # Ray's sockets lie about 80 characters deeper, an
 
 @contextmanager
 def workspace(needs_torch: bool = True) -> Iterator[Path]:
+    set_ray_variables()
     root = gettempdir() if len(gettempdir()) <= _LONGEST_TEMPORARY_ROOT else "/tmp"
     with TemporaryDirectory(prefix="kuberl", dir=root, ignore_cleanup_errors=True) as scratch:
         os.environ[SCRATCH_VARIABLE] = scratch

@@ -1,0 +1,42 @@
+"""SIGTERM in a pod's first process. It imports little, since PID 1 ignores a signal until it has a handler."""
+
+import os
+import signal
+from collections.abc import Callable
+from threading import Event, Thread
+from time import monotonic, sleep
+
+
+class Termination:
+    """A pod that is still starting has nothing to store, so it exits from another thread, whatever it waits for."""
+
+    def __init__(self) -> None:
+        self.requested = Event()
+        self.exit_is_due: Callable[[float], bool] = lambda seconds: True
+        """Given the seconds since the signal. The pod replaces it once it has work to finish."""
+        self.before_exit: Callable[[], None] = lambda: None
+        reader, writer = os.pipe()
+        os.set_blocking(writer, False)
+        # A handler waits for compiled code, such as Ray's start, to return. The wakeup descriptor does not.
+        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+        signal.signal(signal.SIGTERM, lambda number, _: os.write(writer, bytes([number])))
+        os.register_at_fork(after_in_child=_forget_handler)
+        Thread(target=self._watch, args=(reader,), daemon=True).start()
+
+    def _watch(self, reader: int) -> None:
+        while signal.SIGTERM not in os.read(reader, 64):
+            pass
+        self.requested.set()
+        requested_at = monotonic()
+        while not self.exit_is_due(monotonic() - requested_at):
+            sleep(0.05)
+        try:
+            self.before_exit()
+        finally:
+            os._exit(0)
+
+
+def _forget_handler() -> None:
+    """Or ending a callback's child process would end the pod."""
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
