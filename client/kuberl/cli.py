@@ -1,16 +1,24 @@
 """The `kuberl` command. Each subcommand imports what it needs as it runs, so that `--help` and `plan` are quick."""
 
-import click
+_INTERRUPTED = 130
 
-from kuberl.commands.cluster import fetch, logs, submit, watch
-from kuberl.commands.doctor import doctor
-from kuberl.commands.plan import plan
-from kuberl.commands.policy import evaluate, export
-from kuberl.commands.repeats import note_repeats
-from kuberl.commands.results import compare, plot
-from kuberl.commands.run import run
-from kuberl.commands.starting import completion, convert, init, schema
-from kuberl_api import __version__
+try:
+    from typing import Any
+
+    import click
+
+    from kuberl.commands.cluster import fetch, logs, submit, watch
+    from kuberl.commands.doctor import doctor
+    from kuberl.commands.plan import plan
+    from kuberl.commands.policy import evaluate, export
+    from kuberl.commands.repeats import note_repeats
+    from kuberl.commands.results import compare, plot
+    from kuberl.commands.run import run
+    from kuberl.commands.starting import completion, convert, init, schema
+    from kuberl.output import command_output
+    from kuberl_api import __version__
+except KeyboardInterrupt:
+    raise SystemExit(_INTERRUPTED) from None
 
 _COMMANDS = [
     init,
@@ -33,6 +41,16 @@ _PLACES = ("-n", "--namespace", "--context", "--kubeconfig")
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        with command_output():
+            return super().main(*args, **kwargs)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            ctx.exit(_INTERRUPTED)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
@@ -59,7 +77,7 @@ class _Commands(click.Group):
 def main() -> None:
     """Reinforcement learning on Kubernetes, or on this machine, from one YAML file.
 
-    Exit codes: 0 done, 1 the run failed, 2 the input was refused.
+    Exit codes: 0 done, 1 the run failed, 2 the input was refused, 130 interrupted.
     """
 
 

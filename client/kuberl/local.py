@@ -1,10 +1,12 @@
 """Training and acting on this machine, from Python."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kuberl import extras
+from kuberl.caller import modules_forgotten, process_restored, torch_restored
 from kuberl_api.errors import refuse
 from kuberl_api.job import RLTrainingJob
 from kuberl_api.loading import load_job, overridden
@@ -25,9 +27,15 @@ def job_and_code(
     return load_job(job, overrides), Path(code).resolve() if code else Path(job).resolve().parent
 
 
-def prepared(job: RLTrainingJob, code: Path, *, cpu: bool, serial: bool, devices: str | None) -> RLTrainingJob:
+def prepared(
+    job: RLTrainingJob, code: Path, *, cpu: bool, serial: bool, devices: str | None, hide_gpus: bool = True
+) -> RLTrainingJob:
     """The job as it will run here. Raises InvalidSpec for whatever shows before it starts."""
     make_plan(job.spec)
+    try:
+        str(code).encode()
+    except UnicodeEncodeError:
+        raise refuse(str(code), "is not a UTF-8 path, so a run cannot record it. Rename it, or move the job.") from None
     extras.require("training", "trainer", *([] if serial else ["ray"]))
     from kuberl_trainer.local.cards import choose_cards
     from kuberl_trainer.local.checks import check_names
@@ -36,7 +44,7 @@ def prepared(job: RLTrainingJob, code: Path, *, cpu: bool, serial: bool, devices
     job = adapted(job, cpu=cpu, serial=serial)
     make_plan(job.spec)
     check_names(job.spec, str(code))
-    choose_cards(job.spec, devices)
+    choose_cards(job.spec, devices, hide_gpus)
     return job
 
 
@@ -53,13 +61,17 @@ def train(
 ) -> Report:
     """As `kuberl run`. Raises InvalidSpec for bad input; a run that fails says so in its report's `phase`."""
     job, code = job_and_code(job, overrides, code)
-    job = prepared(job, code, cpu=cpu, serial=serial, devices=devices)
-    from kuberl_trainer.local import training
 
     def publish(bulletin: "Bulletin") -> None:
         on_report(bulletin.report)
 
-    return training.train(job, Path(output), str(code), serial=serial, publish=publish)
+    with process_restored(), modules_forgotten(code):
+        # CUDA reads its variable once, so GPUs that are hidden from torch in this process would stay hidden.
+        job = prepared(job, code, cpu=cpu, serial=serial, devices=devices, hide_gpus=not serial)
+        from kuberl_trainer.local import training
+
+        with torch_restored() if serial else nullcontext():
+            return training.train(job, Path(output), str(code), serial=serial, publish=publish)
 
 
 def load_policy(
@@ -67,10 +79,12 @@ def load_policy(
 ) -> "TrainedPolicy":
     """The run's best evaluated policy, or else its latest. It needs neither Ray nor the environment."""
     extras.require("load_policy", "trainer")
-    from kuberl_trainer.deploying.acting import TrainedPolicy
-    from kuberl_trainer.local.scoring import open_policy
+    with process_restored():
+        from kuberl_trainer.deploying.acting import TrainedPolicy
+        from kuberl_trainer.local.scoring import open_policy
 
-    return TrainedPolicy(open_policy(directory, checkpoint, str(code) if code else None))
+        with torch_restored():
+            return TrainedPolicy(open_policy(directory, checkpoint, str(code) if code else None))
 
 
 def export_policy(policy: "TrainedPolicy", output: Path | str) -> None:
@@ -80,6 +94,7 @@ def export_policy(policy: "TrainedPolicy", output: Path | str) -> None:
         raise refuse(str(path), "must end in .onnx for ONNX, or .pt2 for torch.export.")
     if path.suffix == ".onnx":
         extras.require(str(path), "onnx")
-    from kuberl_trainer.deploying.exporting import export
+    with process_restored(), torch_restored():
+        from kuberl_trainer.deploying.exporting import export
 
-    export(policy.module, path)
+        export(policy.module, path)

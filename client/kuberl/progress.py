@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 import click
 
+from kuberl.output import escaping, unescaped_stdout
 from kuberl_api.progress_text import progress_line, share_done, time_left
 from kuberl_api.report import Progress
 from kuberl_api.spec import Stop
+from kuberl_api.text import printable
 
 _SECONDS_BETWEEN_LINES = 5
 
@@ -39,7 +41,7 @@ def showing_progress() -> Iterator[Callable[[View], None]]:
     if not sys.stdout.isatty():
         yield _Lines()
         return
-    from rich.console import Group
+    from rich.console import Console, Group
     from rich.live import Live
     from rich.progress_bar import ProgressBar
     from rich.spinner import Spinner
@@ -47,7 +49,9 @@ def showing_progress() -> Iterator[Callable[[View], None]]:
     from rich.text import Text
 
     spinner = Spinner("dots", "Starting.")
-    with Live(spinner, transient=True, refresh_per_second=4) as display:
+    # The display takes over both streams, and would read markup and escapes in what is printed to them.
+    console = Console(file=unescaped_stdout(), markup=False, emoji=False, highlight=False)
+    with Live(spinner, console=console, transient=True, refresh_per_second=4) as display, escaping():
 
         def show(view: View) -> None:
             spinner.update(text=Text(view.trouble or view.numbers))
@@ -79,7 +83,7 @@ class _Lines:
 class _ToStandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Looked up each time, since the live display swaps the stream to keep its lines at the bottom.
-        print(record.getMessage(), file=sys.stderr, flush=True)
+        print(printable(record.getMessage()), file=sys.stderr, flush=True)
 
 
 def show_log() -> None:

@@ -1,7 +1,6 @@
 """`kuberl run`."""
 
 import shlex
-import signal
 import sys
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -9,12 +8,15 @@ from contextlib import ExitStack
 from datetime import datetime
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from kuberl.commands import common
 from kuberl.commands.plan import describe_plan
+from kuberl.output import expendable_output
+from kuberl.stop_signals import StopSignals, catching_stop_signals
+from kuberl_api.text import printable
 
 if TYPE_CHECKING:
     from kuberl_api.job import RLTrainingJob
@@ -51,16 +53,19 @@ def run(
 ) -> None:
     """Train the job in FILE on this machine.
 
-    Modules beside FILE are importable. Ctrl-C stores a checkpoint and stops; a second one stops without. With --seeds
-    or --sweep, the jobs run in turn, each in a directory of its own inside DIR.
+    Modules beside FILE are importable. Ctrl-C, or closing the terminal, stores a checkpoint and stops; a second Ctrl-C
+    stops without. With --seeds or --sweep, the jobs run in turn, each in a directory of its own inside DIR.
     """
+    context = click.get_current_context()
+    signals = context.with_resource(catching_stop_signals())
+    context.with_resource(expendable_output())
     from kuberl.local import job_and_code, prepared
     from kuberl.sweeps import expand
 
     with common.refusals():
         written, code = job_and_code(file, overrides, None)
         jobs = [prepared(job, code, cpu=cpu, serial=serial, devices=devices) for job in expand(written, sweeps, seeds)]
-    several, signals, codes = bool(seeds or sweeps), _catch_signals(), []
+    several, codes, signals.run_has_begun = bool(seeds or sweeps), [], True
     with common.failures(), ExitStack() as stack:
         latest: deque[Bulletin] = deque(maxlen=1)
         listeners = [latest.append, *([_serving(stack, metrics_port)] if metrics_port else [])]
@@ -73,10 +78,10 @@ def run(
                 from kuberl.profile import describe_profile
 
                 click.echo("\n".join(describe_profile(latest[0], job.spec, serial=serial)))
-            if signals:
-                sys.exit(128 + signals[0] if several else codes[-1])
+            if signals.exit_code:
+                sys.exit(signals.exit_code if several else codes[-1])
     if several or not any(codes):
-        click.echo(f"Next: kuberl {'compare' if several else 'evaluate'} {shlex.quote(str(root))}")
+        click.echo(f"Next: kuberl {'compare' if several else 'evaluate'} {printable(shlex.quote(str(root)))}")
     sys.exit(max(codes))
 
 
@@ -86,14 +91,15 @@ def _train(
     code: Path,
     serial: bool,
     listeners: "Sequence[Callable[[Bulletin], None]]",
-    signals: list[int],
+    signals: StopSignals,
 ) -> "Report":
     from kuberl.progress import View, show_log, showing_progress
     from kuberl_api.plan import make_plan
     from kuberl_trainer.local.training import train
 
     show_log()
-    click.echo("\n".join([*describe_plan(job.metadata.name, job.spec, make_plan(job.spec)), f"  output {directory}"]))
+    lines = [*describe_plan(job.metadata.name, job.spec, make_plan(job.spec)), f"  output {directory}"]
+    click.echo("\n".join(map(printable, lines)))
     with showing_progress() as show:
 
         def publish(bulletin: "Bulletin") -> None:
@@ -103,10 +109,12 @@ def _train(
                 show(View(report, job.spec.stop, report.seconds, report.workers, report.message))
 
         try:
-            return train(job, directory, str(code), serial=serial, told_to_stop=lambda: bool(signals), publish=publish)
+            return train(
+                job, directory, str(code), serial=serial, told_to_stop=lambda: bool(signals.exit_code), publish=publish
+            )
         except KeyboardInterrupt:
             click.echo("Stopped without a new checkpoint.", err=True)
-            sys.exit(128 + signals[0])
+            sys.exit(signals.exit_code or 130)
 
 
 def _new_directory(name: str) -> Path:
@@ -142,20 +150,7 @@ def _serving(stack: ExitStack, port: int) -> "Callable[[Bulletin], None]":
     return lambda bulletin: latest.__setitem__(0, bulletin)
 
 
-def _catch_signals() -> list[int]:
-    caught: list[int] = []
-
-    def catch(number: int, frame: Any) -> None:
-        caught.append(number)
-        if len(caught) == 2:
-            raise KeyboardInterrupt
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, catch)
-    return caught
-
-
-def _conclude(report: "Report", directory: Path, signals: list[int]) -> int:
+def _conclude(report: "Report", directory: Path, signals: StopSignals) -> int:
     """Gives the exit code."""
     from kuberl_api.progress_text import progress_line
 
@@ -165,6 +160,8 @@ def _conclude(report: "Report", directory: Path, signals: list[int]) -> int:
         click.echo(f"Restarts after errors: {report.worker_restarts}. The last: {report.last_worker_failure.summary()}")
     if report.phase == "Suspended":
         stored = f"Stored {report.checkpoint.path}." if report.checkpoint else "Nothing was learned yet."
-        click.echo(f"Stopped. {stored}\nTo go on, run the same job with --output {shlex.quote(str(directory))}")
-        return 128 + signals[0]
+        click.echo(
+            f"Stopped. {stored}\nTo go on, run the same job with --output {printable(shlex.quote(str(directory)))}"
+        )
+        return signals.exit_code
     return common.tell_outcome(report.phase, report.reason, report.message, report.failure)
