@@ -5,23 +5,35 @@ from typing import Any
 
 import yaml
 
-from kuberl.converting import rl_games, rllib, zoo
+from kuberl.converting import environments, rl_games, rllib, zoo
 from kuberl.converting.conversion import Conversion
 from kuberl_api.errors import nearest, refuse
+
+_MOST_VALUES = 100_000  # after aliases are expanded
 
 
 def convert_file(file: Path, entry: str | None, algorithm: str | None) -> tuple[dict[str, Any], list[str]]:
     """The job, and a note for each setting that it lacks."""
     try:
         document = yaml.safe_load(file.read_bytes())
-    except (OSError, yaml.YAMLError) as error:
+    except (OSError, yaml.YAMLError, ValueError, RecursionError) as error:
         raise refuse(
             str(file), f"cannot be read as YAML. Only YAML configs convert. {' '.join(str(error).split())}"
         ) from None
+    _check_size(document, file)
     try:
         return _conversion(document if isinstance(document, dict) else {}, file, entry, algorithm).finish()
     except (AttributeError, LookupError, TypeError, ValueError, ArithmeticError, RecursionError) as error:
         raise refuse(str(file), f"has a value that its own trainer would not take ({error!r}). Correct it.") from None
+
+
+def _check_size(document: Any, file: Path) -> None:
+    values = [document]
+    for value in values:
+        if isinstance(value, dict | list | tuple):
+            values.extend(value.values() if isinstance(value, dict) else value)
+        if len(values) > _MOST_VALUES:
+            raise refuse(str(file), f"expands to more than {_MOST_VALUES:,} values. Remove nested aliases or data.")
 
 
 def _conversion(document: dict[Any, Any], file: Path, entry: str | None, algorithm: str | None) -> Conversion:
@@ -34,6 +46,8 @@ def _conversion(document: dict[Any, Any], file: Path, entry: str | None, algorit
             str(file), "is none of RLlib's (`run`), the Zoo's (`n_timesteps`) or rl_games' (`params.algo`) formats."
         )
     name = entry or (next(iter(entries)) if len(entries) == 1 else "")
+    if name not in entries and "atari" in entries and environments.game(name):
+        entries[name] = entries["atari"]  # as the Zoo does for any game
     if name not in entries:
         guess = nearest(name, entries)
         raise refuse(

@@ -31,7 +31,7 @@ CASES = {
         {
             "algorithm.ddpg": {"nStep": 4, "targetUpdateEveryEnvSteps": 30_000},
             "algorithm.ddpg.replay.prioritized": True,
-            "algorithm.ddpg.exploration": {"noise": "ornsteinUhlenbeck", "scale": 0.27},
+            "algorithm.ddpg.exploration": {"noise": "ornsteinUhlenbeck", "scale": 0.54},
         },
         {"tau"},
     ),
@@ -44,9 +44,9 @@ CASES = {
                 "learningRateSchedule": "linear",
                 "clipRange": 0.15,
             },
-            "model": {"hidden": [48, 48], "activation": "relu", "initialStd": 0.367879, "normalizeObservations": True},
+            "model": {"hidden": [48, 48], "activation": "relu", "initialStd": 0.5, "normalizeObservations": True},
         },
-        {"use_sde", "normalize.norm_reward", "policy_kwargs.ortho_init"},
+        {"use_sde", "policy_kwargs.log_std_init", "normalize.norm_reward", "policy_kwargs.ortho_init"},
     ),
     "dqn.yml": (
         {
