@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tests.cluster.harness import project
 
-_CACHE = project.ROOT / ".cache" / "layers"
+_CACHE = (project.ROOT / ".cache" / "layers").resolve()  # a build mounts it after changing root, where a link breaks
 _KEEP_UNUSED_SECONDS = 3 * 24 * 3600
 
 
