@@ -8,6 +8,15 @@ from kuberl_api.algorithms.off_policy import OffPolicySettings
 from kuberl_api.base import MAX_STEPS
 from kuberl_api.sizes import MAX_BATCH
 
+NETWORK_SIZES = {  # recurrent units, channels, dense units, layers, latents and classes: table B.1, and one for CPUs
+    "tiny": (64, 8, 64, 2, 12, 12),
+    "XS": (256, 24, 256, 1, 32, 32),
+    "S": (512, 32, 512, 2, 32, 32),
+    "M": (1024, 48, 640, 3, 32, 32),
+    "L": (2048, 64, 768, 4, 32, 32),
+    "XL": (4096, 96, 1024, 5, 32, 32),
+}
+
 
 class DreamerV3Settings(OffPolicySettings):
     unused_model_fields: ClassVar[tuple[str, ...]] = ("hidden", "activation", "encoder", "recurrent")

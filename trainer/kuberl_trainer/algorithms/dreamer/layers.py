@@ -5,6 +5,8 @@ from typing import NamedTuple
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
+from kuberl_api.algorithms.dreamerv3 import NETWORK_SIZES
+
 
 class Size(NamedTuple):
     memory: int
@@ -19,14 +21,7 @@ class Size(NamedTuple):
         return self.memory + self.latents * self.classes
 
 
-SIZES = {  # table B.1, and one for CPUs
-    "tiny": Size(64, 8, 64, 2, latents=12, classes=12),
-    "XS": Size(256, 24, 256, 1),
-    "S": Size(512, 32, 512, 2),
-    "M": Size(1024, 48, 640, 3),
-    "L": Size(2048, 64, 768, 4),
-    "XL": Size(4096, 96, 1024, 5),
-}
+SIZES = {name: Size(*numbers) for name, numbers in NETWORK_SIZES.items()}
 NORM_EPSILON = 1e-3
 
 
