@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from kuberl_trainer.deploying.standalone import Standalone
-from kuberl_trainer.envs.batched import read_leaf
+from kuberl_trainer.envs.observations import read_leaf
 from kuberl_trainer.local.scoring import StoredPolicy
 from kuberl_trainer.spaces import nest
 

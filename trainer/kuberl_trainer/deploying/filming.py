@@ -45,6 +45,7 @@ def film(stored: StoredPolicy, path: Path, seed: int, cap: int | None = None) ->
     except RunError as error:
         raise refuse("--video", f"{error.failure.message}. {_ADVICE}") from None
     with closing(env):
+        env.arrange_like(module.spaces)
         rate = getattr(env.inner[0], "metadata", {}).get("render_fps") or 30
         cap = cap or (stored.spec.evaluation or Evaluation()).max_episode_steps or default_cap(env.inner[0])
         recorder, ended = Recorder(env, module.policy, HOST), False

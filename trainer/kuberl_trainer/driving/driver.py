@@ -102,6 +102,9 @@ class Driver:
         del past  # it may hold a whole replay buffer
         while not (outcome := self._ending() or (_STOPPED if self._stopping() else None)):
             self._advance(ranks, keeper)
+        leftovers = ranks.all("finish")
+        if any(each.tally.totals["discarded_steps"] for each in leftovers):
+            self._books.ledger.enter(leftovers)
         self._close_interval()
         snapshot = keeper.keep(self._spec)
         if outcome is not _STOPPED:
@@ -125,6 +128,7 @@ class Driver:
         return found.pop()
 
     def _start(self, past: Past) -> tuple[Ranks, Keeper]:
+        self._books.roster.resumed_spaces = past.checkpoint.facts.spaces if past.checkpoint else None
         self._wait(
             "Waiting for learner pods.", lambda: len(self._seating.seats("learner", self._spec)) == self._plan.ranks
         )

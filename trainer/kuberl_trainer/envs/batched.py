@@ -15,7 +15,6 @@ from kuberl_trainer.devices import HOST
 from kuberl_trainer.envs.actions import ActionDecoder
 from kuberl_trainer.envs.describing import describe, with_images
 from kuberl_trainer.envs.observations import BadOutput, Column, Observation, ObservationReader
-from kuberl_trainer.envs.observations import read_leaf as read_leaf
 from kuberl_trainer.envs.ranges import RangeCheck
 from kuberl_trainer.envs.wrappers import set_attribute, setup_warnings
 from kuberl_trainer.failures import ENVIRONMENT_ERROR, blamed_on

@@ -81,10 +81,7 @@ class Held:
             if (stored := tensors[path].shape) != (own := self._tensors[path].shape):
                 raise RuntimeError(f"{path} has the shape {list(own)}, and {list(stored)} in the checkpoint.")
             self._tensors[path].detach().copy_(tensors[path])
-        settings, moments = (
-            _decoded(json.loads(bytes(state[key].tolist())), state) if key in state else {}
-            for key in (HELD_SETTINGS, _MOMENTS)
-        )
+        settings, moments = _stored_json(state, HELD_SETTINGS), _stored_json(state, _MOMENTS)
         for path in settings.keys() & self._stateful.keys():
             own_moments = {"state": moments.get(path, {})} if self._is_optimiser(path) else {}
             try:
@@ -92,6 +89,10 @@ class Held:
             except (ValueError, KeyError) as error:
                 raise RuntimeError(f"{path}: {error}") from None
         return [*sorted(settings.keys() ^ self._stateful.keys()), *sorted(tensors.keys() ^ self._tensors.keys())]
+
+
+def _stored_json(state: dict[str, Tensor], key: str) -> dict[str, Any]:
+    return _decoded(json.loads(bytes(state[key].tolist())), state) if key in state else {}
 
 
 def _members(value: Any) -> Iterable[tuple[Any, Any]]:

@@ -33,6 +33,8 @@ from kuberl_trainer.storage.run_directory import JOB_FILE, RunDirectory
 
 log = logging.getLogger(__name__)
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class StoredPolicy:
@@ -104,6 +106,7 @@ def _changed_files(spec: JobSpec, directory: str | None, trained: CodeVersion) -
 def score(policy: StoredPolicy, episodes: int, seed: int, cap: int | None = None) -> EvaluationResult:
     """On seeds that neither training nor its evaluations can have used. `cap` replaces the job's maxEpisodeSteps."""
     check_names(policy.spec, policy.code_path)
+    from kuberl_trainer.envs.ranges import applying_to
     from kuberl_trainer.roles.evaluator import Evaluator
 
     settings = policy.spec.evaluation or Evaluation()
@@ -116,6 +119,9 @@ def score(policy: StoredPolicy, episodes: int, seed: int, cap: int | None = None
         try:
             evaluator.seed_everything(seed)
             returns = evaluator.evaluate(policy.spec, settings, facts.spaces, weights, Use.SCORING, seed)
+            assert evaluator.env is not None
+            for message in applying_to(policy.spec.model, evaluator.env.warnings).values():
+                log.warning("%s", message)
         finally:
             evaluator.close()
     return summarise(returns, facts.env_steps)

@@ -33,6 +33,7 @@ class Evaluator(Seated):
         if self.env is None:
             count = min(settings.episodes, MOST_ENVS, spec.rollout.envs_per_worker * 4)
             self.env = self.build_env(spec, count, first_seed)
+        self.env.arrange_like(spaces)
         if self.env.spaces != spaces:
             message = f"The policy is for {spaces.summary()}, but the environment has {self.env.spaces.summary()}."
             raise run_error("IncompatibleCheckpoint", message)

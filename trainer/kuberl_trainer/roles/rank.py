@@ -114,6 +114,13 @@ class Rank(Seated):
         advance.notices = dict(self._notices)
         return advance
 
+    def finish(self) -> Advance:
+        """Count the steps that were sampled and will now never be trained on."""
+        with PULSE.allowed(for_learning(self._spec)):
+            advance = self._learner.finish()
+        advance.gpu = self._meter.read() if self._meter else None
+        return advance
+
     def _own_feed(self) -> OwnFeed:
         algorithm = self._learner.algorithm
         if self.env is not None and (self.env.packed_width or self.env.count) != self._spec.rollout.envs_per_worker:
@@ -138,6 +145,7 @@ class Rank(Seated):
         if not share:
             return []
         env = self._own_env()
+        env.arrange_like(self._learner.algorithm.setup.spaces)
         seed = first_env_seed(Use.EVALUATION, (self._spec.seed,), self.seat.number * max(share, env.count))
         with PULSE.allowed(for_learning(self._spec)):
             returns = play(env, self._learner.algorithm.policy, self.device, share, settings.max_episode_steps, seed)
