@@ -134,7 +134,7 @@ def reasons():
     for package in ("api", "client", "operator", "trainer"):
         for file in (ROOT / package).rglob("*.py"):
             strings = (node.value for node in ast.walk(ast.parse(file.read_text())) if isinstance(node, ast.Constant))
-            yield from (text for text in strings if isinstance(text, str) and re.fullmatch(r"[A-Z][a-z]\w+", text))
+            yield from (text for text in strings if isinstance(text, str) and re.fullmatch(r"[A-Z]+[a-z]\w+", text))
 
 
 def _signature(name, function, keywords):
