@@ -83,6 +83,24 @@ def test_optimisers_schedulers_and_containers_go_on_as_if_the_run_had_not_stoppe
     assert not resumed._notices
 
 
+class Collector(PPO):
+    def __init__(self, settings, setup):
+        super().__init__(settings, setup)
+        self.scaler = torch.amp.GradScaler("cpu", init_scale=8)
+        self.parameters = [nn.Parameter(torch.zeros(1)) for _ in range(1024)]
+
+
+def test_a_gradient_scaler_and_the_longest_list_are_restored():
+    algorithm = small("ppo") | {"custom": {"factory": f"{__name__}:Collector"}}
+    original = rank_of(algorithm)
+    collector = original._learner.algorithm
+    collector.parameters[-1].data.fill_(5)
+    collector.scaler.scale(torch.ones(1))
+    collector.scaler.update(2.0)
+    resumed = rank_of(algorithm, original.snapshot())._learner.algorithm
+    assert (resumed.scaler.get_scale(), resumed.parameters[-1].item()) == (2, 5)
+
+
 def test_a_checkpoint_without_them_resumes_with_a_note():
     state = {key: array for key, array in rank_of(holder()).snapshot().items() if not key.startswith("held/")}
     state["head.bias"] = np.float32([7])
