@@ -24,6 +24,11 @@ from tests.killed_writer import checkpoint as any_checkpoint
 from tests.runs import SMALL
 
 RATES = ("learningRate", "worldModelLearningRate", "actorLearningRate", "criticLearningRate")
+TARGETS_OF_POLICY = {
+    "dqn": ("target.", "policy.values."),
+    "ddpg": ("target_actor.", "policy.actor."),
+    "appo": ("anchoring.target.", "policy."),
+}
 
 
 def quick(name, **settings):
@@ -83,14 +88,19 @@ def test_changed_settings_apply_and_weights_only_takes_just_the_policy(tmp_path,
     state = built(spec, before.facts.spaces, bequest.checkpoint.state, bequest.inheritance).snapshot()
     np.testing.assert_equal(policy_part(state), policy_part(before.state))
     assert (bequest.checkpoint.facts.env_steps, bequest.checkpoint.facts.updates, state["optimiser.steps"]) == (0, 0, 0)
-    copy, original = {
-        "dqn": ("target.", "policy.values."),
-        "ddpg": ("target_actor.", "policy.actor."),
-        "appo": ("anchoring.target.", "policy."),
-    }.get(name, ("policy.", "policy."))
-    weights = [key.removeprefix(copy) for key in state if key.startswith(copy) and key.endswith("weight")]
-    assert weights
-    np.testing.assert_equal([state[copy + key] for key in weights], [before.state[original + key] for key in weights])
+
+    # A target network starts as a copy of the inherited policy. All else is as in a run that inherits nothing.
+    wanted = built(spec, before.facts.spaces).snapshot() | {
+        key: array for key, array in before.state.items() if key.startswith("policy.")
+    }
+    if name in TARGETS_OF_POLICY:
+        target, original = TARGETS_OF_POLICY[name]
+        copied = [key for key in state if key.startswith(target) and key.endswith(("weight", "bias"))]
+        assert copied
+        wanted |= {key: before.state[original + key.removeprefix(target)] for key in copied}
+    learned = [key for key in state if key.endswith(("weight", "bias", "_moment", ".log"))]
+    np.testing.assert_equal({key: state[key] for key in learned}, {key: wanted[key] for key in learned})
+    assert any(not np.array_equal(state[key], before.state[key]) for key in learned if key.endswith("weight"))
 
 
 def test_a_directory_that_holds_a_run_does_not_pretend_to_start_from_another(source, tmp_path, monkeypatch):

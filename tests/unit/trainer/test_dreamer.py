@@ -15,11 +15,6 @@ from kuberl_trainer.envs.describing import describe
 from tests.jobs import sampling_algorithm, small
 
 
-@pytest.fixture(autouse=True)
-def _seeded():
-    torch.manual_seed(0)
-
-
 @pytest.mark.parametrize("value", [0.0, 0.03, -7.0, 12_345.0])
 def test_a_head_that_minimises_the_two_hot_loss_predicts_its_target(value):
     logits = torch.zeros(maths.BINS, requires_grad=True)

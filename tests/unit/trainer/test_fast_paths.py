@@ -15,11 +15,6 @@ BOX = gym.Box(-9, 9, (3,))
 MASKED = gym.Dict({"a": BOX, "b": gym.MultiBinary(2), "action_mask": gym.MultiBinary(4)})
 
 
-@pytest.fixture(autouse=True)
-def _seeded():
-    torch.manual_seed(0)
-
-
 @pytest.mark.parametrize(("shape", "hidden", "outputs"), [((200, 4), [16, 8], 2), ((20, 9, 30), [8], 12)])
 def test_the_written_out_tanh_network_agrees_with_autograd(shape, hidden, outputs):
     network, values = MLP(shape[-1], hidden, outputs, "tanh", 1.0), torch.randn(shape, requires_grad=True)

@@ -10,16 +10,11 @@ from kuberl_trainer.envs.describing import describe
 from kuberl_trainer.failures import RunError
 from kuberl_trainer.models.actor_critic import Actor, Critic
 from kuberl_trainer.models.distributions import ActionHead
-from kuberl_trainer.models.layers import ACTIVATIONS, MLP
+from kuberl_trainer.models.layers import MLP
 from kuberl_trainer.models.normalizers import Moments
 
 BOX = gym.Box(-1, 1, (2,))
 MIXED = describe(BOX, gym.Tuple([BOX, gym.MultiDiscrete([3, 2, 2])]), "", {})
-
-
-@pytest.fixture(autouse=True)
-def _seeded():
-    torch.manual_seed(0)
 
 
 def reference(outputs, log_std):
@@ -65,8 +60,12 @@ def test_flat_adam_takes_the_steps_of_torch_adam():
 
 
 def test_the_quick_tanh_is_tanh():
-    values = torch.linspace(-100, 100, 100_001, requires_grad=True)
-    ours, theirs = ACTIVATIONS["tanh"](values.clone()), values.tanh()
+    """On a CPU, a large batch takes tanh from a sigmoid. This network is that activation and nothing else."""
+    network, values = MLP(1, [1], 1, "tanh", 1), torch.linspace(-100, 100, 100_001)[:, None].requires_grad_()
+    for name, parameter in network.named_parameters():
+        parameter.data.fill_(name.endswith("weight"))
+    ours, theirs = network(values), values.tanh()
+    assert not torch.equal(ours, theirs), "the network used torch's own tanh, so this test would compare it with itself"
     torch.testing.assert_close(ours, theirs, atol=3e-7, rtol=0)
     torch.testing.assert_close(
         *(torch.autograd.grad(result.sum(), values) for result in (ours, theirs)), atol=1e-6, rtol=0
