@@ -116,17 +116,17 @@ class Deviant(gymnasium.Env):
 
 
 class Doors(gymnasium.Env):
-    """Pays 1 for an open door. Its last observation comes with no mask."""
+    """Pays 1 for an open door. Its last observation comes with no mask, or with `last_info`."""
 
     observation_space = spaces.Box(0, 1, (1,))
     action_space = spaces.Discrete(4)
 
-    def __init__(self, key="action_mask"):
-        self.key = key
+    def __init__(self, key="action_mask", as_list=False, last_info=()):
+        self.key, self.as_list, self.last_info = key, as_list, dict(last_info)
 
     def _show(self):
         self.open = self.np_random.permutation([True, False, False, False])
-        return np.zeros(1, np.float32), {self.key: self.open}
+        return np.zeros(1, np.float32), {self.key: self.open.tolist() if self.as_list else self.open}
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -136,11 +136,62 @@ class Doors(gymnasium.Env):
     def step(self, action):
         reward, self.left = float(self.open[action]), self.left - 1
         obs, info = self._show()
-        return obs, reward, False, not self.left, info if self.left else {}
+        return obs, reward, False, not self.left, info if self.left else self.last_info
 
 
-def doors(num_envs, device, mode):
-    return SyncVectorEnv([Doors] * num_envs, autoreset_mode=mode)
+def doors(num_envs, device, mode, **kwargs):
+    return SyncVectorEnv([partial(Doors, **kwargs)] * num_envs, autoreset_mode=mode)
+
+
+def normalized_in_processes(num_envs, device):
+    return gymnasium.make_vec("CartPole-v1", num_envs, "async", wrappers=[gymnasium.wrappers.NormalizeObservation])
+
+
+class OwnNormalizer(gymnasium.ObservationWrapper):
+    def __init__(self, env):
+        super().__init__(env)
+        self.seen = gymnasium.wrappers.utils.RunningMeanStd(shape=env.observation_space.shape)
+
+    def observation(self, observation):
+        self.seen.update(observation[None])
+        return observation - self.seen.mean
+
+
+class Settings(dict):
+    __getattr__ = dict.__getitem__
+
+
+class Endless:
+    """Like a proxy for a remote object, it has every attribute."""
+
+    def __getattr__(self, name):
+        return Endless()
+
+
+class Holding(Numbered):
+    """Holds, as `env`, something that it does not wrap."""
+
+    def __init__(self, held):
+        super().__init__([4])
+        recording = gymnasium.wrappers.RecordEpisodeStatistics(Numbered([9]))
+        self.env = {"settings": Settings(), "proxy": Endless(), "recording": recording, "itself": self}[held]
+
+
+class UntidyGame(NumberedGame):
+    """Its agents have different bounds, and one that has ended stays in `agents`."""
+
+    def observation_space(self, agent):
+        return spaces.Box(0, np.float32([np.inf, np.inf, {"a": 2, "b": 9, "c": 9}[agent]]))
+
+    def reset(self, seed=None, options=None):
+        self.steps, self.agents = 0, list("abc")
+        return dict.fromkeys("abc", np.zeros(3)), {}
+
+    def step(self, actions):
+        self.steps += 1
+        ended = {"a": self.steps >= 2, "b": self.steps >= 9, "c": self.steps >= 9}
+        obs = {agent: np.full(3, min(self.steps, 2 if agent == "a" else 9)) for agent in "abc"}
+        return obs, dict.fromkeys("abc", 1.0), ended, dict.fromkeys("abc", False), {}
 
 
 def undeclared_same_step(num_envs, device):

@@ -1,6 +1,7 @@
 """What an environment returns is held to what it declares."""
 
 import re
+from decimal import Decimal
 from importlib import import_module
 
 import numpy as np
@@ -61,6 +62,7 @@ def test_a_value_that_would_be_destroyed_stops_the_run_and_is_named(monkeypatch,
         ({"level": [0, 7]}, "obs.level holds 7 at [1], outside its space's 0 to 1."),
         ({"bits": [1, 2]}, "obs.bits holds 2 at [1], outside its space's 0 to 1."),
         ({"view": np.full((8, 8), 0.5)}, "obs.view holds 0.5, but its space says uint8, so the policy never sees"),
+        ({"info": {"avail_actions": [0, 1, 1]}}, "set environment.actionMaskKey: avail_actions"),
         ({"fuel": 3}, "obs has 'fuel', which its space lacks"),
         ({"info": {"action_mask": [0, 1, 2]}}, "info['action_mask'] holds 2, read as true"),
         ({"info": {"action_mask": [0, 0, 0]}}, "'action_mask' allowed no action"),
@@ -82,6 +84,27 @@ def test_values_of_other_types_that_lose_nothing_pass(monkeypatch):
     batch, warnings = sampled(deviant(monkeypatch, changes | {"terminated": 0, "truncated": None, "info": None}))
     assert not warnings
     assert [int(each[-1].min()) for each in (batch.obs["obs.door"], batch.obs["obs.view"], batch.reward)] == [2, 255, 2]
+
+
+def test_decimals_and_counts_are_read_as_they_are_meant(monkeypatch):
+    batch, warnings = sampled(deviant(monkeypatch, {"level": [Decimal("0.5"), 1], "terminated": 2}), steps=3)
+    assert not warnings
+    assert batch.terminated[:, 0].tolist() == [False, False, True]
+
+
+@pytest.mark.parametrize("held", ["settings", "proxy", "recording", "itself"])
+def test_an_attribute_named_env_need_not_be_a_wrapped_environment(held):
+    sampler = sampling_algorithm(environment={"factory": "contracts:Holding", "kwargs": {"held": held}})[1]
+    sampler.sample(8)
+    assert set(sampler.env.tally.recent_returns) == {4}
+
+
+def test_an_agent_that_has_ended_stays_out_and_each_keeps_its_own_bounds():
+    game = {"factory": "contracts:UntidyGame", "kwargs": {"lengths": [1]}}
+    sampler = sampling_algorithm(environment=game, rollout={"envsPerWorker": 3})[1]
+    sampler.sample(20)
+    assert set(sampler.env.tally.recent_returns) == {2, 9}
+    assert not sampler.env.tally.warnings
 
 
 def test_a_simulators_tensors_are_checked_too():
@@ -106,9 +129,11 @@ def test_a_mask_that_only_step_gives_stops_run_and_doctor_alike(monkeypatch, tmp
 
 
 @pytest.mark.parametrize("envs", [1, 4])
-@pytest.mark.parametrize("mode", MODES)
-def test_masks_bind_in_every_autoreset_mode(mode, envs):
-    batch, warnings = sampled({"vectorFactory": "contracts:doors", "kwargs": {"mode": mode}}, envs, 40)
+@pytest.mark.parametrize("mode", [*MODES, None])
+@pytest.mark.parametrize("kwargs", [{}, {"as_list": True}, {"as_list": True, "last_info": {"action_mask": None}}])
+def test_masks_bind_in_every_autoreset_mode(mode, envs, kwargs):
+    environment = {"vectorFactory": "contracts:doors", "kwargs": {"mode": mode, **kwargs}}
+    batch, warnings = sampled(environment if mode else {"factory": "contracts:Doors", "kwargs": kwargs}, envs, 40)
     assert batch.reward.all()
     assert not warnings
 
@@ -117,6 +142,16 @@ def test_masks_bind_in_every_autoreset_mode(mode, envs):
     ("environment", "words"),
     [
         ({"factory": "contracts:Doors", "kwargs": {"key": "action_masks"}}, "actionMaskKey: action_masks"),
+        ({"vectorFactory": "contracts:normalized_in_processes"}, "wrapper NormalizeObservation keeps"),
+        ({"id": "CartPole-v1", "wrappers": [{"factory": "contracts:OwnNormalizer"}]}, "wrapper OwnNormalizer keeps"),
+        (
+            {
+                "factory": "contracts:Camera",
+                "kwargs": {"shape": [7, 7, 3], "dtype": "uint8", "high": 255, "value": 200},
+                "imageMax": {"obs.camera": 2},
+            },
+            "holds 200 at [0, 0, 0], but is divided by only 2",
+        ),
         ({"vectorFactory": "contracts:undeclared_same_step"}, "AutoresetMode.SAME_STEP"),
         ({"id": "CartPole-v1", "wrappers": [{"factory": "gymnasium.wrappers:NormalizeReward"}]}, "NormalizeReward"),
         (
@@ -154,8 +189,10 @@ def test_gymnasiums_own_environments_get_no_warning(name):
         ({"shape": [7, 7, 3], "dtype": "float32", "high": 255, "value": 1}, "environment.imageMax: {obs.camera: 1}"),
         ({"shape": [7, 7, 3], "dtype": "float32", "high": 1, "value": 255}, "Set environment.imageMax"),
         ({"shape": [40, 40, 3], "dtype": "float32", "high": None, "value": 255}, "imageMax: {obs.camera: 255}"),
+        ({"shape": [3, 20, 30], "dtype": "float32", "high": None, "value": 255}, "imageMax: {obs.camera: 255}"),
+        ({"shape": [40, 40], "dtype": "uint16", "high": 4000, "value": 4000}, "imageMax: {obs.camera: 4000}"),
     ],
-    ids=["small bytes", "floats below their bound", "floats above their bound", "unbounded camera"],
+    ids=["small bytes", "floats below their bound", "floats above it", "unbounded camera", "small camera", "depth"],
 )
 def test_a_misread_image_gets_advice_that_mends_it(camera, advice):
     environment = {"factory": "contracts:Camera", "kwargs": camera}

@@ -1,6 +1,7 @@
 """PettingZoo parallel environments, with one policy for all agents. Each agent of each game is a column."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from kuberl_trainer.envs.batched import (
 from kuberl_trainer.envs.describing import describe, difference
 from kuberl_trainer.envs.observations import BadOutput, Column, empty_observation
 from kuberl_trainer.failures import UNSUPPORTED_SPACE, run_error
+from kuberl_trainer.spaces import pick
 
 
 def has_agents(env: Any) -> bool:
@@ -61,8 +63,8 @@ class ParallelGames(BatchedEnv):
                 self.reader.put(self.obs, column, _entry(obs, "observations", agent), infos.get(agent, {}))
 
     def _check_agents(self, game: Any) -> None:
-        for agent in set(game.agents).difference(self._agents):
-            raise BadOutput(f"The agent {agent!r:.60} is not in possible_agents, so it would never act. Add it there.")
+        if unknown := [agent for agent in game.agents if agent not in self._agents]:
+            raise BadOutput(f"The agent {unknown[0]!r:.60} is not in possible_agents, so it would never act. Add it.")
 
     def step(self, action: Column) -> Step:
         idle, actions = ~self._playing, self._decode.each(action)
@@ -84,7 +86,9 @@ class ParallelGames(BatchedEnv):
                     terminated[column] |= agent not in game.agents and not truncated[column]
                     note_numbers(self.tally, self._metric_keys, info)
                 ended = terminated[column] or truncated[column]
-                self._playing[column] = not ended and agent in game.agents
+                # Some games go on listing an agent that has ended. It stays out for as long as its flags say so.
+                still_out = agent not in moves and (terminations.get(agent) or truncations.get(agent))
+                self._playing[column] = agent in game.agents and not (ended or still_out)
                 if self._playing[column] or (ended and agent in obs):
                     info = with_any_mask(info, self.spaces) if ended else info
                     self.reader.put(self.obs, column, _entry(obs, "observations", agent), info)
@@ -105,8 +109,9 @@ def _entry(by_agent: Any, name: str, agent: Any) -> Any:
 
 
 def _shared_spaces(game: Any, mask_key: str, first_info: Any) -> tuple[Any, Any]:
+    """The first agent's spaces, with Box observations widened to every agent's bounds."""
     first, *others = game.possible_agents
-    spaces = game.observation_space(first), game.action_space(first)
+    spaces = deepcopy(game.observation_space(first)), game.action_space(first)
     described = describe(*spaces, mask_key, first_info)
     for agent in others:
         own = game.observation_space(agent), game.action_space(agent)
@@ -116,4 +121,7 @@ def _shared_spaces(game: Any, mask_key: str, first_info: Any) -> tuple[Any, Any]
                 f"Agents {first} and {agent} have different spaces, so they would need several policies, and KubeRL "
                 f"trains one that all agents share. Pad the spaces in a wrapper. They are {spaces} and {own}.",
             )
+        for path in (leaf.path for leaf in described.inputs if leaf.kind == "box"):
+            shared, box = pick(spaces[0], path), pick(own[0], path)
+            shared.low, shared.high = np.minimum(shared.low, box.low), np.maximum(shared.high, box.high)
     return spaces

@@ -72,7 +72,7 @@ class BatchedEnv(ABC):
         self._decode = ActionDecoder(self.spaces, tensors_on)
         self.reader = ObservationReader(observation_space, self.spaces, mask_key, self.warnings)
         self.ranges = RangeCheck(observation_space, self.spaces, tensors_on or HOST, self.warnings)
-        for reason, message in setup_warnings(self.inner[0], self.spaces, mask_key, first_info):
+        for reason, message in setup_warnings(self.inner[0], self.spaces, mask_key):
             self.warnings.setdefault(reason, message)
 
     def arrange_like(self, other: Spaces) -> None:
@@ -137,9 +137,15 @@ def checked_flag(value: Any, name: str) -> Any:
     """Anything at all converts to a boolean, so a result whose parts are out of order would pass unnoticed."""
     if isinstance(value, _FLAG_TYPES) or value is None:
         return bool(value)
-    if (number := _one_number(name, value)) not in (0, 1):
+    if (number := _one_number(name, value)) not in (0, 1) and not is_count(value):
         raise BadOutput(f"{name} is {value!r:.60}, but must be true or false.")
     return bool(number)
+
+
+def is_count(value: Any) -> bool:
+    """Whether a flag is given as a count, of collisions for example, in which any number above 0 means true."""
+    array = np.asarray(value)
+    return array.dtype.kind in "iu" and bool((array >= 0).all())
 
 
 def _one_number(name: str, value: Any) -> Any:
@@ -154,7 +160,8 @@ def with_any_mask(info: Mapping[str, Any], spaces: Spaces) -> Mapping[str, Any]:
     if not spaces.mask_in_info:
         return info
     mask = spaces.observation[-1]
-    return {str(mask.path[0]): np.ones(mask.shape, bool), **info}
+    key = str(mask.path[0])
+    return info if info.get(key) is not None else {**info, key: np.ones(mask.shape, bool)}
 
 
 def note_numbers(tally: Tally, keys: list[str], info: Mapping[str, Any]) -> None:

@@ -37,7 +37,7 @@ def describe(observation_space: Any, action_space: Any, mask_key: str, info: Any
 def with_images(spaces: Spaces, image_max: Mapping[str, float]) -> Spaces:
     """The spaces as `environment.imageMax` changes them."""
     boxes = [leaf.key for leaf in spaces.inputs if leaf.kind in ("box", "image") and len(leaf.shape) in (2, 3, 4)]
-    for key in image_max.keys() - boxes:
+    if (key := min(image_max.keys() - boxes, default=None)) is not None:
         advice = f"Name one of: {', '.join(boxes)}." if boxes else "There is none, so remove the setting."
         message = f"spec.environment.imageMax: {key!r} is not an observed Box with two to four axes. {advice}"
         raise run_error(INVALID_SPEC, message)

@@ -13,7 +13,8 @@ from kuberl_trainer.spaces import MASK, Leaf, Path, Spaces, key_of, pick
 
 Column = Any  # an array, or a simulator's tensor, with one row for each environment
 Observation = dict[str, Column]
-LATE_MASK = "LateActionMask"
+UNUSED_MASK = "UnusedActionMask"
+OTHER_MASK_KEYS = frozenset(("action_masks", "avail_actions", "available_actions"))
 _CONTAINER_TYPES = (dict, tuple, list, Mapping)
 
 
@@ -54,6 +55,8 @@ def _as_numbers(leaf: Leaf, spaces: Spaces, value: Any) -> Any:
         array = np.asarray(value)
         if array.dtype == object:  # a list of lists that Gymnasium has batched, for example
             array = np.array(array.tolist())
+        if array.dtype == object and all(hasattr(type(each), "__float__") for each in array.flat):  # such as Decimal
+            array = array.astype(float)
         if array.dtype.kind in "biuf":
             return array
     except (TypeError, ValueError):
@@ -69,6 +72,9 @@ class ObservationReader:
         self.spaces, self._warnings = spaces, warnings
         self.mask_order: list[int] | None = None
         """Where each entry of the policy's mask is in the environment's, if their actions come in other orders."""
+        self.late_mask: str | None = None
+        """The error for a mask that came after the spaces were set. The sampler raises it, so that a stored policy
+        which was trained without that mask can still be scored."""
         self._leaves = [(leaf, np.dtype(leaf.stored_dtype)) for leaf in spaces.observation]
         self._containers = list(_containers(declared, ()))
         unmasked = spaces.choices and all(leaf.key != MASK for leaf in spaces.observation)
@@ -86,10 +92,17 @@ class ObservationReader:
         for path, space in self._containers:
             if isinstance(given := pick(obs, path), _CONTAINER_TYPES) and len(given) > len(space):
                 self._warn_of_extras(path, space, given)
-        if self._unused_mask_key and isinstance(info, dict) and info.get(self._unused_mask_key) is not None:
+        if self._unused_mask_key and isinstance(info, dict) and info:
+            self._look_for_masks(info)
+        return parts
+
+    def _look_for_masks(self, info: dict[Any, Any]) -> None:
+        if info.get(self._unused_mask_key) is not None:
             cause = f"The environment gave info[{self._unused_mask_key!r}], but its first reset() did not"
             self._warn_of_late_mask(cause, "Return one from reset() too, all true if every action is allowed")
-        return parts
+        for key in OTHER_MASK_KEYS.intersection(info) - {self._unused_mask_key}:
+            advice = f"To apply it, set environment.actionMaskKey: {key}, and give it from reset() as well as step()."
+            self._warnings.setdefault(UNUSED_MASK, f"info[{key!r}] is not used as an action mask. {advice}")
 
     def put(self, into: Observation, column: int, obs: Any, info: Any) -> None:
         for key, value in self.read(obs, info).items():
@@ -153,7 +166,7 @@ class ObservationReader:
 
     def _warn_of_late_mask(self, cause: str, advice: str) -> None:
         message = f'{cause}, so the policy has no action mask. {advice}, or set environment.actionMaskKey to "".'
-        self._warnings.setdefault(LATE_MASK, message)
+        self.late_mask = self._warnings.setdefault("LateActionMask", message)
 
 
 def _containers(space: Any, path: Path) -> Iterator[tuple[Path, Any]]:

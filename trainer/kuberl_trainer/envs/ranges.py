@@ -17,7 +17,7 @@ _OUT_OF_RANGE, _EMPTY_MASK = "ObservationOutOfRange", "EmptyActionMask"
 _DARK_IMAGE, _IMAGE_AS_VECTOR = "DarkImage", "ImageAsVector"
 _ROUNDING = 1e-4  # a value may pass its bound by this share
 _DARK_SHARE, _IMAGES_BEFORE_WARNING = 1 / 8, 128
-_SMALLEST_CAMERA_SIDE = 32
+_SMALLEST_CAMERA_SIDE, _SMALLEST_COLOUR_SIDE = 32, 16
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
@@ -39,12 +39,14 @@ class RangeCheck:
         """Of the images that have been dark so far."""
         self._observations_seen = 0
         for leaf in spaces.inputs:
-            if leaf.kind == "box" and len(leaf.shape) in (2, 3, 4) and sorted(leaf.shape)[-2] >= _SMALLEST_CAMERA_SIDE:
+            if leaf.kind == "box" and _has_shape_of_image(leaf.shape):
+                largest = float(pick(declared, leaf.path).high.max())
                 warnings.setdefault(
                     _IMAGE_AS_VECTOR,
                     f"{leaf.key} has shape {leaf.shape}, but its type and bounds are not an image's, so it is read as "
                     f"a vector of {leaf.size:,} numbers. If it is an image, give its largest value, as in "
-                    f"environment.imageMax: {{{_as_key(leaf)}: 255}}.",
+                    f"environment.imageMax: {{{_as_key(leaf)}: {largest if 0 < largest < 1e30 else 255:g}}}. "
+                    "If it is not, flatten it, and this warning goes.",
                 )
 
     def refuse_unusable(self, values: Mapping[str, Tensor]) -> None:
@@ -85,9 +87,12 @@ class RangeCheck:
             leaf = next(leaf for leaf in self._spaces.inputs if leaf.key == key)
             space = pick(self._declared, leaf.path)
             least, most = (space.low[tuple(at)], space.high[tuple(at)]) if isinstance(space, gym.Box) else (0, 1)
-            advice = "Set environment.imageMax to its largest value." if leaf.kind == "image" else "Widen the space."
-            found = f"{key} holds {float(values[row][tuple(at)]):g} at {at}"
-            self._warnings[_OUT_OF_RANGE] = f"{found}, outside its space's {least:g} to {most:g}. {advice}"
+            value = float(values[row][tuple(at)])
+            if leaf.kind == "image" and value > (divisor := leaf.high[0] or 1):
+                cause = f"but is divided by only {divisor:g}. Set environment.imageMax to its largest value."
+            else:
+                cause = f"outside its space's {least:g} to {most:g}. Widen the space."
+            self._warnings[_OUT_OF_RANGE] = f"{key} holds {value:g} at {at}, {cause}"
 
     def _watch_brightness(self, leaf: Leaf, images: Tensor) -> None:
         brightest, bound = max(self._brightest[leaf], float(images.max())), leaf.high[0] or 1
@@ -104,6 +109,13 @@ class RangeCheck:
             )
 
 
+def _has_shape_of_image(shape: tuple[int, ...]) -> bool:
+    if len(shape) not in (2, 3, 4):
+        return False
+    has_colours = len(shape) > 2 and bool({shape[-1], shape[-3]} & {1, 3, 4})
+    return sorted(shape)[-2] >= (_SMALLEST_COLOUR_SIDE if has_colours else _SMALLEST_CAMERA_SIDE)
+
+
 def _as_key(leaf: Leaf) -> str:
     return f'"{leaf.key}"' if "[" in leaf.key else leaf.key
 
@@ -116,7 +128,7 @@ def _bounds(leaf: Leaf, space: Any) -> tuple[Any, Any] | None:
         return None
     low, high = space.low.astype(float), space.high.astype(float)
     if leaf.kind == "image":
-        high = np.maximum(high, leaf.high[0] or 1)
+        high = np.full_like(high, leaf.high[0] or 1)
     least, most = (0, 255) if leaf.stored_dtype == "uint8" else (-1e30, 1e30)
     if (low <= least).all() and (high >= most).all():
         return None

@@ -29,7 +29,7 @@ class SerialEnvs(BatchedEnv):
         first, *others = (
             describe(env.observation_space, env.action_space, settings.action_mask_key, starts[0][1]) for env in envs
         )
-        for how in filter(None, (difference(first, other) for other in others)):
+        if how := next(filter(None, (difference(first, other) for other in others)), None):
             raise BadOutput(f"Its spaces differ between copies: {how}. Give every copy the same spaces.")
         self._declare(envs[0].observation_space, envs[0].action_space, settings, starts[0][1])
         self.obs, self._final = (empty_observation(self.spaces, self.count) for _ in range(2))

@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode
 
 from kuberl_api.spec import Environment
 from kuberl_trainer.compiling import Eager
-from kuberl_trainer.envs.batched import BatchedEnv, Step, checked_result
+from kuberl_trainer.envs.batched import BatchedEnv, Step, checked_result, is_count
 from kuberl_trainer.envs.observations import BadOutput, Column, Observation, empty_observation
 from kuberl_trainer.spaces import MASK
 
@@ -68,7 +68,8 @@ class VectorEnvs(BatchedEnv):
             raise BadOutput(f"{name} is {value!r:.60}, but must have a number for each environment.") from None
         if column.shape != (self.count,):
             raise BadOutput(f"{name} has shape {tuple(column.shape)}, but must have {(self.count,)}.")
-        if dtype == "bool" and not self.spaces.tensors and column is not value and not np.array_equal(column, value):
+        converted_flags = dtype == "bool" and not self.spaces.tensors and column is not value
+        if converted_flags and not (np.array_equal(column, value) or is_count(value)):
             raise BadOutput(f"{name} is {value!r:.60}, but must be true or false for each environment.")
         return column
 
@@ -78,7 +79,7 @@ class VectorEnvs(BatchedEnv):
         terminated = self._column("terminated", terminated, "bool")
         truncated = self._column("truncated", truncated, "bool")
         done = terminated | truncated
-        obs = self._observation(raw, self._with_last_masks(info, done))
+        obs = self._observation(raw, self._with_every_mask(info, may_lack=done))
         if self._mode_is_assumed:
             self._check_assumed_mode(info, reward)
         if self._metric_keys:
@@ -99,21 +100,24 @@ class VectorEnvs(BatchedEnv):
     def _reset_ended(self, before: Observation, done: Column) -> Observation:
         # The reset's `info` speaks only of the environments that were reset, so the others keep their masks.
         kept_masks = before[MASK][~done] if self.spaces.mask_in_info else None
-        obs = self._observation(*checked_result(self._env.reset(options={"reset_mask": done}), "reset", 2))
+        raw, info = checked_result(self._env.reset(options={"reset_mask": done}), "reset", 2)
+        obs = self._observation(raw, self._with_every_mask(info, may_lack=~done))
         if kept_masks is not None:
             obs[MASK][~done] = kept_masks
         return obs
 
-    def _with_last_masks(self, info: Any, done: Column) -> Any:
-        """Environments often give no mask with a last observation. Every action then counts as allowed."""
+    def _with_every_mask(self, info: Any, may_lack: Column) -> Any:
+        """Allow every action in columns that need give no mask, such as those that show a last observation."""
         if not self.spaces.mask_in_info or self.spaces.tensors or self._mode is AutoresetMode.SAME_STEP:
             return info
         leaf = self.spaces.observation[-1]
         key = str(leaf.path[0])
-        absent = ~np.broadcast_to(info.get(f"_{key}", key in info), done.shape)
+        absent = ~np.broadcast_to(info.get(f"_{key}", key in info), may_lack.shape)
+        if getattr(info.get(key), "dtype", None) == np.object_:
+            absent |= [each is None for each in info[key]]
         if not absent.any():
             return info
-        if not done[absent].all():
+        if not may_lack[absent].all():
             raise BadOutput(f"info[{key!r}] is missing.")
         anything = np.ones(leaf.shape, bool)
         return {**info, key: [anything if lacks else np.ravel(info[key][i]) for i, lacks in enumerate(absent)]}

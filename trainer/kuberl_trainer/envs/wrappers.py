@@ -6,23 +6,33 @@ from typing import Any
 
 import gymnasium
 
+from kuberl_trainer.envs.observations import OTHER_MASK_KEYS, UNUSED_MASK
 from kuberl_trainer.spaces import MASK, Spaces
 
-_OTHER_MASK_KEYS = ("action_masks", "avail_actions", "available_actions")
+
+def _attributes(layer: Any) -> Mapping[str, Any]:
+    """Only those that it really holds: a proxy or a settings object answers, or raises, for any name."""
+    return getattr(layer, "__dict__", {})
 
 
 def layers_of(env: Any) -> list[Any]:
-    """From the outermost wrapper to the environment itself."""
+    """From the outermost wrapper to the environment itself, and on to any object that it holds as `env`."""
     layers = [env]
-    while (below := getattr(layers[-1], "env", None)) is not None and below is not layers[-1]:
+    while (below := _attributes(layers[-1]).get("env")) is not None and all(below is not each for each in layers):
         layers.append(below)
     return layers
+
+
+def _copies_in(layer: Any) -> list[Any]:
+    """The environments that a SyncVectorEnv steps."""
+    copies = _attributes(layer).get("envs")
+    return list(copies) if isinstance(copies, list | tuple) else []
 
 
 def set_attribute(env: Any, name: str, value: Any) -> None:
     """On the layer that has it, since wrappers pass on reads at most."""
     layers = layers_of(env)
-    if copies := getattr(layers[-1], "envs", None):  # a SyncVectorEnv
+    if copies := _copies_in(layers[-1]):
         for each in copies:
             set_attribute(each, name, deepcopy(value))
     elif holder := next((layer for layer in reversed(layers) if hasattr(layer, name)), None):
@@ -33,45 +43,57 @@ def set_attribute(env: Any, name: str, value: Any) -> None:
 
 
 def records_episodes(env: Any) -> bool:
-    return any(isinstance(layer, gymnasium.wrappers.RecordEpisodeStatistics) for layer in layers_of(env))
+    """Only wrappers are searched: an environment that holds another need not pass its `info` on."""
+    while isinstance(env, gymnasium.Wrapper):
+        if isinstance(env, gymnasium.wrappers.RecordEpisodeStatistics):
+            return True
+        env = env.env
+    return False
 
 
-def setup_warnings(env: Any, spaces: Spaces, mask_key: str, info: Any) -> Iterator[tuple[str, str]]:
+def setup_warnings(env: Any, spaces: Spaces, mask_key: str) -> Iterator[tuple[str, str]]:
     """The reason and message for each part of the environment that looks as if it works here, and does not."""
-    layers = own = layers_of(env)
-    if isinstance(copies := getattr(layers[-1], "envs", None), list) and copies:
-        layers = own + layers_of(copies[0])
+    layers = layers_of(env)
+    layers += [layer for first_copy in _copies_in(layers[-1])[:1] for layer in layers_of(first_copy)]
     for layer in layers:
-        state, name = getattr(layer, "__dict__", {}), type(layer).__name__
-        if not state.get("_update_running_mean", True):
-            continue
-        # Gymnasium's wrappers keep their statistics under these names, as do those that were modelled on them.
-        if "obs_rms" in state:
-            yield (
-                "NormalizingWrapper",
-                f"The wrapper {name} keeps running statistics that no checkpoint holds, so evaluation, a resumed run "
-                "and an exported policy each see other observations than training did. Remove it: "
-                "model.normalizeObservations does the same, is on by default, and is stored.",
-            )
-        if "return_rms" in state and not (layer in own and records_episodes(layer)):
-            yield (
-                "NormalizedReturns",
-                f"The wrapper {name} rescales rewards by running statistics, so the reported returns are not the "
-                "task's, and evaluation's differ from training's. Remove it, and use the algorithm's normalizeValues "
-                "or rewardScale.",
-            )
+        for name, of_rewards in _running_statistics(layer):
+            if not of_rewards:
+                yield (
+                    "NormalizingWrapper",
+                    f"The wrapper {name} keeps running statistics that no checkpoint holds, so evaluation, a resumed "
+                    "run and an exported policy each see other observations than training did. Remove it: "
+                    "model.normalizeObservations does the same, is on by default, and is stored.",
+                )
+            elif not (records_episodes(env) and records_episodes(layer)):
+                yield (
+                    "NormalizedReturns",
+                    f"The wrapper {name} rescales rewards by running statistics, so the reported returns are not the "
+                    "task's, and evaluation's differ from training's. Remove it, and use the algorithm's "
+                    "normalizeValues or rewardScale.",
+                )
     if mask_key and spaces.choices and all(leaf.key != MASK for leaf in spaces.observation):
-        yield from (("UnusedActionMask", message) for message in _unused_masks(layers, spaces, mask_key, info))
+        yield from ((UNUSED_MASK, message) for message in _unused_masks(layers, spaces, mask_key))
 
 
-def _unused_masks(layers: list[Any], spaces: Spaces, mask_key: str, info: Any) -> Iterator[str]:
+def _running_statistics(layer: Any) -> Iterator[tuple[str, bool]]:
+    """For each that the layer updates, the wrapper's name and whether they are of rewards or of observations."""
+    # Gymnasium's wrappers use these attribute and class names, as do those that were modelled on them.
+    if isinstance(layer, gymnasium.vector.AsyncVectorEnv):
+        for attribute, name in (("obs_rms", "NormalizeObservation"), ("return_rms", "NormalizeReward")):
+            if all(layer.call("has_wrapper_attr", attribute)):
+                yield name, attribute == "return_rms"
+    elif _attributes(layer).get("_update_running_mean", True):
+        for attribute, value in _attributes(layer).items():
+            if attribute in ("obs_rms", "return_rms") or type(value).__name__ == "RunningMeanStd":
+                of_rewards = isinstance(layer, gymnasium.RewardWrapper) or "ret" in attribute or "rew" in attribute
+                yield type(layer).__name__, of_rewards
+
+
+def _unused_masks(layers: list[Any], spaces: Spaces, mask_key: str) -> Iterator[str]:
     advice = f"To apply it, give it as info[{mask_key!r}] from reset() and step()."
     for leaf in spaces.observation:
-        if leaf.path[-1:] and leaf.path[-1] in (mask_key, *_OTHER_MASK_KEYS):
+        if leaf.path[-1:] and leaf.path[-1] in (mask_key, *OTHER_MASK_KEYS):
             way = f"To apply it, set environment.actionMaskKey: {leaf.path[0]}." if len(leaf.path) == 1 else advice
             yield f"{leaf.key} is read as an observation, not as an action mask. {way}"
-    for key in _OTHER_MASK_KEYS:
-        if isinstance(info, Mapping) and key in info:
-            yield f"info[{key!r}] is not used as an action mask. To apply it, set environment.actionMaskKey: {key}."
     if any(callable(getattr(type(layer), "action_masks", None)) for layer in layers):
         yield f"The environment's action_masks() is never called, so no action is masked. {advice}"

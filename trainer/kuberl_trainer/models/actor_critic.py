@@ -122,7 +122,7 @@ class Critic(nn.Module):
         units, output = self.units, self.mlp.output
         scale, shift, seen_any = units.scale.clone(), units.shift.clone(), units.count > 0
         units.update(targets, collectives)
-        units.count.mul_(units.mean_square() > 0)
+        units.count.mul_(units.mean_square() > 0)  # targets that are all zero give no scale, so they are forgotten
         # An untrained critic has nothing worth keeping, and its noise could be huge in the new units.
         ratio = torch.where(seen_any, units.scale / scale, 1.0)
         output.weight.mul_(ratio)

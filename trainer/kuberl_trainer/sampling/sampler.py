@@ -10,7 +10,6 @@ from torch import Tensor
 
 from kuberl_trainer.compiling import EAGER, Eager
 from kuberl_trainer.envs.batched import BatchedEnv
-from kuberl_trainer.envs.observations import LATE_MASK
 from kuberl_trainer.failures import ENVIRONMENT_ERROR, run_error
 from kuberl_trainer.fragment import Batch
 from kuberl_trainer.models.policy import Policy
@@ -89,8 +88,8 @@ class Sampler:
             missing = self._missing(length, counts_idle)
             if perf_counter() > deadline:
                 break
-        if LATE_MASK in self.env.warnings:  # training on would learn to take forbidden actions
-            raise run_error(ENVIRONMENT_ERROR, self.env.warnings[LATE_MASK])
+        if self.env.reader.late_mask:  # training on would learn to take forbidden actions
+            raise run_error(ENVIRONMENT_ERROR, self.env.reader.late_mask)
         tally.warnings.update(self.env.warnings)
         tally.count("environment_seconds", self._recorder.environment_seconds)
         tally.count("inference_seconds", perf_counter() - started - self._recorder.environment_seconds)
