@@ -15,6 +15,7 @@ from kuberl_trainer.scratch import SCRATCH_VARIABLE
 
 BURST_BYTES, BYTES_PER_SECOND = 256 * 1024, 4 * 1024
 _LONGEST_LINE = 4096
+_LEAST_BYTES_OF_LINE = 64  # in a pod, even an empty line becomes a JSON record of about 160 bytes
 _END = b"\0%s\n" % os.urandom(8).hex().encode()  # no environment prints this
 log = logging.getLogger(RELAY_LOGGER)
 
@@ -49,7 +50,7 @@ def _relay(pipe: int) -> None:
             now, text = monotonic(), printable(line.decode(errors="replace").rstrip().expandtabs())
             TAIL.add(text)
             allowance, refilled_at = min(BURST_BYTES, allowance + (now - refilled_at) * BYTES_PER_SECOND), now
-            if allowance >= (size := max(len(line), len(text))):
+            if allowance >= (size := max(len(line), len(text), _LEAST_BYTES_OF_LINE)):
                 allowance -= size
                 log.info("%s", text)
             elif not dropping:
