@@ -45,10 +45,16 @@ def test_the_simulator_example_reaches_its_target_on_a_card(machine, tmp_path):
 
 
 def test_the_simulator_example_reaches_its_target_on_the_cpu(tmp_path):
-    report = drive(adapted(load_job(EXAMPLES / "ppo-gpu-simulator.yaml", ()), cpu=True, serial=False), tmp_path)
-    assert succeeded(report).reason == "TargetReached"
-    # The target speaks of episodes that earlier weights played, and the last update may fall short. Untrained is 22.
-    assert score(open_policy(tmp_path, code_path=str(EXAMPLES)), 32, 0).mean_return >= 200
+    def reaches_target(*overrides):
+        example = load_job(EXAMPLES / "ppo-gpu-simulator.yaml", overrides)
+        return succeeded(drive(adapted(example, cpu=True, serial=False), tmp_path)).reason == "TargetReached"
+
+    assert reaches_target()
+    # That target is met by episodes that earlier weights played. An evaluation's is met by the weights that are kept.
+    assert reaches_target(
+        "stop={evaluationReturn: 500, envSteps: 4000000}", "evaluation={everyEnvSteps: 65536, episodes: 256}"
+    )
+    assert score(open_policy(tmp_path, code_path=str(EXAMPLES)), 32, 0).mean_return >= 475
 
 
 @pytest.mark.gpu

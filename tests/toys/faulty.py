@@ -20,7 +20,8 @@ def listen():
 
 
 class Faulty(gymnasium.Env):
-    """Does `fault` at its `at`th step. With `once`, a path, only the first copy to get there does."""
+    """Does `fault` at its `at`th step, or in the reset after it. With `once`, a path, only the first copy to take
+    that step does, and it writes there the id of its child process."""
 
     observation_space = spaces.Dict(position=spaces.Box(-1, 1, (2,)), door=spaces.Discrete(3))
     action_space = spaces.Discrete(2)
@@ -31,19 +32,28 @@ class Faulty(gymnasium.Env):
         self.simulator = child and subprocess.Popen(["sleep", "3600"])
         self.fault, self.at, self.once, self.pause, self.steps = fault, at, once, pause, 0
 
+    def _observe(self):
+        return {"position": np.zeros(2, np.float32), "door": 0}
+
     def reset(self, *, seed=None, options=None):
-        return {"position": np.zeros(2, np.float32), "door": 0}, {}
+        fault = self.fault if self.steps == self.at else None
+        if fault == "hang_in_reset":
+            time.sleep(3600)
+        return self._observe() | ({"position": np.array([0, np.inf])} if fault == "infinite_reset" else {}), {}
 
     def _is_first(self):
         try:
-            return self.once is None or not Path(self.once).touch(exist_ok=False)
+            if self.once is not None:
+                with Path(self.once).open("x") as file:
+                    file.write(str(self.simulator.pid) if self.simulator else "")
         except FileExistsError:
             return False
+        return True
 
     def step(self, action):
         self.steps += 1
         time.sleep(self.pause)
-        obs, reward = self.reset()[0], 1.0
+        obs, reward = self._observe(), 1.0
         if self.fault == "print":
             print("x" * 1_000_000)
         fault = self.fault if self.steps == self.at and self._is_first() else None
@@ -64,6 +74,8 @@ class Faulty(gymnasium.Env):
             return obs, reward, False, {}
         obs |= {
             "nan": {"position": np.array([0, np.nan])},
+            "infinite": {"position": np.array([0, -np.inf])},
+            "beyond_float32": {"position": np.array([0, 1e39])},
             "shape": {"position": np.zeros(1)},
             "outside": {"door": 3},
         }.get(fault, {})
@@ -75,6 +87,28 @@ class Faulty(gymnasium.Env):
 
 class Wordy(Faulty):
     observation_space = spaces.Dict(mission=spaces.Text(10))
+
+
+class Unbounded(Faulty):
+    observation_space = spaces.Dict(position=spaces.Box(-np.inf, np.inf, (2,), np.float64), door=spaces.Discrete(3))
+
+
+def _threads_used(matrix):
+    """By a matrix product: the processor time of the whole process, over that of this thread."""
+    process, thread = time.process_time(), time.thread_time()
+    while time.thread_time() - thread < 0.3:
+        matrix @ matrix
+    return round((time.process_time() - process) / (time.thread_time() - thread))
+
+
+class CountsThreads(Faulty):
+    """Prints at its first step how many threads torch is set to, and how many torch and NumPy really use."""
+
+    def step(self, action):
+        if not self.steps:
+            used = [_threads_used(library.ones((1024, 1024))) for library in (torch, np)]
+            print(f"Threads: {torch.get_num_threads()} set, {used[0]} used by torch, {used[1]} used by NumPy.")
+        return super().step(action)
 
 
 class HangsInEvaluation(Faulty):

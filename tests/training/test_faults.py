@@ -2,7 +2,6 @@
 
 import os
 import signal
-from itertools import pairwise
 from threading import Event
 
 import pytest
@@ -10,7 +9,7 @@ import pytest
 from kuberl_trainer.local.training import train
 from kuberl_trainer.runtime.self_watch import watching_self
 from tests.isolation import kuberl
-from tests.jobs import curve_of, job, job_file, result_of
+from tests.jobs import curve_of, job, job_file, result_of, train_serially
 from tests.runs import FOR_EVER, SMALL, eventually, training
 
 
@@ -21,6 +20,7 @@ def faulty(fault=None, **kwargs):
 def finished(directory, **spec):
     path = job_file(directory, **{"algorithm": SMALL, "stop": FOR_EVER, "backoffLimit": 0} | spec)
     done = kuberl("run", path, "--output", directory / "run", timeout=400)
+    assert (directory / "run" / "result.json").exists(), done.stderr
     result = result_of(directory / "run")
     assert done.returncode == (result["phase"] == "Failed"), done.stderr
     return result, done.stderr
@@ -67,20 +67,70 @@ def test_an_exception_in_another_thread_is_the_cause_and_not_the_hang_that_follo
 
 
 def test_a_hung_worker_holds_nobody_up_and_is_replaced_with_its_children(tmp_path):
-    environment = faulty("hang", once=str(tmp_path / "hung"), child=True)
-    rollout = {"replicas": 2, "envsPerWorker": 1, "stepDeadlineSeconds": 10}
-    with training(tmp_path, environment=environment, rollout=rollout) as run:
-        eventually(lambda: [1, 2] in [[a["workers"], b["workers"]] for a, b in pairwise(curve_of(run.directory))])
-        assert sum(command.startswith("sleep") for command in run.processes().values()) == 2
+    """In two runs, so that the other worker's progress does not race the deadline."""
+
+    def with_hang(name, deadline):
+        (directory := tmp_path / name).mkdir()
+        environment = faulty("hang", once=str(directory / "hung"), child=True)
+        rollout = {"replicas": 2, "envsPerWorker": 1, "stepDeadlineSeconds": deadline}
+        return training(directory, environment=environment, rollout=rollout)
+
+    def child_of_hung_worker(run):
+        hung = run.directory.with_name("hung")
+        return int(eventually(lambda: hung.exists() and hung.read_text()))
+
+    def children(run):
+        return {pid for pid, command in run.processes().items() if command.startswith("sleep")}
+
+    with with_hang("waited for", 3600) as run:
+        child, reported = child_of_hung_worker(run), len(curve_of(run.directory))
+        eventually(lambda: len({line["updates"] for line in curve_of(run.directory)[reported:]}) > 4)
+        assert child in children(run)
+
+    with with_hang("replaced", 5) as run:
+        child = child_of_hung_worker(run)
+        eventually(lambda: child not in (now := children(run)) and len(now) == 2)
+        reported = len(curve_of(run.directory))
+        eventually(lambda: any(line["workers"] == 2 for line in curve_of(run.directory)[reported:]))
         run.process.terminate()
         assert run.process.wait(60) == 143
-    curve = curve_of(run.directory)
-    dropped = next(a["seconds"] for a, b in pairwise(curve) if (a["workers"], b["workers"]) == (2, 1))
-    # It had hung for ten seconds by then. How quickly the other worker went on depends on the machine.
-    assert len({line["envSteps"] for line in curve if dropped - 8 < line["seconds"] < dropped}) > 1
     failure = result_of(run.directory)["lastWorkerFailure"]
-    assert "rollout.stepDeadlineSeconds (10)" in failure["message"]
+    assert "rollout.stepDeadlineSeconds (5)" in failure["message"]
     assert failure["frames"][-1].endswith("in step")
+
+
+@pytest.mark.parametrize("at", [pytest.param(0, id="the first", marks=pytest.mark.long), pytest.param(10, id="later")])
+def test_a_hang_in_reset_is_named(tmp_path, at):
+    rollout = {"maxRestarts": 0, "stepDeadlineSeconds": 3}
+    result, _ = finished(tmp_path, environment=faulty("hang_in_reset", at=at), rollout=rollout)
+    failure = result["failure"]
+    assert (result["reason"], failure["role"], failure["worker"]) == ("Stalled", "rollout", 0)
+    assert "rollout.stepDeadlineSeconds (3)" in failure["message"]
+    assert failure["frames"][-1].endswith("in reset")
+
+
+@pytest.mark.filterwarnings("ignore:overflow encountered in cast")
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize(
+    ("fault", "at"),
+    [("infinite", 5), ("infinite", 10), ("infinite_reset", 0), ("infinite_reset", 10), ("beyond_float32", 5)],
+    ids=["midway", "final observation", "first reset", "later reset", "too large for float32"],
+)
+def test_an_infinite_observation_is_named_and_never_trained_on(tmp_path, fault, at, workers):
+    """Though the space is unbounded, and the normaliser would clip the value to a finite one."""
+    environment = {"factory": "faulty:Unbounded", "kwargs": {"fault": fault, "at": at}}
+    rollout = {"replicas": workers, "maxRestarts": 0}
+    report = train_serially(tmp_path, environment=environment, algorithm=SMALL, rollout=rollout)
+    assert (report.phase, report.reason, report.updates) == ("Failed", "EnvironmentError", 0)
+    assert "obs.position holds a NaN or an infinity" in report.message
+
+
+def test_a_worker_computes_on_one_thread(tmp_path, monkeypatch):
+    for name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        monkeypatch.delenv(name, raising=False)
+    spec = {"environment": {"factory": "faulty:CountsThreads"}, "rollout": {"envsPerWorker": 1}, "stop": {"updates": 1}}
+    _, printed = finished(tmp_path, **spec)
+    assert "Threads: 1 set, 1 used by torch, 1 used by NumPy." in printed
 
 
 def test_the_rank_that_hangs_is_named_and_not_the_one_that_waits_for_it(tmp_path):
