@@ -56,8 +56,9 @@ bench-scaling: install
 bench-waiting: install $(PEERS)/.installed
 	$(BIN)/python -m benchmarks.waiting
 
-bench-memory: install $(PEERS)/.installed
-	$(BIN)/python -m benchmarks.memory
+# ONLY takes any of ppo, atari and models. Only ppo needs the peers.
+bench-memory: install $(if $(filter ppo,$(or $(ONLY),ppo)),$(PEERS)/.installed)
+	$(BIN)/python -m benchmarks.memory $(if $(ONLY),--only $(ONLY))
 
 bench-replay: install
 	$(BIN)/python -m benchmarks.replay

@@ -1,5 +1,6 @@
 """The proportional set size (PSS) of all of a run's processes: beside RLlib's, and over a long run. Linux only."""
 
+import argparse
 import re
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from typing import Any
 
 from benchmarks.common import commit, curve_of, isolation, machine, publish, table
 from benchmarks.contenders import WORKLOADS, conditions, kuberl_command, peer_command, prepare
+from benchmarks.model_memory import large_models
 
 FRAMES, FRAME_SKIP, PARTS = 200_000, 4, 5
 PPO_STEPS = 500_000
@@ -74,5 +76,10 @@ def atari() -> bool:
 
 
 if __name__ == "__main__":
+    parts = {"ppo": ppo, "atari": atari, "models": large_models}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    chosen = parser.parse_args().only
     prepare()
-    sys.exit(not all([ppo(), atari()]))
+    verdicts = [parts[name]() for name in chosen]
+    sys.exit(not all(verdicts))

@@ -8,11 +8,13 @@ from pydantic import Field
 from kuberl_api.base import Document
 from kuberl_api.boolean_keys import boolean_key_notes
 from kuberl_api.errors import refuse
+from kuberl_api.footprint import layout_of
+from kuberl_api.ignored import ignored_settings
 from kuberl_api.pods import plan_pods
-from kuberl_api.sizes import Layout
 from kuberl_api.spec import JobSpec
 
 MAX_SPEC_BYTES = 96 * 1024  # the spec reaches the driver in a pod annotation, and those share 256 KiB
+_MOST_NOTES = 16
 
 
 class Plan(Document):
@@ -28,17 +30,8 @@ class Plan(Document):
     """Sampling processes. With 0, each rank samples for itself."""
     envs_per_worker: int
     """Environments that each sampler steps together."""
-    notes: list[Annotated[str, Field(max_length=1024)]] = Field(max_length=16)
-    """Each size that was moved to make it divide, and each waste of workers or steps."""
-
-
-def layout_of(spec: JobSpec) -> Layout:
-    return Layout(
-        ranks=spec.learner.replicas * spec.learner.slots,
-        workers=spec.rollout.replicas * spec.rollout.workers_per_pod,
-        envs_per_worker=spec.rollout.envs_per_worker,
-        recurrent=spec.model.recurrent is not None,
-    )
+    notes: list[Annotated[str, Field(max_length=1024)]] = Field(max_length=_MOST_NOTES)
+    """Each size that was moved to make it divide, each waste of workers or steps, and each setting with no effect."""
 
 
 def make_plan(spec: JobSpec) -> Plan:
@@ -53,6 +46,7 @@ def make_plan(spec: JobSpec) -> Plan:
             raise refuse(f"spec.model.{name}", f"has no meaning for {spec.algorithm.name}. {settings.model_advice}")
     sizes = settings.sizes(layout, path)
     plan_pods(spec, sizes.batch)  # for its refusals
+    notes = [*sizes.notes, *settings.budget_notes(spec.stop.env_steps)]
     return Plan(
         batch_size=sizes.batch,
         fragment_length=sizes.fragment_length,
@@ -60,5 +54,5 @@ def make_plan(spec: JobSpec) -> Plan:
         ranks=layout.ranks,
         workers=layout.workers,
         envs_per_worker=layout.envs_per_worker,
-        notes=[*boolean_key_notes(spec.to_dict()), *sizes.notes, *settings.budget_notes(spec.stop.env_steps)],
+        notes=[*boolean_key_notes(spec.to_dict()), *notes, *ignored_settings(spec)][:_MOST_NOTES],
     )

@@ -1,12 +1,16 @@
 """The pods that a job needs, and the CPU, memory and shared memory of each."""
 
+from collections import Counter
+from dataclasses import replace
 from math import ceil
+from typing import NamedTuple
 
 from kuberl_api.base import Document
 from kuberl_api.errors import refuse
+from kuberl_api.footprint import FLOAT_BYTES, Footprint, Shapes, in_words, shortfall
 from kuberl_api.gpu_resources import DEFAULT_GPU_RESOURCE
 from kuberl_api.quantity import MIB, parse_quantity
-from kuberl_api.roles import ASK_FOR_GPUS, ROLES, GpuPodSettings, PodSettings, Role
+from kuberl_api.roles import ASK_FOR_GPUS, ROLES, GpuPodSettings, Learner, PodSettings, Role, Rollout
 from kuberl_api.spec import JobSpec
 
 _RAY_NODE = 512 * MIB
@@ -19,6 +23,16 @@ _SMALLEST_LIMIT = 512 * MIB
 _STEP_BYTES = 32 * 1024
 _REPLAY_STEP_BYTES = 512  # a vector of about 100 numbers; a rank that needs more says so as it starts
 _LARGEST_BATCH_ALLOWANCE = 1024 * MIB
+PROCESS_BASE = 300 * MIB  # Python, torch and Ray's client, before any network
+# The plan sizes the networks for these spaces. Each process checks the real ones as it starts.
+_USUAL_VECTOR = Shapes(vector=128, observation_bytes=512, continuous=16)
+_USUAL_IMAGE = Shapes(vector=0, images=((4, 84, 84),), observation_bytes=4 * 84 * 84, options=18)
+_INCLUDED = 64 * MIB  # of networks, and of a batch, in _TORCH_PROCESS
+_MARGIN = 1.25
+_LARGEST_UNASKED = 24 * 2**30
+_LARGEST_MACHINE = 64 * 2**40
+_LARGEST_QUANTITY = 2**63 - 1  # Kubernetes' own bound
+_MOST_CPUS = 100_000
 
 
 class PodPlan(Document):
@@ -38,22 +52,97 @@ class PodPlan(Document):
     """The size of the pod's memory-backed /dev/shm."""
 
 
+class _Allowance(NamedTuple):
+    """What the networks and their updates add to one pod."""
+
+    need: Counter[str]
+    """With the smallest environment."""
+    request: int
+    limit: int
+    store: int
+
+
 def plan_pods(spec: JobSpec, batch_size: int) -> dict[Role, PodPlan]:
     """No size depends on `rollout.replicas`, so scaling changes no existing pod."""
     _check_no_gpus_in_resources(spec)
+    _check_quantities(spec)
     learner, rollout = spec.learner, spec.rollout
     batch_bytes = min(ceil(batch_size / learner.replicas) * _STEP_BYTES, _LARGEST_BATCH_ALLOWANCE)
     algorithm = spec.algorithm.settings
     replay = algorithm.replay_capacity * _REPLAY_STEP_BYTES
     stored_replay = 2 * replay if algorithm.stores_replay else 0
     held = (replay + stored_replay) // learner.replicas
+    of = _allowances(spec, batch_bytes)
     return {
-        "driver": _pod("driver", spec.driver, 1, 1, 0, 0, stored_replay),
-        "learner": _pod("learner", learner, learner.replicas, learner.slots, learner.gpus_per_pod, batch_bytes, held),
-        "rollout": _pod(
-            "rollout", rollout, rollout.replicas, rollout.workers_per_pod, rollout.gpus_per_pod, batch_bytes
-        ),
+        "driver": _pod("driver", spec.driver, 1, 0, 0, of["driver"], stored_replay),
+        "learner": _pod("learner", learner, learner.replicas, learner.gpus_per_pod, batch_bytes, of["learner"], held),
+        "rollout": _pod("rollout", rollout, rollout.replicas, rollout.gpus_per_pod, batch_bytes, of["rollout"]),
     }
+
+
+def check_size_was_asked_for(spec: JobSpec, machine_bytes: int = 0) -> None:
+    """Refuse to reserve a very large process for a job that sets no memory: a slip in a size is the likelier cause.
+
+    A process that fits in `machine_bytes` passes.
+    """
+    least = Footprint(spec, Shapes(), for_pods=True)
+    most = max(_LARGEST_UNASKED + 2 * spec.algorithm.settings.replay_capacity * _REPLAY_STEP_BYTES, machine_bytes)
+    for role in ("learner", "driver", "rollout") if spec.rollout.replicas else ("learner", "driver"):
+        settings = getattr(spec, role)
+        asked = settings.shared_memory or "memory" in settings.resources.requests | settings.resources.limits
+        if not asked and PROCESS_BASE + least.of_process(role, evaluates=False).total() > most:
+            limit = f"the limit is {in_words(most)} for a process unless the job sets its own"
+            remedy = f"Lower it, or set {role}.resources.limits.memory"
+            raise shortfall(_of_pod(least, role, settings), PROCESS_BASE, role, limit, remedy)
+
+
+def _slots(settings: PodSettings) -> int:
+    if isinstance(settings, Rollout):
+        return settings.workers_per_pod
+    return settings.slots if isinstance(settings, Learner) else 1
+
+
+def _of_pod(footprint: Footprint, role: Role, settings: PodSettings) -> Counter[str]:
+    need = footprint.of_process(role, evaluates=False)
+    return Counter({field: size * _slots(settings) for field, size in need.items()})
+
+
+def _allowances(spec: JobSpec, batch_bytes: int) -> dict[Role, _Allowance]:
+    """They suppose evaluations and workers, since a job can gain either as it runs."""
+    is_atari = spec.environment.atari is not None or (spec.environment.id or "").startswith("ALE/")
+    # Any environment may have images, and they multiply DreamerV3's activations. The limit allows for that.
+    likely = _USUAL_IMAGE if is_atari else _USUAL_VECTOR
+    possible = replace(_USUAL_IMAGE, options=0, continuous=16) if spec.algorithm.dreamerv3 else likely
+    least, usual, large = (Footprint(spec, shapes, for_pods=True) for shapes in (Shapes(), likely, possible))
+
+    def beyond_the_base(footprint: Footprint, role: Role) -> int:
+        need, slots = footprint.of_process(role), _slots(getattr(spec, role))
+        networks = max(need.pop(footprint.model_field, 0) - _INCLUDED, 0) * slots
+        return ceil(_MARGIN * (networks + max((need.total() - _INCLUDED) * slots - 2 * batch_bytes, 0)))
+
+    return {
+        role: _Allowance(
+            _of_pod(least, role, getattr(spec, role)),
+            beyond_the_base(usual, role),
+            beyond_the_base(large, role),
+            3 * FLOAT_BYTES * usual.networks.policy,  # the weights in use, the next ones, and room for the rest
+        )
+        for role in ROLES
+    }
+
+
+def _check_quantities(spec: JobSpec) -> None:
+    for role in ROLES:
+        settings = getattr(spec, role)
+        amounts = [("sharedMemory", "memory", settings.shared_memory or 0)]
+        amounts += [
+            (f"resources.{kind}.{name}", name, each[name]) for kind, each in settings.resources for name in each
+        ]
+        for path, name, amount in amounts:
+            most = {"memory": _LARGEST_MACHINE, "cpu": _MOST_CPUS}.get(name, _LARGEST_QUANTITY)
+            if parse_quantity(amount) > most:
+                limit = in_words(most) if name == "memory" else f"{most:,}"
+                raise refuse(f"spec.{role}.{path}", f"{amount} is more than any machine has. The limit is {limit}.")
 
 
 def named_gpu_resources(spec: JobSpec) -> set[str]:
@@ -69,23 +158,38 @@ def _check_no_gpus_in_resources(spec: JobSpec) -> None:
 
 
 def _pod(
-    role: Role, settings: PodSettings, replicas: int, slots: int, gpus: int, batch_bytes: int, replay_bytes: int = 0
+    role: Role,
+    settings: PodSettings,
+    replicas: int,
+    gpus: int,
+    batch_bytes: int,
+    model: _Allowance,
+    replay_bytes: int = 0,
 ) -> PodPlan:
-    store = max(128 * MIB, 2 * batch_bytes)
+    # Weights that do not fit the object store pass through the disk, so a sharedMemory that is set may be smaller.
+    store = max(128 * MIB, 2 * batch_bytes, 0 if settings.shared_memory else model.store)
+    slots = _slots(settings)
     processes = slots * (_TORCH_PROCESS + (_CUDA_CONTEXT if gpus else 0))
     segments = _NCCL_SEGMENTS * gpus if role == "learner" else 0
     asked_shared = int(parse_quantity(settings.shared_memory or 0))
+    if asked_shared:
+        store = max(store, min(model.store, asked_shared - segments - 64 * MIB))
     memory = _RAY_NODE + processes + replay_bytes + 2 * batch_bytes + max(store + segments, asked_shared)
-    requests = {"cpu": "500m" if role == "driver" else str(slots), "memory": _mebibytes(memory)}
-    limits = {"memory": _mebibytes(2 * memory)}
+    requests = {"cpu": "500m" if role == "driver" else str(slots), "memory": _mebibytes(memory + model.request)}
+    limits = {"memory": _mebibytes(max(2 * (memory + model.request), memory + 2 * model.limit))}
+    if replicas and model.need.total() > _LARGEST_MACHINE:
+        raise shortfall(model.need, PROCESS_BASE, role, f"the limit is {in_words(_LARGEST_MACHINE)}", "Lower it")
     _override(role, settings, requests, limits)
     if "memory" in settings.resources.limits:
         limit = int(parse_quantity(limits["memory"]))
         if limit < _SMALLEST_LIMIT:
+            planned = _mebibytes(memory + model.request)
             raise refuse(
                 f"spec.{role}.resources.limits.memory",
-                f"{limits['memory']} cannot start Ray and torch. Use {_mebibytes(memory)}, or at least 512Mi.",
+                f"{limits['memory']} cannot start Ray and torch. Use {planned}, or at least 512Mi.",
             )
+        if replicas and PROCESS_BASE + model.need.total() > limit:
+            raise shortfall(model.need, PROCESS_BASE, role, f"its memory limit is {limits['memory']}")
         store = max(_SMALLEST_STORE, limit // 4)
     claim_template = None
     if gpus and isinstance(settings, GpuPodSettings) and not (claim_template := settings.gpu_claim_template):

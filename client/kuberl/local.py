@@ -28,7 +28,14 @@ def job_and_code(
 
 
 def prepared(
-    job: RLTrainingJob, code: Path, *, cpu: bool, serial: bool, devices: str | None, hide_gpus: bool = True
+    job: RLTrainingJob,
+    code: Path,
+    *,
+    cpu: bool,
+    serial: bool,
+    devices: str | None,
+    hide_gpus: bool = True,
+    trains_here: bool = True,
 ) -> RLTrainingJob:
     """The job as it will run here. Raises InvalidSpec for whatever shows before it starts."""
     make_plan(job.spec)
@@ -40,9 +47,12 @@ def prepared(
     from kuberl_trainer.local.cards import choose_cards
     from kuberl_trainer.local.checks import check_names
     from kuberl_trainer.local.training import adapted
+    from kuberl_trainer.memory_limits import check_machine
 
     job = adapted(job, cpu=cpu, serial=serial)
     make_plan(job.spec)
+    if trains_here:
+        check_machine(job.spec, serial)
     check_names(job.spec, str(code))
     choose_cards(job.spec, devices, hide_gpus)
     return job

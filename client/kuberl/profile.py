@@ -1,6 +1,6 @@
 """`kuberl run --profile`: where the time went."""
 
-from kuberl_api.plan import layout_of
+from kuberl_api.footprint import layout_of
 from kuberl_api.spec import JobSpec
 from kuberl_trainer.driving.bottleneck import RANK_PARTS, SAMPLER_PARTS, seconds_by_part
 from kuberl_trainer.driving.bulletin import Bulletin

@@ -1,21 +1,28 @@
 """Runs on storage that fails: a real S3 server, a disk that fills, and writers that are killed."""
 
 import json
+import os
 import shutil
+import signal
 import subprocess
 import sys
 import uuid
 from contextlib import closing
+from hashlib import sha256
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from threading import Thread
-from time import sleep
+from time import monotonic, sleep
 
 import pytest
 
 from kuberl_api.errors import InvalidSpec
+from kuberl_trainer.driving.archivist import Archivist
 from kuberl_trainer.driving.bulletin import Orders
 from kuberl_trainer.driving.driver import Driver
+from kuberl_trainer.driving.notices import Notices
+from kuberl_trainer.driving.outages import Outages
 from kuberl_trainer.driving.resuming import Premises
 from kuberl_trainer.local.scoring import open_policy, score
 from kuberl_trainer.local.seating import LocalSeating
@@ -203,6 +210,55 @@ def test_a_slow_write_is_no_outage(tmp_path):
     assert {report.reason for report in seen} == {"Starting", "Training", "Stopped"}
     first_stored = next(report for report in seen if report.checkpoint)
     assert first_stored.updates > first_stored.checkpoint.updates  # training went on beside it
+
+
+def _computes(tmp_path):
+    until = monotonic() + 1.5
+    while monotonic() < until:
+        sha256(bytes(2**20))
+
+
+def _imports(tmp_path):
+    (tmp_path / "slow_module.py").write_text("import time; time.sleep(1.5)")
+    module = spec_from_file_location("slow_module", tmp_path / "slow_module.py")
+    module.loader.exec_module(module_from_spec(module))
+
+
+@pytest.mark.parametrize(("work", "at_fault"), [(_computes, False), (_imports, False), (lambda _: sleep(1.5), True)])
+def test_only_a_wait_for_storage_is_an_outage(tmp_path, work, at_fault):
+    archivist, told = Archivist(RunDirectory(DiskStore(tmp_path)), 1, Notices()), []
+    spec = job(checkpoint={"pauseAfterSeconds": 1}).spec
+    archivist.later("work", lambda: work(tmp_path) or sleep(3 * at_fault))
+    Outages(archivist, lambda: spec, lambda: False, told.append).flush()
+    assert any("it does not answer" in message for message in told) == at_fault
+
+
+def test_the_last_files_of_a_failed_attempt_outlast_a_slow_disk(tmp_path):
+    archivist = Archivist(RunDirectory(DiskStore(tmp_path)), 1, Notices())
+    archivist.later("result", lambda: sleep(7) or (tmp_path / "result.json").touch())
+    Outages(archivist, lambda: job().spec, lambda: False, print).flush_briefly()
+    assert (tmp_path / "result.json").exists()
+
+
+def test_time_for_which_the_driver_was_stopped_is_no_outage(tmp_path):
+    script = """
+import os, signal, sys, time
+from pathlib import Path
+from kuberl_trainer.driving.archivist import Archivist
+from kuberl_trainer.driving.notices import Notices
+from kuberl_trainer.storage.run_directory import RunDirectory
+from kuberl_trainer.storage.store import DiskStore
+archivist = Archivist(RunDirectory(DiskStore(Path(sys.argv[1]))), 1, Notices())
+archivist.later("work", lambda: time.sleep(60))
+archivist.tend()
+os.kill(os.getpid(), signal.SIGSTOP)
+print(archivist.down_seconds)
+"""
+    with subprocess.Popen([sys.executable, "-c", script, tmp_path], stdout=subprocess.PIPE) as driver:
+        os.waitid(os.P_PID, driver.pid, os.WSTOPPED)
+        sleep(3)
+        driver.send_signal(signal.SIGCONT)
+        assert float(driver.communicate(timeout=60)[0]) < 3
 
 
 def test_a_full_disk_pauses_training_and_spares_the_last_checkpoint(tmp_path):

@@ -38,6 +38,13 @@ def split_shards(state: State) -> tuple[State, list[State]]:
     return shared, [shards[rank] for rank in sorted(shards)]
 
 
+def shard_owners(state: State, ranks: int) -> dict[str, int]:
+    """Return the rank that loads each key of a shard. The shards are dealt out in turn."""
+    stored_by = {key: int(key.split(".")[1]) for key in state if key.startswith(_SHARD_PREFIX)}
+    order = sorted(set(stored_by.values()))
+    return {key: order.index(rank) % ranks for key, rank in stored_by.items()}
+
+
 @dataclass(frozen=True)
 class Inheritance:
     """How much of a checkpoint's state applies. By default, all of it."""

@@ -2328,7 +2328,8 @@ spec:
                     type: integer
                     format: int64
                   notes:
-                    description: Each size that was moved to make it divide, and each waste of workers or steps.
+                    description: Each size that was moved to make it divide, each waste of workers or steps, and
+                      each setting with no effect.
                     maxItems: 16
                     type: array
                     items:

@@ -22,6 +22,7 @@ from kuberl_api.errors import nearest, refuse
 from kuberl_api.job import GROUP, PLURAL, RLTrainingJob, parse_job, parse_spec
 from kuberl_api.logs import as_plain
 from kuberl_api.plan import make_plan
+from kuberl_api.pods import check_size_was_asked_for
 from kuberl_api.roles import Role
 from kuberl_api.spec import JobSpec
 from kuberl_api.status import JobStatus
@@ -69,6 +70,7 @@ class Client:
         jobs = expand(parse_job(document), sweeps, seeds)
         for each in jobs:
             make_plan(each.spec)
+            check_size_was_asked_for(each.spec)
         bundles = [self._bundle(each.spec, root, include) for each in jobs]
         contents = [bundle.binary_data() if bundle.files else None for bundle in bundles]
         for each in jobs:

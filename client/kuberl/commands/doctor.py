@@ -51,7 +51,8 @@ def doctor(
         if here:
             extras.require("checking this machine", "trainer")
         if job and here:  # a job that is meant for a cluster's GPUs need not find them here
-            local = prepared(job, code, cpu=cpu or (cluster and devices is None), serial=False, devices=devices)
+            no_gpus = cpu or (cluster and devices is None)
+            local = prepared(job, code, cpu=no_gpus, serial=False, devices=devices, trains_here=not cluster)
         elif job:
             make_plan(job.spec)
 

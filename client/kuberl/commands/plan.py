@@ -27,13 +27,15 @@ def plan(file: Path, overrides: tuple[str, ...], as_json: bool) -> None:
 
     It starts nothing.
     """
+    from kuberl_api.footprint import machine_bytes
     from kuberl_api.loading import load_job
     from kuberl_api.plan import make_plan
-    from kuberl_api.pods import plan_pods
+    from kuberl_api.pods import check_size_was_asked_for, plan_pods
 
     with common.refusals():
         job = load_job(file, overrides)
         planned = make_plan(job.spec)
+        check_size_was_asked_for(job.spec, machine_bytes())
         _check_names(job.spec, file)
     pods = list(plan_pods(job.spec, planned.batch_size).values())
     if as_json:
@@ -72,10 +74,14 @@ def describe_plan(name: str, spec: "JobSpec", planned: "Plan") -> list[str]:
 
 
 def _describe_source(spec: "JobSpec") -> list[str]:
+    from kuberl_api.text import printable
+
     if (source := spec.checkpoint.resume_from) is None:
         return []
     place = " ".join(filter(None, [source.uri, source.path, source.claim_name and f"on claim {source.claim_name}"]))
-    return [f"  starts from {'the weights of ' if source.weights_only else ''}{source.checkpoint} in {place}"]
+    return [
+        f"  starts from {'the weights of ' if source.weights_only else ''}{source.checkpoint} in {printable(place)}"
+    ]
 
 
 def _pod_table(pods: "list[PodPlan]") -> str:

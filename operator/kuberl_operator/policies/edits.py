@@ -10,6 +10,7 @@ from kuberl_api.edits import changes, edit_of, pinned
 from kuberl_api.errors import InvalidSpec, Problem, refuse
 from kuberl_api.job import parse_spec
 from kuberl_api.plan import make_plan
+from kuberl_api.pods import check_size_was_asked_for
 from kuberl_api.roles import ROLES
 from kuberl_api.spec import JobSpec
 from kuberl_api.status import AppliedSpec
@@ -40,6 +41,7 @@ def accept(job: Job, settings: Settings) -> AppliedSpec:
         for replicas in (bounds.min_replicas, bounds.max_replicas):
             make_plan(replace(blueprint, autoscaled_replicas=replicas).spec)
     if changes_pods(applied):  # so that a stricter chart never stops a running job from being scaled or suspended
+        check_size_was_asked_for(blueprint.spec)
         _check_queue(blueprint.spec, settings)
         check_templates(blueprint)
     return applied

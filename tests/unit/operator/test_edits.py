@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 
@@ -124,3 +125,12 @@ def test_a_finished_job_never_runs_again(edit, applied):
     world.reap()
     decision = world.edit(**edit)
     assert (decision.status.phase, decision.writes, world.condition("SpecApplied")) == ("Succeeded", (), applied)
+
+
+def test_a_very_large_job_is_admitted_only_if_it_sets_its_memory():
+    huge = {"algorithm": {"ppo": {"batchSize": 67108864}}}
+    refused, admitted = World(**huge), World(**huge, learner={"resources": {"limits": {"memory": "64Gi"}}})
+    status = refused.step().status
+    assert (status.reason, refused.pods) == ("InvalidSpec", {})
+    assert re.search(r"spec.algorithm.ppo.batchSize: .* needs at least 3\d\.\d GiB.* limit is 24.0 GiB", status.message)
+    assert admitted.step().status.reason != "InvalidSpec"

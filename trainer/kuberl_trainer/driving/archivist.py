@@ -3,11 +3,13 @@
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from dataclasses import dataclass, field
 from threading import Thread
 from time import monotonic, sleep
-from typing import Any, NamedTuple
+from typing import Any
 
 from kuberl_api.report import StoredCheckpoint
+from kuberl_trainer.driving.blocked import ThreadProbe
 from kuberl_trainer.driving.notices import Notices
 from kuberl_trainer.storage.checkpoints import Checkpoint
 from kuberl_trainer.storage.run_directory import RunDirectory
@@ -15,13 +17,18 @@ from kuberl_trainer.storage.run_directory import RunDirectory
 _MOST_UNWRITTEN_LINES = 10_000
 _MOST_UNWRITTEN_MILESTONES = 2
 _RETRY_SECONDS = 2
+_SHORTEST_LOOK_SECONDS = 0.04
+_LONGEST_LOOK_SECONDS = 1  # in a longer gap this process was stopped or starved, which says nothing about storage
 
 
-class _Errand(NamedTuple):
+@dataclass
+class _Errand:
     kind: str
     work: Callable[[], Any]
-    outcome: Future[None]
-    began_at: float
+    outcome: Future[None] = field(default_factory=Future)
+    probe: ThreadProbe | None = None
+    blocked_seconds: float = 0.0
+    """Since it began, or since data last moved."""
 
 
 class Archivist:
@@ -35,6 +42,7 @@ class Archivist:
         self._lines: deque[dict[str, Any]] = deque(maxlen=_MOST_UNWRITTEN_LINES)
         self._retry_at = 0.0
         self._failing: dict[str, tuple[float, OSError]] = {}
+        self._looked_at, self._awake_seconds = monotonic(), 0.0
         self.stored: StoredCheckpoint | None = None
 
     @property
@@ -42,16 +50,29 @@ class Archivist:
         return bool(self._errand or self._waiting)
 
     @property
+    def failing(self) -> bool:
+        return bool(self._failing)
+
+    @property
     def overloaded(self) -> bool:
         return sum(kind.startswith("milestone") for kind in self._waiting) >= _MOST_UNWRITTEN_MILESTONES
 
     @property
     def down_seconds(self) -> float:
-        """For how long something has failed or hung. A long write that keeps moving is neither."""
-        starts = [since for since, _ in self._failing.values()]
-        if self._errand is not None:
-            starts.append(max(self._errand.began_at, *(store.moved_at for store in self._stores)))
-        return monotonic() - min(starts) if starts else 0.0
+        """For how long something has failed or hung. Time spent moving data, computing or without a CPU is neither."""
+        self._look()
+        failing = [self._awake_seconds - since for since, _ in self._failing.values()]
+        return max([*failing, self._errand.blocked_seconds if self._errand else 0.0])
+
+    def _look(self) -> None:
+        now, earlier, errand = monotonic(), self._looked_at, self._errand
+        if (seconds := min(now - earlier, _LONGEST_LOOK_SECONDS)) < _SHORTEST_LOOK_SECONDS:
+            return
+        self._looked_at, self._awake_seconds = now, self._awake_seconds + seconds
+        if errand is not None and errand.probe is not None:
+            blocked = errand.probe.blocked_for(seconds)
+            moved = any(store.moved_at > earlier for store in self._stores)
+            errand.blocked_seconds = 0.0 if moved else errand.blocked_seconds + seconds * blocked
 
     @property
     def complaint(self) -> str:
@@ -97,21 +118,23 @@ class Archivist:
 
     def tend(self) -> None:
         """Raises whatever an errand did, other than a failure of the storage."""
-        if self._errand is not None and self._errand.outcome.done():
-            (kind, work, outcome, began_at), self._errand = self._errand, None
+        self._look()
+        if (errand := self._errand) is not None and errand.outcome.done():
+            kind, self._errand = errand.kind, None
             try:
-                outcome.result()
+                errand.outcome.result()
                 self._failing.pop(kind, None)
             except OSError as error:
-                since, _ = self._failing.get(kind, (max(began_at, self.run.store.moved_at), None))
-                is_news, self._failing[kind] = not self._failing, (since, error)
+                since, _ = self._failing.get(kind, (self._awake_seconds - errand.blocked_seconds, None))
+                # Only its text is kept: its traceback would keep a checkpoint in memory.
+                is_news, self._failing[kind] = not self._failing, (since, OSError(str(error)))
                 if is_news:
                     self._notices.add("StorageError", f"{self.complaint} Trying again.")
                 self._retry_at = monotonic() + _RETRY_SECONDS
-                self._waiting.setdefault(kind, work)
+                self._waiting.setdefault(kind, errand.work)
         if self._errand is None and self._waiting and monotonic() >= self._retry_at:
             kind = next(iter(self._waiting))
-            self._errand = _Errand(kind, self._waiting.pop(kind), Future(), monotonic())
+            self._errand = _Errand(kind, self._waiting.pop(kind))
             # A daemon, so that a volume that hangs cannot keep the process from ending.
             Thread(target=_carry_out, args=(self._errand,), name="archivist", daemon=True).start()
 
@@ -131,6 +154,7 @@ class Archivist:
 
 def _carry_out(errand: _Errand) -> None:
     try:
+        errand.probe = ThreadProbe()
         errand.work()
     except Exception as error:
         errand.outcome.set_exception(error)

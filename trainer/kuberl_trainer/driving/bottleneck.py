@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from kuberl_api.plan import Plan, layout_of
+from kuberl_api.footprint import layout_of
+from kuberl_api.plan import Plan
 from kuberl_api.spec import JobSpec
 
 RANK_PARTS, SAMPLER_PARTS = ("update", "transfer", "waiting"), ("environment", "inference")

@@ -6,6 +6,7 @@ from contextlib import suppress
 from time import monotonic, sleep
 from typing import Any
 
+from kuberl_api.ignored import ignored_with_spaces
 from kuberl_api.plan import make_plan
 from kuberl_api.report import MAX_TEXT, STORAGE_UNAVAILABLE, WAITING_FOR_WORKERS, Phase, Report
 from kuberl_api.spec import JobSpec
@@ -25,6 +26,7 @@ from kuberl_trainer.driving.ranks import Ranks
 from kuberl_trainer.driving.restarts import Restarts
 from kuberl_trainer.driving.resuming import Past, Premises, open_run
 from kuberl_trainer.driving.stalls import Stalls
+from kuberl_trainer.driving.transfer import build
 from kuberl_trainer.failures import STALLED, RunError, from_exception, run_error
 from kuberl_trainer.storage.checkpoints import Checkpoint
 
@@ -99,7 +101,6 @@ class Driver:
             return outcome
         self._callbacks.open(self._orders.job, self._premises.code_path)
         ranks, keeper = self._start(past)
-        del past  # it may hold a whole replay buffer
         while not (outcome := self._ending() or (_STOPPED if self._stopping() else None)):
             self._advance(ranks, keeper)
         leftovers = ranks.all("finish")
@@ -147,9 +148,12 @@ class Driver:
             check_spaces(resumed.facts.spaces, spaces)
         if self._spec.evaluation is not None and not spaces.tensors:
             self._books.evaluations.prepare(self._spec)
-        state = resumed and ranks.members[0].share(resumed.state, len(ranks.members))
-        ranks.all("build", self._plan, spaces, state, past.inheritance)
+        build(ranks, self._plan, spaces, resumed.state if resumed else None, past.inheritance)
+        if resumed is not None:
+            resumed.state.clear()  # so that the next snapshot does not lie beside it
         log.info("The environment has %s.", spaces.summary())
+        if notes := ignored_with_spaces(self._spec, {leaf.kind for leaf in spaces.inputs}, bool(spaces.continuous)):
+            self._notices.add("SettingIgnored", " ".join(notes))
         self._keeper = Keeper(ranks, spaces, self._books.ledger, self._books.evaluations, self._archivist)
         if resumed is not None and past.stored is None:
             self._keeper.keep_inherited(self._spec)

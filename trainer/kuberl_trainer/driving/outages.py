@@ -23,6 +23,7 @@ class Outages:
         announce: Callable[[str], None],
     ) -> None:
         self._archivist, self._spec, self._stopping, self._announce = archivist, spec, stopping, announce
+        self._gave_up = False
 
     def should_pause(self) -> bool:
         return self._archivist.overloaded or self._archivist.down_seconds >= self._spec().checkpoint.pause_after_seconds
@@ -37,7 +38,9 @@ class Outages:
         self._wait(lambda: self._archivist.busy)
 
     def flush_briefly(self) -> None:
-        self._wait(lambda: self._archivist.busy, _SALVAGE_SECONDS)
+        """At an attempt's end. Storage that is only slow gets longer than storage that is known to be down."""
+        is_down = self._gave_up or self._archivist.failing
+        self._wait(lambda: self._archivist.busy, _SALVAGE_SECONDS if is_down else _STOPPING_SECONDS)
 
     def _wait(self, needed: Callable[[], bool], most_seconds: float = float("inf")) -> None:
         archivist, began_at = self._archivist, monotonic()
@@ -46,6 +49,7 @@ class Outages:
                 most_seconds, _STOPPING_SECONDS if self._stopping() else self._spec().progress_deadline_seconds
             )
             if min(archivist.down_seconds, monotonic() - began_at) > patience:
+                self._gave_up = True
                 message = f"{archivist.complaint} Earlier checkpoints are untouched."
                 raise run_error(STORAGE_UNAVAILABLE, message, retryable=True)
             if archivist.down_seconds >= min(_SECONDS_BEFORE_TELLING, self._spec().checkpoint.pause_after_seconds):

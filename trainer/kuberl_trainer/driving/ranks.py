@@ -46,7 +46,12 @@ class Ranks:
         return devices
 
     def first(self, method: str, *args: Any) -> Any:
-        return self.collect([self.members[0].call(method, *args)])[0]
+        return self.one(0, method, *args)
+
+    def one(self, rank: int, method: str, *args: Any) -> Any:
+        answered: Future[Any] = Future()
+        answered.set_result(None)
+        return self.collect([*[answered] * rank, self.members[rank].call(method, *args)])[-1]
 
     def all(self, method: str, *args: Any) -> list[Any]:
         return self.collect([member.call(method, *args) for member in self.members])

@@ -1,13 +1,15 @@
 """A learner rank: its device, its collectives, its algorithm and its feed."""
 
 from math import inf
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 
 from kuberl_api.plan import Plan
 from kuberl_api.report import RankDevice
 from kuberl_api.spec import Evaluation, JobSpec
-from kuberl_trainer.algorithms.base import Clock, Setup
+from kuberl_trainer.algorithms.base import Algorithm, Clock, Setup
 from kuberl_trainer.collectives import Collectives, Group, MeetingPoint, reach_meeting_point
 from kuberl_trainer.compiling import EAGER, Compiler
 from kuberl_trainer.devices import HOST, identify, seed_generators, use_precision
@@ -15,18 +17,20 @@ from kuberl_trainer.envs.batched import BatchedEnv
 from kuberl_trainer.failures import COLLECTIVE_FAILED, ENVIRONMENT_ERROR, RunError, blamed_on, run_error
 from kuberl_trainer.learning.learner import Learner
 from kuberl_trainer.learning.own_feed import OwnFeed
-from kuberl_trainer.learning.state import read_state
+from kuberl_trainer.learning.state import finite_state, live_state, read_state
 from kuberl_trainer.learning.worker_feed import WorkerFeed
 from kuberl_trainer.members import Seat
-from kuberl_trainer.messages import WHOLE, Advance, Goal, Inheritance, State
+from kuberl_trainer.messages import WHOLE, Advance, Goal, Inheritance, State, policy_part
+from kuberl_trainer.pieces import Outline, Pending
 from kuberl_trainer.preflight.all_reduce import explained, measure_all_reduce
 from kuberl_trainer.preflight.checks import check_precision
 from kuberl_trainer.pulse import PULSE
 from kuberl_trainer.roles.allowances import for_learning, for_setting_up
 from kuberl_trainer.roles.gpu_meter import GpuMeter
-from kuberl_trainer.roles.memory import rank_memory
-from kuberl_trainer.roles.restoring import restored
+from kuberl_trainer.roles.memory import MemoryCheck
+from kuberl_trainer.roles.restoring import built, restored
 from kuberl_trainer.roles.seated import Seated
+from kuberl_trainer.roles.transfer import Incoming, Outgoing
 from kuberl_trainer.sampling.scoring import play
 from kuberl_trainer.seeds import Use, derived, first_env_seed
 from kuberl_trainer.spaces import Spaces
@@ -74,15 +78,46 @@ class Rank(Seated):
         with PULSE.allowed(for_learning(self._spec)):
             return self._own_env().spaces
 
-    def build(self, plan: Plan, spaces: Spaces, state: State | None, inheritance: Inheritance = WHOLE) -> None:
+    def build(self, plan: Plan, spaces: Spaces, state: Outline | None, inheritance: Inheritance = WHOLE) -> None:
+        """If any of `state` is pending, call `take_piece` with each of its pieces, and then `finish_building`."""
         spec = self._spec
-        ranks, memory = self._collectives, rank_memory(spec, plan, in_pod=self.seat.pod is not None)
+        check = self._memory_check = MemoryCheck(spec, spaces, self.seat, plan)
+        check.check_device(self.device)
+        ranks, memory = self._collectives, check.for_replay()
         compiler = Compiler(self.device, self._warn) if spec.learner.compile else EAGER
         basics = spaces, spec.model, plan, self.device, ranks, self._clock, spec.seed
         setup = Setup(*basics, spec.learner.precision, memory, compiler, self._warn)
         seed_generators(self.device, derived(spec.seed))
         with PULSE.allowed(for_setting_up(spec)):
-            algorithm = restored(spec, setup, state, inheritance)
+            if state is None:
+                return self._begin(self._built(setup))
+            if inheritance.weights_only:
+                self._incoming = Incoming(state, {}, lambda whole: self._begin(self._built(setup, policy_part(whole))))
+            else:
+                algorithm = self._built(setup)
+                live = {key: each for key, each in live_state(algorithm).items() if key not in inheritance.fresh_keys}
+                self._incoming = Incoming(
+                    state, live, lambda whole: self._begin(restored(algorithm, whole, inheritance))
+                )
+        return None if any(isinstance(entry, Pending) for entry in state.values()) else self.finish_building()
+
+    def _built(self, setup: Setup, weights: State | None = None) -> Algorithm[Any]:
+        with self._memory_check.building():
+            algorithm = built(self._spec, setup, weights)
+        self._memory_check.check_built(algorithm)
+        return algorithm
+
+    def take_piece(self, key: str, span: slice, piece: NDArray[Any]) -> None:
+        with PULSE.allowed(for_setting_up(self._spec)):
+            self._incoming.take(key, span, piece)
+
+    def finish_building(self) -> None:
+        with PULSE.allowed(for_setting_up(self._spec)):
+            self._incoming.finish()
+        del self._incoming
+
+    def _begin(self, algorithm: Algorithm[Any]) -> None:
+        plan, spaces = algorithm.setup.plan, algorithm.setup.spaces
         # One seed gives the same weights only where libraries, threads and a user's encoder all behave alike.
         for parameter in algorithm.modules().parameters():
             self._collectives.copy_from_first(parameter.detach())
@@ -138,6 +173,20 @@ class Rank(Seated):
     def shard(self) -> State:
         with PULSE.allowed(for_setting_up(self._spec)):
             return self._learner.algorithm.shard()
+
+    def offer_snapshot(self) -> Outline:
+        """As `snapshot`, but large arrays are left for `piece` to give."""
+        with PULSE.allowed(for_setting_up(self._spec)):
+            self._outgoing = Outgoing(finite_state(self._learner.algorithm))
+        return self._outgoing.outline
+
+    def offer_shard(self) -> Outline:
+        self._outgoing = Outgoing(self.shard())
+        return self._outgoing.outline
+
+    def piece(self, key: str, span: slice) -> NDArray[Any]:
+        with PULSE.allowed(for_setting_up(self._spec)):
+            return self._outgoing.piece(key, span)
 
     def evaluate(self, settings: Evaluation) -> list[float]:
         """This rank's share of the episodes, on the simulator that it trains on, which is reset afterwards."""

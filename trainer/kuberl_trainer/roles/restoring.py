@@ -9,26 +9,18 @@ from kuberl_trainer.algorithms.base import Algorithm, Setup
 from kuberl_trainer.algorithms.catalogue import algorithm_class
 from kuberl_trainer.failures import ALGORITHM_ERROR, blamed_on
 from kuberl_trainer.learning.state import live_state, load_state
-from kuberl_trainer.messages import Inheritance, State, policy_part, split_shards
+from kuberl_trainer.messages import Inheritance, State, split_shards
 from kuberl_trainer.models.policy import Policy
 from kuberl_trainer.spaces import Spaces
 
 
-def restored(spec: JobSpec, setup: Setup, state: State | None, inheritance: Inheritance) -> Algorithm[Any]:
-    if state is not None and inheritance.weights_only:
-        return built(spec, setup, policy_part(state))
-    algorithm = built(spec, setup)
-    if state is not None:
-        restore(algorithm, state, inheritance)
-    return algorithm
-
-
-def restore(algorithm: Algorithm[Any], state: dict[str, Any], inheritance: Inheritance) -> None:
+def restored(algorithm: Algorithm[Any], state: dict[str, Any], inheritance: Inheritance) -> Algorithm[Any]:
     """`state` holds arrays, or tensors of the algorithm that already have their values."""
     (shared, shards), ranks = split_shards(state), algorithm.collectives
     fresh = live_state(algorithm) if inheritance.fresh_keys else {}
     load_state(algorithm, {**shared, **{key: fresh[key] for key in inheritance.fresh_keys if key in fresh}})
     algorithm.load_shards(shards[ranks.rank :: ranks.size])
+    return algorithm
 
 
 def built(spec: JobSpec, setup: Setup, weights: State | None = None) -> Algorithm[Any]:

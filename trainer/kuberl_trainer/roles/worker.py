@@ -13,6 +13,7 @@ from kuberl_trainer.fragment import Fragment
 from kuberl_trainer.messages import Attributes, Briefing
 from kuberl_trainer.pulse import PULSE
 from kuberl_trainer.roles.allowances import for_stepping
+from kuberl_trainer.roles.memory import MemoryCheck
 from kuberl_trainer.roles.seated import Seated
 from kuberl_trainer.sampling.sampler import Sampler
 from kuberl_trainer.seeds import Use, first_env_seed
@@ -35,7 +36,9 @@ class Worker(Seated):
         self._spec = spec
         with PULSE.allowed(self._allowance):
             env = self.build_env(spec, count, seed)
-            self._sampler = Sampler(env, make_policy(spec, env.spaces).to(self.device), self.device)
+            with MemoryCheck(spec, env.spaces, self.seat).building():
+                policy = make_policy(spec, env.spaces)
+            self._sampler = Sampler(env, policy.to(self.device), self.device)
         return env.spaces
 
     def arrange_like(self, spaces: Spaces) -> Spaces:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
 
-import safetensors.numpy
 from pydantic import Field
 
 from kuberl_api import __version__
@@ -17,7 +16,8 @@ from kuberl_api.report import EvaluationResult, StoredCheckpoint
 from kuberl_trainer.failures import run_error
 from kuberl_trainer.messages import State
 from kuberl_trainer.spaces import Spaces
-from kuberl_trainer.storage.store import Store
+from kuberl_trainer.storage.arrays_file import ArraysFile, arrays_in
+from kuberl_trainer.storage.store import Pieces, Store, in_pieces
 
 FORMAT_VERSION = 1
 CHECKPOINT_DAMAGED = "CheckpointDamaged"
@@ -72,8 +72,11 @@ class Shelf:
     def put(self, checkpoint: Checkpoint, attempt: int, keep: int | None) -> StoredCheckpoint:
         pair = attempt, 1 + max((sequence for made_by, sequence in self.pairs() if made_by == attempt), default=0)
         path = self._path(pair)
-        files = {_ARRAYS: safetensors.numpy.save(checkpoint.state), _FACTS: checkpoint.facts.model_dump_json().encode()}
-        checksums = {name: sha256(data).hexdigest() for name, data in files.items()}
+        files: dict[str, bytes | Pieces] = {
+            _ARRAYS: ArraysFile(checkpoint.state),
+            _FACTS: checkpoint.facts.model_dump_json().encode(),
+        }
+        checksums = {name: _checksum(data) for name, data in files.items()}
         manifest = {"formatVersion": FORMAT_VERSION, "writtenBy": __version__, "sha256": checksums}
         try:
             for name, data in {**files, _MANIFEST: json.dumps(manifest, indent=1).encode()}.items():
@@ -123,6 +126,13 @@ class Shelf:
         return None
 
 
+def _checksum(data: bytes | Pieces) -> str:
+    digest = sha256()
+    for piece in in_pieces(data):
+        digest.update(piece)
+    return digest.hexdigest()
+
+
 def reference(path: str, checkpoint: Checkpoint) -> StoredCheckpoint:
     return StoredCheckpoint(path=path, env_steps=checkpoint.facts.env_steps, updates=checkpoint.facts.updates)
 
@@ -142,10 +152,10 @@ def read_checkpoint(store: Store, path: str) -> Checkpoint:
         check_format(path, manifest["formatVersion"], manifest.get("writtenBy"))
         files = {name: store.read(f"{path}/{name}") for name in (_ARRAYS, _FACTS)}
         for name, data in files.items():
-            if sha256(data).hexdigest() != manifest["sha256"][name]:
+            if _checksum(data) != manifest["sha256"][name]:
                 raise Damaged(f"{name} does not match its checksum")
     except FileNotFoundError as error:
         raise Damaged(f"{error.filename} is missing") from None
     except (ValueError, KeyError, TypeError):
         raise Damaged(f"{_MANIFEST} cannot be read") from None
-    return Checkpoint(Facts.model_validate_json(files[_FACTS]), safetensors.numpy.load(files[_ARRAYS]))
+    return Checkpoint(Facts.model_validate_json(files[_FACTS]), arrays_in(files[_ARRAYS]))

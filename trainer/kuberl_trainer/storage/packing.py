@@ -5,9 +5,7 @@ Usage: python -m kuberl_trainer.storage.packing STORAGE_JSON RUN_PATH [DIRECTORY
 
 import sys
 import tarfile
-from collections.abc import Iterator
 from contextlib import suppress
-from io import BytesIO
 from pathlib import Path
 from time import time
 
@@ -17,26 +15,26 @@ from kuberl_trainer.storage.places import open_store
 from kuberl_trainer.storage.store import Store
 
 
-def _files(store: Store, directory: str) -> Iterator[tuple[str, bytes]]:
+def _add_files(archive: tarfile.TarFile, store: Store, directory: str) -> None:
     for name in store.names(directory):
         path = f"{directory}/{name}".lstrip("/")
         if name.endswith(".partial"):
             continue
         if store.names(path):
-            yield from _files(store, path)
+            _add_files(archive, store, path)
             continue
-        with suppress(FileNotFoundError, IsADirectoryError):  # a job that runs prunes its checkpoints
-            yield path, store.read(path)
+        # A job that runs prunes its checkpoints.
+        with suppress(FileNotFoundError, IsADirectoryError), store.opened(path) as (file, size):
+            entry = tarfile.TarInfo(path)
+            entry.size, entry.mtime = size, int(time())
+            archive.addfile(entry, file)
 
 
 def main(storage: str, run_path: str, directory: str = "") -> None:
     place, secret = Storage.model_validate_json(storage), Path(contract.STORAGE_SECRET_PATH)
     try:
         with tarfile.open(fileobj=sys.stdout.buffer, mode="w|") as archive:
-            for path, data in _files(open_store(place, Path(contract.RUNS_PATH), run_path, secret), directory):
-                entry = tarfile.TarInfo(path)
-                entry.size, entry.mtime = len(data), int(time())
-                archive.addfile(entry, BytesIO(data))
+            _add_files(archive, open_store(place, Path(contract.RUNS_PATH), run_path, secret), directory)
     except OSError as error:
         sys.exit(f"Cannot read the run: {error}")
 

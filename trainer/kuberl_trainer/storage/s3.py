@@ -4,12 +4,12 @@ import errno
 import os
 from base64 import b64encode
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from hashlib import md5
-from io import BytesIO
+from io import BufferedReader, BytesIO, RawIOBase
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, Any, cast
 
 import boto3
 import botocore.session
@@ -18,16 +18,34 @@ from boto3.s3.transfer import TransferConfig
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, PartialCredentialsError
 
+from kuberl_trainer.storage.store import Pieces, in_pieces, read_whole
+
 if TYPE_CHECKING:
     from types_boto3_s3 import S3Client
 
-_PART_BYTES = 16 * 2**20
-_UPLOADS = TransferConfig(multipart_threshold=_PART_BYTES, multipart_chunksize=_PART_BYTES, use_threads=False)
+_PART_BYTES = 8 * 2**20
+_MOST_PARTS = 10_000  # S3's limit
 _KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 _NO_CREDENTIALS = (
     "there are no credentials. On a cluster, set secretName or give the driver a service account with an identity. "
     "On one machine, set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
 )
+
+
+class _Stream(RawIOBase):
+    """Pieces as a file, which is what boto3 uploads in parts."""
+
+    def __init__(self, data: bytes | Pieces) -> None:
+        self._pieces, self._rest = iter(in_pieces(data)), memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        rest = self._rest or next(self._pieces, self._rest)
+        count = min(len(buffer), len(rest))
+        buffer[:count], self._rest = rest[:count], rest[count:]
+        return count
 
 
 class S3Store:
@@ -39,18 +57,25 @@ class S3Store:
         self._client: S3Client | None = None
 
     def read(self, path: str) -> bytes:
-        with self._connected(path) as client:
-            whole = BytesIO()
-            for chunk in client.get_object(Bucket=self._bucket, Key=self._key(path))["Body"].iter_chunks(2**20):
-                self._moved(whole.write(chunk))
-            return whole.getvalue()
+        return read_whole(self, path)
 
-    def write(self, path: str, data: bytes) -> None:
+    @contextmanager
+    def opened(self, path: str) -> Iterator[tuple[IO[bytes], int]]:
         with self._connected(path) as client:
-            body, key = BytesIO(data), self._key(path)
+            found = client.get_object(Bucket=self._bucket, Key=self._key(path))
+            with closing(found["Body"]) as body:
+                yield cast("IO[bytes]", body), found["ContentLength"]
+
+    def write(self, path: str, data: bytes | Pieces) -> None:
+        with self._connected(path) as client:
+            key = self._key(path)
             if len(data) >= _PART_BYTES:
-                client.upload_fileobj(body, self._bucket, key, Callback=self._moved, Config=_UPLOADS)
+                part = max(_PART_BYTES, len(data) // _MOST_PARTS + 1)
+                config = TransferConfig(multipart_threshold=_PART_BYTES, multipart_chunksize=part, use_threads=False)
+                stream = BufferedReader(_Stream(data))
+                client.upload_fileobj(stream, self._bucket, key, Callback=self._moved, Config=config)
                 return
+            body = BytesIO(data := b"".join(in_pieces(data)))
             # Without the digest, some servers keep what they have of an upload whose sender has died.
             digest = b64encode(md5(data, usedforsecurity=False).digest()).decode()
             client.put_object(Bucket=self._bucket, Key=key, Body=body, ContentMD5=digest)

@@ -2,12 +2,37 @@
 
 import os
 import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from io import BytesIO
 from pathlib import Path
 from time import monotonic
-from typing import Protocol
+from typing import IO, Protocol
 
-CHUNK_BYTES = 64 * 2**20
+CHUNK_BYTES = 16 * 2**20
+_READ_BYTES = 2**20
+
+
+class Pieces(Protocol):
+    """A file's content that is produced as it is written. Its length is in bytes."""
+
+    def __len__(self) -> int: ...
+
+    def __iter__(self) -> Iterator[memoryview]: ...
+
+
+def in_pieces(data: bytes | Pieces) -> Iterable[memoryview]:
+    if isinstance(data, bytes):
+        return (memoryview(data)[start : start + CHUNK_BYTES] for start in range(0, len(data), CHUNK_BYTES))
+    return data
+
+
+def read_whole(store: "Store", path: str) -> bytes:
+    with store.opened(path) as (file, _):
+        whole = BytesIO()
+        while whole.write(file.read(_READ_BYTES)):
+            store.moved_at = monotonic()
+    return whole.getvalue()  # which makes no copy
 
 
 class Store(Protocol):
@@ -20,7 +45,10 @@ class Store(Protocol):
 
     def read(self, path: str) -> bytes: ...
 
-    def write(self, path: str, data: bytes) -> None: ...
+    def opened(self, path: str) -> AbstractContextManager[tuple[IO[bytes], int]]:
+        """A file to read in pieces, and its size."""
+
+    def write(self, path: str, data: bytes | Pieces) -> None: ...
 
     def grow(self, path: str, data: bytes) -> None:
         """Writes a longer version of a file, such that a reader who has it open sees the rest."""
@@ -37,22 +65,26 @@ class DiskStore:
         self._root, self.location, self.moved_at = root, str(root), 0.0
 
     def read(self, path: str) -> bytes:
-        with (self._root / path).open("rb") as file:
-            whole = BytesIO()
-            while whole.write(file.read(CHUNK_BYTES)):
-                self.moved_at = monotonic()
-        return whole.getvalue()
+        return read_whole(self, path)
 
-    def write(self, path: str, data: bytes) -> None:
+    @contextmanager
+    def opened(self, path: str) -> Iterator[tuple[IO[bytes], int]]:
+        with (self._root / path).open("rb") as file:
+            yield file, os.fstat(file.fileno()).st_size
+
+    def write(self, path: str, data: bytes | Pieces) -> None:
         target = self._root / path
         target.parent.mkdir(parents=True, exist_ok=True)
         partial = target.with_name(f".{target.name}.{os.urandom(4).hex()}.partial")
         try:
             with partial.open("wb") as file:
-                for start in range(0, len(data), CHUNK_BYTES):
-                    file.write(memoryview(data)[start : start + CHUNK_BYTES])
-                    file.flush()
-                    os.fsync(file.fileno())
+                unsynced, left = 0, len(data)
+                for piece in in_pieces(data):
+                    unsynced, left = unsynced + file.write(piece), left - len(piece)
+                    if unsynced >= CHUNK_BYTES or not left:
+                        file.flush()
+                        os.fsync(file.fileno())
+                        unsynced = 0
                     self.moved_at = monotonic()
             partial.replace(target)
         finally:

@@ -1,0 +1,237 @@
+"""The memory that a job's networks and batches take, counted from its settings and the sizes of its spaces.
+
+The counts err on the low side, since a job is refused by them. The plan adds a margin.
+"""
+
+import os
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import pairwise
+from math import ceil, log2, prod
+from pathlib import Path
+from typing import NamedTuple
+
+from kuberl_api.algorithms.dreamerv3 import NETWORK_SIZES, DreamerV3Settings
+from kuberl_api.algorithms.on_policy import OnPolicySettings
+from kuberl_api.algorithms.q_learning import DDPGSettings, DQNSettings
+from kuberl_api.errors import InvalidSpec, refuse
+from kuberl_api.roles import Role
+from kuberl_api.sizes import Layout
+from kuberl_api.spec import JobSpec
+
+FLOAT_BYTES = 4
+_BOOKKEEPING_BYTES = 24  # of a step: its action, reward and flags
+_BINS = 255  # in DreamerV3's reward and value heads
+
+
+def layout_of(spec: JobSpec) -> Layout:
+    return Layout(
+        ranks=spec.learner.replicas * spec.learner.slots,
+        workers=spec.rollout.replicas * spec.rollout.workers_per_pod,
+        envs_per_worker=spec.rollout.envs_per_worker,
+        recurrent=spec.model.recurrent is not None,
+    )
+
+
+@dataclass(frozen=True)
+class Shapes:
+    """What the size of a network depends on. The default is the smallest environment."""
+
+    vector: int = 1
+    """The features of all observations but images."""
+    images: tuple[tuple[int, int, int], ...] = ()
+    """Channels, height and width."""
+    observation_bytes: int = FLOAT_BYTES
+    options: int = 0
+    continuous: int = 0
+
+
+class Network(NamedTuple):
+    weights: int
+    activations: int
+    """The numbers that one row leaves for the backward pass."""
+    outputs: int
+
+
+class Networks(NamedTuple):
+    """Counts of floats."""
+
+    policy: int
+    trained: int
+    frozen: int
+    gradient: int
+    """The weights of the largest optimiser."""
+    activations: int
+    """Of one update on one rank."""
+
+    @property
+    def checkpoint_bytes(self) -> int:
+        return FLOAT_BYTES * (3 * self.trained + self.frozen)
+
+
+class Footprint:
+    """`encoder` is the user's, once it has been built. With `for_pods`, no count depends on `rollout.replicas`."""
+
+    def __init__(self, spec: JobSpec, shapes: Shapes, encoder: Network | None = None, for_pods: bool = False) -> None:
+        self._spec, self._shapes, self._settings = spec, shapes, spec.algorithm.settings
+        layout = layout_of(spec)
+        sizes = self._settings.sizes(layout, f"spec.algorithm.{spec.algorithm.name}")
+        self._batch, self._rows = sizes.batch // layout.ranks, sizes.minibatch // layout.ranks
+        self._length_is_set = bool(self._settings.to_dict().get("fragmentLength"))
+        self._length = sizes.fragment_length if self._length_is_set or not for_pods else 1
+        self._encoder = encoder or _built_in_encoder(spec, shapes)
+        self.batch_field = f"algorithm.{spec.algorithm.name}.batchSize"
+        if isinstance(self._settings, DreamerV3Settings):
+            self.networks, self.model_field = self._dreamer(self._settings), "algorithm.dreamerv3.size"
+            return
+        self._core = self._recurrent()
+        self.networks = self._actor_critic() if isinstance(self._settings, OnPolicySettings) else self._q_learning()
+        shares = {
+            "model.hidden": self.networks.policy - self._encoder.weights - self._core.weights,
+            "model.recurrent.size": self._core.weights,
+            "model.encoder" if spec.model.encoder else "model.imageEncoder": self._encoder.weights,
+        }
+        self.model_field = max(shares, key=shares.__getitem__)
+
+    def of_process(self, role: Role, evaluates: bool = True) -> Counter[str]:
+        """Bytes on the host, by the field that sets them. The driver's include its evaluator's."""
+        spec, networks, policy = self._spec, self.networks, FLOAT_BYTES * self.networks.policy
+        if role == "driver":
+            return Counter({self.model_field: networks.checkpoint_bytes + 2 * policy * evaluates})
+        if role == "rollout":  # its own weights, the last versions that it was sent, and the one in the object store
+            return Counter({self.model_field: 4 * policy}) + self.of_sampling()
+        sent = Counter({self.model_field: policy})  # counted without workers too, so that scaling changes no pod
+        if spec.learner.gpus_per_pod:  # networks are built on the host
+            return Counter({self.model_field: FLOAT_BYTES * networks.trained}) + sent
+        return self.of_updates() + sent
+
+    def of_updates(self) -> Counter[str]:
+        """Bytes on a rank's device."""
+        networks, step = self.networks, self._shapes.observation_bytes + _BOOKKEEPING_BYTES
+        return Counter(
+            {
+                self.model_field: networks.checkpoint_bytes + FLOAT_BYTES * networks.gradient,
+                self.batch_field: self._batch * step + FLOAT_BYTES * networks.activations,
+            }
+        )
+
+    def of_sampling(self) -> Counter[str]:
+        envs, step = self._spec.rollout.envs_per_worker, self._shapes.observation_bytes + _BOOKKEEPING_BYTES
+        length = "fragmentLength" if self._length_is_set else "batchSize"
+        field = "rollout.envsPerWorker" if envs > self._length else f"algorithm.{self._spec.algorithm.name}.{length}"
+        return Counter({field: envs * (self._length + 1) * step})
+
+    def _hidden(self, default: list[int], none_for_images: bool = True) -> list[int]:
+        if self._spec.model.hidden is not None:
+            return self._spec.model.hidden
+        return [] if none_for_images and not self._shapes.vector else default
+
+    def _recurrent(self) -> Network:
+        if (cell := self._spec.model.recurrent) is None:
+            return Network(0, 0, self._encoder.outputs)
+        gates = 4 if cell.type == "lstm" else 3
+        weights = (self._encoder.outputs + 2 * gates * cell.size) * cell.size
+        return Network(weights, (gates + 5) * cell.size, 2 * cell.size)
+
+    def _actor_critic(self) -> Networks:
+        encoder, core, shapes, hidden = self._encoder, self._core, self._shapes, self._hidden([64, 64])
+        actor, critic = _mlp(core.outputs, hidden, shapes.options + shapes.continuous), _mlp(core.outputs, hidden, 1)
+        policy = encoder.weights + core.weights + actor.weights
+        activations = self._rows * sum(each.activations for each in (encoder, core, actor, critic))
+        if self._spec.algorithm.ppo and not shapes.images:  # PPO values a whole batch of vectors in one pass
+            activations = max(activations, self._batch * (core.outputs + sum(sorted(hidden)[-2:])))
+        trained = policy + critic.weights
+        return Networks(policy, trained, policy if self._spec.algorithm.appo else 0, trained, activations)
+
+    def _q_learning(self) -> Networks:
+        settings, encoder, shapes = self._settings, self._encoder, self._shapes
+        outputs = shapes.options + shapes.continuous * (1 if isinstance(settings, DDPGSettings) else 2)
+        head = _mlp(encoder.outputs, self._hidden([256, 256]), outputs)
+        actor, row = encoder.weights + head.weights, encoder.activations + head.activations
+        if isinstance(settings, DQNSettings):
+            return Networks(actor, actor, actor, actor, self._rows * row)
+        count = 1 + settings.twin_critics if isinstance(settings, DDPGSettings) else 2
+        critic = _mlp(encoder.outputs + shapes.continuous, self._hidden([256, 256], none_for_images=False), 1)
+        critics, row = encoder.weights + count * critic.weights, row + count * critic.activations
+        if isinstance(settings, DDPGSettings):
+            both = actor + critics
+            return Networks(both if settings.prioritized else actor, both, both, critics, self._rows * row)
+        return Networks(actor, actor + critics, critics, critics, self._rows * row)
+
+    def _dreamer(self, settings: DreamerV3Settings) -> Networks:
+        shapes, (memory, channels, units, layers, latents, classes) = self._shapes, NETWORK_SIZES[settings.size]
+        latent, hidden, actions = latents * classes, [units] * layers, shapes.options + shapes.continuous
+        features, dense_row = memory + latent, 3 * units * layers  # each layer has a norm and an activation
+
+        def head(outputs: int) -> int:
+            return _mlp(features, hidden, outputs).weights
+
+        embedder = _mlp(shapes.vector, hidden, 0).weights if shapes.vector else 0
+        decoder, embedding = (head(shapes.vector), units) if shapes.vector else (0, 0)
+        replayed = 8 * features + 9 * memory + 4 * dense_row + 3 * shapes.vector
+        for depth, *sides in shapes.images:
+            side = min(max(2 ** ceil(log2(max(sides))), 8), 64)
+            depths = [depth, *(channels * 2**stage for stage in range(int(log2(side // 4))))]
+            kernels, flat = 16 * sum(map(prod, pairwise(depths))), 16 * depths[-1]
+            embedder, decoder, embedding = embedder + kernels, decoder + kernels + features * flat, embedding + flat
+            replayed += 5 * sum(each * (side >> stage) ** 2 for stage, each in enumerate(depths))
+        dynamics = (3 * latent + actions + 2 * memory + embedding) * units + 3 * memory * (units + memory)
+        actor, critic = head(actions + shapes.continuous), head(_BINS)
+        world = embedder + dynamics + decoder + head(_BINS) + head(1)
+        imagined = 3 * features + 2 * dense_row + 3 * _BINS
+        if not shapes.options and shapes.continuous:  # the gradient passes through the model
+            imagined += 4 * features + 6 * memory + 3 * dense_row
+        activations = self._rows * max(replayed, settings.horizon * imagined)
+        return Networks(embedder + dynamics + actor, world + actor + critic, critic, world, activations)
+
+
+def _mlp(inputs: int, hidden: list[int], outputs: int) -> Network:
+    return Network(sum(map(prod, pairwise([inputs, *hidden, outputs]))), sum(hidden) + outputs, outputs)
+
+
+def _built_in_encoder(spec: JobSpec, shapes: Shapes) -> Network:
+    if spec.model.encoder is not None:
+        return Network(0, 0, 1)
+    parts = [Network(0, shapes.vector, shapes.vector), *(_image(spec, *image) for image in shapes.images)]
+    return Network(*map(sum, zip(*parts, strict=True)))
+
+
+def _image(spec: JobSpec, channels: int, height: int, width: int) -> Network:
+    """Each stage is its output channels, kernel, stride, padding and convolutions."""
+    side = min(height, width)
+    if spec.model.image_encoder == "resnet":
+        stages, outputs = [(16, 3, 2, 1, 5), (32, 3, 2, 1, 5), (32, 3, 2, 1, 5)], 256
+    elif side >= 36:
+        stages, outputs = [(32, 8, 4, 0, 1), (64, 4, 2, 0, 1), (64, 3, 1, 0, 1)], 512
+    else:
+        stages, outputs = [(16, 3, 1 + (side > 16), 1, 1), (32, 3, 1 + (side > 8), 1, 1)], 128
+    weights, activations = 0, channels * height * width
+    for depth, kernel, stride, padding, count in stages:
+        height, width = ((each + 2 * padding - kernel) // stride + 1 for each in (height, width))
+        weights += kernel**2 * depth * (channels + (count - 1) * depth)
+        channels, activations = depth, activations + count * depth * height * width
+    return Network(weights + channels * height * width * outputs, activations + outputs, outputs)
+
+
+def machine_bytes() -> int:
+    """Return the memory of this machine or container, or 0 on Windows, where only the client runs."""
+    size = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if os.name == "posix" else 0
+    with suppress(OSError, ValueError):
+        size = min(size, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return size
+
+
+def in_words(size: float) -> str:
+    unit, scale = next(each for each in (("TiB", 2**40), ("GiB", 2**30), ("MiB", 0)) if size >= each[1])
+    return f"{size / scale:,.1f} {unit}" if scale else f"{size / 2**20:,.0f} {unit}"
+
+
+def shortfall(need: Counter[str], base: int, role: Role, limit: str, remedy: str | None = None) -> InvalidSpec:
+    """Refuse the field that takes the most of a pod's `need`."""
+    ((field, size),) = need.most_common(1)
+    remedy = remedy or f"Lower it, or raise {role}.resources.limits.memory"
+    total = in_words(base + need.total())
+    return refuse(
+        f"spec.{field}", f"takes {in_words(size)}, so a {role} pod needs at least {total}, and {limit}. {remedy}."
+    )
