@@ -15,7 +15,7 @@ run: install
 	$(BIN)/kuberl run examples/cartpole.yaml
 
 generate: install
-	$(BIN)/python -m kuberl_api.generate
+	$(BIN)/python -m kuberl_api.codegen.generate
 
 lint: install
 	$(BIN)/ruff check .

@@ -9,7 +9,7 @@ import torch
 
 from benchmarks.common import ROOT, commit, curve_of, machine, publish, table
 from kuberl_api.loading import load_job
-from kuberl_trainer.local.training import adapted, train
+from kuberl_trainer.local.train import adapted, train
 
 EXAMPLES, WORKLOADS = ROOT / "examples", ROOT / "benchmarks" / "workloads"
 COMPILED, BF16 = "learner.compile=true", "learner.precision=bf16"
@@ -35,7 +35,7 @@ def updates_a_second(path: Path, settings: list[str], seconds: float, cpu: bool)
             str(path.parent),
             serial=True,
             told_to_stop=enough,
-            publish=lambda bulletin: reports.append(bulletin.report.updates),
+            publish=lambda status: reports.append(status.report.updates),
         )
         curve = [line for line in curve_of(Path(directory)) if line["updates"]]
     if report.phase == "Failed":

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from benchmarks.common import commit, machine, publish, table
-from kuberl_trainer.envs.describing import describe
+from kuberl_trainer.envs.spaces import describe
 from kuberl_trainer.fragment import Fragment
 from kuberl_trainer.replay.buffer import ReplayBuffer
 

@@ -23,12 +23,12 @@ from benchmarks.common import KUBERL, ROOT, as_overrides, commit, output_of, pub
 from benchmarks.rows import ROWS, Row
 from kuberl_api.loading import load_job
 from kuberl_api.plan import make_plan
-from kuberl_trainer.algorithms.catalogue import ALGORITHMS
+from kuberl_trainer.registry import ALGORITHMS
 
 RESULTS = ROOT / "benchmarks" / "returns.json"
 EPISODES = 50
-LEARNING_CODE = ("algorithms", "envs", "learning", "models", "replay", "sampling")
-EVERY_RUN_USES = ("envs.building", "learning.learner", "learning.own_feed", "learning.worker_feed", "sampling.scoring")
+LEARNING_CODE = ("algorithms", "envs", "fastpath", "learner", "models", "replay", "rollout")
+EVERY_RUN_USES = ("envs.build", "fastpath.ppo", "fastpath.sac", "learner.loop", "rollout.scoring")
 
 
 def job_file(row: Row) -> Path:

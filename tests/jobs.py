@@ -11,14 +11,14 @@ from kuberl_api.job import API_VERSION, KIND, parse_job
 from kuberl_api.kubectl_yaml import write_document
 from kuberl_api.plan import make_plan
 from kuberl_trainer.algorithms.base import Clock, Setup
-from kuberl_trainer.algorithms.catalogue import ALGORITHMS
-from kuberl_trainer.collectives import Collectives
-from kuberl_trainer.compiling import EAGER
-from kuberl_trainer.devices import HOST
-from kuberl_trainer.envs.building import build_envs
-from kuberl_trainer.local.training import train
-from kuberl_trainer.sampling.sampler import Sampler
-from kuberl_trainer.user_code import make_importable
+from kuberl_trainer.common.user_code import make_importable
+from kuberl_trainer.envs.build import build_envs
+from kuberl_trainer.hardware.collectives import Collectives
+from kuberl_trainer.hardware.compile import EAGER
+from kuberl_trainer.hardware.devices import HOST
+from kuberl_trainer.local.train import train
+from kuberl_trainer.registry import ALGORITHMS
+from kuberl_trainer.rollout.sampler import Sampler
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "examples"

@@ -17,10 +17,10 @@ import numpy as np
 
 from kuberl_api.job import API_VERSION, KIND, parse_job
 from kuberl_api.storage import Place
-from kuberl_trainer.driving.notices import Notices
-from kuberl_trainer.driving.resuming import Premises, open_run
+from kuberl_trainer.driver.resume import AttemptContext, open_run
+from kuberl_trainer.driver.status import Notices
 from kuberl_trainer.spaces import Spaces
-from kuberl_trainer.storage.checkpoints import Checkpoint, Facts
+from kuberl_trainer.storage.checkpoints import Checkpoint, CheckpointMetadata
 from kuberl_trainer.storage.places import open_store
 from kuberl_trainer.storage.run_directory import RunDirectory
 
@@ -31,10 +31,10 @@ JOB = parse_job({"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": "
 
 def checkpoint(steps):
     spaces = Spaces(observation=(), action=())
-    facts = Facts(
+    metadata = CheckpointMetadata(
         env_steps=steps, updates=1, seconds=1, spaces=spaces, mean_return=None, recent_returns=[], evaluation=None
     )
-    return Checkpoint(facts, {"weights": np.full(50_000, steps, np.float32)})
+    return Checkpoint(metadata, {"weights": np.full(50_000, steps, np.float32)})
 
 
 def _is_to_the_system(function):
@@ -63,17 +63,17 @@ def main(root):
         store = open_store(place, Path(root), str(at_call))
         if place:
             client = store._client = client or store._connect()  # making one takes longer than all the rest
-        open_run(Premises(run := RunDirectory(store), 1), JOB, Notices())
+        open_run(AttemptContext(run := RunDirectory(store), 1), JOB, Notices())
         run.checkpoints.put(checkpoint(1), 1, keep=1)
         if client:
             client.close()  # or the writer would share its connection
         killed = was_killed(run, at_call)
 
         run, notices = RunDirectory(store), Notices()
-        found = open_run(Premises(run, 2, has_checkpoint=True), JOB, notices).checkpoint
-        assert (found.state["weights"] == found.facts.env_steps).all()
+        found = open_run(AttemptContext(run, 2, has_checkpoint=True), JOB, notices).checkpoint
+        assert (found.state["weights"] == found.metadata.env_steps).all()
         assert not notices.firsts, "what a killed writer leaves must not pass for damage"
-        resumed.append(found.facts.env_steps)
+        resumed.append(found.metadata.env_steps)
         run.checkpoints.put(checkpoint(3), 2, keep=1)
         assert run.checkpoints.finished() == ["checkpoints/2-1"]
         if not killed:

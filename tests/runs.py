@@ -8,7 +8,7 @@ import uuid
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from kuberl_trainer.scratch import SCRATCH_VARIABLE
+from kuberl_trainer.common import SCRATCH_VARIABLE
 from tests.isolation import KUBERL, isolated
 from tests.jobs import curve_of, job_file
 

@@ -24,7 +24,7 @@ from kuberl.cli import main
 from kuberl_api.contract import Assignment, NodeSettings
 from kuberl_api.report import Report
 from kuberl_trainer.algorithms.ppo import PPO
-from kuberl_trainer.driving.prometheus import JobCollector
+from kuberl_trainer.driver.server import JobCollector
 from tests.jobs import ROOT, sampling_algorithm, small
 
 ALGORITHM_MODULES = ("base", "ppo", "impala", "dqn", "ddpg", "sac", "off_policy")

@@ -5,7 +5,7 @@ from threading import Barrier
 
 import torch
 
-from kuberl_trainer.collectives import Collectives
+from kuberl_trainer.hardware.collectives import Collectives
 
 
 class Threads(Collectives):

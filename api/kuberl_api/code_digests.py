@@ -23,7 +23,7 @@ _Source = tuple[int, Callable[[], bytes]]  # a file's size, and how to read it
 
 
 @dataclass
-class Code:
+class CodeSnapshot:
     digests: dict[str, str] = field(default_factory=dict)
     """By path. A file beyond MOST_DIGESTED_BYTES has its size in place of a digest."""
     contents: dict[str, bytes] = field(default_factory=dict)
@@ -32,7 +32,7 @@ class Code:
     """The files that are beyond the limits or cannot be read, and so are not in `contents`."""
 
 
-def read_local_code(spec: JobSpec, root: Path, also: Iterable[str] = ()) -> Code:
+def read_local_code(spec: JobSpec, root: Path, also: Iterable[str] = ()) -> CodeSnapshot:
     """Read what `kuberl submit` would ship from `root`, the data files that it names, and the files in `also`."""
     needs = find_needs(spec, root)
     files = set(needs.files)
@@ -46,7 +46,7 @@ def read_local_code(spec: JobSpec, root: Path, also: Iterable[str] = ()) -> Code
     return _digested(_sources(root, filter(os.path.isfile, files)))
 
 
-def read_stored_code(directory: Path) -> Code:
+def read_stored_code(directory: Path) -> CodeSnapshot:
     """Read a mounted ConfigMap or a run's copy of its code. Raises BadZipFile if the archive in it is damaged."""
     sources = _sources(directory, files_in(directory, with_runs=True))
     if BUNDLE_FILE not in sources:
@@ -56,16 +56,16 @@ def read_stored_code(directory: Path) -> Code:
     with ZipFile(directory / BUNDLE_FILE) as archive:
         entries = (entry for entry in archive.infolist() if not entry.is_dir())
         packed = {entry.filename: (entry.file_size, partial(archive.read, entry)) for entry in entries}
-        return Code(_digested({**packed, **sources}).digests, contents)
+        return CodeSnapshot(_digested({**packed, **sources}).digests, contents)
 
 
 def _sources(root: Path, files: Iterable[Path]) -> dict[str, _Source]:
     return {file.relative_to(root).as_posix(): (file.stat().st_size, file.read_bytes) for file in files}
 
 
-def _digested(sources: Mapping[str, _Source]) -> Code:
+def _digested(sources: Mapping[str, _Source]) -> CodeSnapshot:
     """Modules come first and then the smallest files, so that the limits leave out as little as they can."""
-    code, total = Code(), 0
+    code, total = CodeSnapshot(), 0
     runs = tuple(name.removesuffix(RUN_FILE) for name in sources if name.endswith(f"/{RUN_FILE}"))
     runs = tuple(run for run in runs if f"{run}job.yaml" in sources)
     names = (name for name in sources if not name.startswith(runs))

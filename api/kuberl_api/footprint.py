@@ -47,7 +47,7 @@ class Shapes:
     continuous: int = 0
 
 
-class Network(NamedTuple):
+class NetworkSize(NamedTuple):
     weights: int
     activations: int
     """The numbers that one row leaves for the backward pass."""
@@ -73,7 +73,9 @@ class Networks(NamedTuple):
 class Footprint:
     """`encoder` is the user's, once it has been built. With `for_pods`, no count depends on `rollout.replicas`."""
 
-    def __init__(self, spec: JobSpec, shapes: Shapes, encoder: Network | None = None, for_pods: bool = False) -> None:
+    def __init__(
+        self, spec: JobSpec, shapes: Shapes, encoder: NetworkSize | None = None, for_pods: bool = False
+    ) -> None:
         self._spec, self._shapes, self._settings = spec, shapes, spec.algorithm.settings
         layout = layout_of(spec)
         sizes = self._settings.sizes(layout, f"spec.algorithm.{spec.algorithm.name}")
@@ -127,12 +129,12 @@ class Footprint:
             return self._spec.model.hidden
         return [] if none_for_images and not self._shapes.vector else default
 
-    def _recurrent(self) -> Network:
+    def _recurrent(self) -> NetworkSize:
         if (cell := self._spec.model.recurrent) is None:
-            return Network(0, 0, self._encoder.outputs)
+            return NetworkSize(0, 0, self._encoder.outputs)
         gates = 4 if cell.type == "lstm" else 3
         weights = (self._encoder.outputs + 2 * gates * cell.size) * cell.size
-        return Network(weights, (gates + 5) * cell.size, 2 * cell.size)
+        return NetworkSize(weights, (gates + 5) * cell.size, 2 * cell.size)
 
     def _actor_critic(self) -> Networks:
         encoder, core, shapes, hidden = self._encoder, self._core, self._shapes, self._hidden([64, 64])
@@ -186,18 +188,18 @@ class Footprint:
         return Networks(embedder + dynamics + actor, world + actor + critic, critic, world, activations)
 
 
-def _mlp(inputs: int, hidden: list[int], outputs: int) -> Network:
-    return Network(sum(map(prod, pairwise([inputs, *hidden, outputs]))), sum(hidden) + outputs, outputs)
+def _mlp(inputs: int, hidden: list[int], outputs: int) -> NetworkSize:
+    return NetworkSize(sum(map(prod, pairwise([inputs, *hidden, outputs]))), sum(hidden) + outputs, outputs)
 
 
-def _built_in_encoder(spec: JobSpec, shapes: Shapes) -> Network:
+def _built_in_encoder(spec: JobSpec, shapes: Shapes) -> NetworkSize:
     if spec.model.encoder is not None:
-        return Network(0, 0, 1)
-    parts = [Network(0, shapes.vector, shapes.vector), *(_image(spec, *image) for image in shapes.images)]
-    return Network(*map(sum, zip(*parts, strict=True)))
+        return NetworkSize(0, 0, 1)
+    parts = [NetworkSize(0, shapes.vector, shapes.vector), *(_image(spec, *image) for image in shapes.images)]
+    return NetworkSize(*map(sum, zip(*parts, strict=True)))
 
 
-def _image(spec: JobSpec, channels: int, height: int, width: int) -> Network:
+def _image(spec: JobSpec, channels: int, height: int, width: int) -> NetworkSize:
     """Each stage is its output channels, kernel, stride, padding and convolutions."""
     side = min(height, width)
     if spec.model.image_encoder == "resnet":
@@ -211,7 +213,7 @@ def _image(spec: JobSpec, channels: int, height: int, width: int) -> Network:
         height, width = ((each + 2 * padding - kernel) // stride + 1 for each in (height, width))
         weights += kernel**2 * depth * (channels + (count - 1) * depth)
         channels, activations = depth, activations + count * depth * height * width
-    return Network(weights + channels * height * width * outputs, activations + outputs, outputs)
+    return NetworkSize(weights + channels * height * width * outputs, activations + outputs, outputs)
 
 
 def machine_bytes() -> int:

@@ -10,7 +10,7 @@ from kuberl_api.errors import refuse
 from kuberl_api.footprint import FLOAT_BYTES, Footprint, Shapes, in_words, shortfall
 from kuberl_api.gpu_resources import DEFAULT_GPU_RESOURCE
 from kuberl_api.quantity import MIB, parse_quantity
-from kuberl_api.roles import ASK_FOR_GPUS, ROLES, GpuPodSettings, Learner, PodSettings, Role, Rollout
+from kuberl_api.roles import ASK_FOR_GPUS, ROLES, GpuPodSettings, LearnerSpec, PodSettings, Role, Rollout
 from kuberl_api.spec import JobSpec
 
 _RAY_NODE = 512 * MIB
@@ -99,7 +99,7 @@ def check_size_was_asked_for(spec: JobSpec, machine_bytes: int = 0) -> None:
 def _slots(settings: PodSettings) -> int:
     if isinstance(settings, Rollout):
         return settings.workers_per_pod
-    return settings.slots if isinstance(settings, Learner) else 1
+    return settings.slots if isinstance(settings, LearnerSpec) else 1
 
 
 def _of_pod(footprint: Footprint, role: Role, settings: PodSettings) -> Counter[str]:

@@ -1,6 +1,6 @@
 """A run's progress in words, for 80 columns."""
 
-from kuberl_api.report import EvaluationResult, Progress
+from kuberl_api.report import EvaluationResult, TrainingProgress
 from kuberl_api.spec import Stop
 
 _WIDEST = 78  # after a spinner
@@ -26,7 +26,7 @@ def score(value: float) -> str:
     return f"{value:.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
-def progress_line(progress: Progress, seconds: float | None, workers: int, outlook: str = "") -> str:
+def progress_line(progress: TrainingProgress, seconds: float | None, workers: int, outlook: str = "") -> str:
     """Where it would be too wide, it does without the workers, and then without the outlook."""
     parts = [*([] if seconds is None else [duration(seconds)]), f"{_count(progress.env_steps)} steps"]
     if progress.mean_return is not None:
@@ -49,13 +49,13 @@ def cut_off_text(result: EvaluationResult) -> str:
     )
 
 
-def share_done(progress: Progress, stop: Stop) -> float | None:
+def share_done(progress: TrainingProgress, stop: Stop) -> float | None:
     """Of the budget, if there is one."""
     budgets = (progress.env_steps, stop.env_steps), (progress.updates, stop.updates)
     return max((min(used / budget, 1) for used, budget in budgets if budget), default=None)
 
 
-def time_left(progress: Progress, stop: Stop) -> str:
+def time_left(progress: TrainingProgress, stop: Stop) -> str:
     share, speed = share_done(progress, stop), progress.env_steps_per_second
     if not share or not speed:
         return ""

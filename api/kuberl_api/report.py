@@ -130,7 +130,7 @@ class Load(Document):
     """The share of their time that the workers sampled."""
 
 
-class Progress(Document):
+class TrainingProgress(Document):
     """The part of a report that the job's status repeats."""
 
     env_steps: Count = 0
@@ -157,7 +157,7 @@ class Progress(Document):
     """The first cause of the failure."""
 
 
-class Report(Progress):
+class Report(TrainingProgress):
     attempt: Count
     generation: Count = 0
     """The generation of the job whose live fields are in force."""
@@ -174,6 +174,8 @@ class Report(Progress):
     """Rollout workers that are sampling."""
     ranks_sample: bool = False
     """Whether the ranks sample for themselves, and so need no worker."""
+    waiting_for_workers: bool = False
+    """Whether the learner has started, and training waits only for a rollout worker."""
     load: Load | None = None
     worker_restarts: Count = 0
     """Workers replaced after an error, in this attempt."""

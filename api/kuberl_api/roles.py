@@ -78,7 +78,7 @@ class GpuPodSettings(PodSettings):
     gpusPerPod claims from it."""
 
 
-class Learner(GpuPodSettings):
+class LearnerSpec(GpuPodSettings):
     rules = (
         *GpuPodSettings.rules,
         Rule(

@@ -42,6 +42,8 @@ class Sizes:
     fragment_length: int
     minibatch: int
     notes: tuple[str, ...]
+    idle_workers: int = 0
+    """The number of workers that have nothing to do at this batch size."""
 
 
 def workers_of_rank(workers: list[Worker], rank: int, ranks: int) -> list[Worker]:

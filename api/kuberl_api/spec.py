@@ -20,8 +20,8 @@ from kuberl_api.base import (
     exactly_one,
 )
 from kuberl_api.factory import Factory
-from kuberl_api.roles import Learner, PodSettings, Rollout
-from kuberl_api.storage import Checkpoint, Storage
+from kuberl_api.roles import LearnerSpec, PodSettings, Rollout
+from kuberl_api.storage import CheckpointSpec, Storage
 
 EPISODE_CAP = 10_000
 ATARI_EPISODE_CAP = 27_000  # the standard 108,000 frames, at four to a step
@@ -158,7 +158,7 @@ class JobSpec(Section):
     """The networks."""
     rollout: Annotated[Rollout, Edit.REPLACES_ROLLOUT] = Rollout()
     """The pods that step environments."""
-    learner: Annotated[Learner, Edit.RESTARTS] = Learner()
+    learner: Annotated[LearnerSpec, Edit.RESTARTS] = LearnerSpec()
     """The pods that update the networks."""
     driver: Annotated[PodSettings, Edit.RESTARTS] = PodSettings()
     """The pod that steers the job, evaluates, stores checkpoints and serves metrics."""
@@ -169,7 +169,7 @@ class JobSpec(Section):
     callbacks: Annotated[list[Factory], Edit.RESTARTS] = Field([], max_length=16)
     """Each is called as (**kwargs) in the driver, and what it returns is called with every report. That may return
     attributes to set on the training environments."""
-    checkpoint: Annotated[Checkpoint, Edit.LIVE] = Checkpoint()
+    checkpoint: Annotated[CheckpointSpec, Edit.LIVE] = CheckpointSpec()
     """How often the run is stored, and what it starts from."""
     storage: Storage | None = None
     """Where a cluster keeps the run. Default: a new claim of the default StorageClass, which outlives the job."""

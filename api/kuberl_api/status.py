@@ -8,7 +8,7 @@ from pydantic import Field
 from kuberl_api.base import Document, ImageName
 from kuberl_api.contract import Reader
 from kuberl_api.plan import Plan
-from kuberl_api.report import Count, Name, Phase, Progress, Text
+from kuberl_api.report import Count, Name, Phase, Text, TrainingProgress
 
 MAX_CRASHING_PODS = 128
 MAX_CRASH_TIMES = 1001  # one more than the highest rollout.maxRestarts
@@ -127,7 +127,7 @@ class CurrentAttempt(Document):
     """Since when the driver has not answered, or has given its outcome without exiting."""
 
 
-class JobStatus(Progress):
+class JobStatus(TrainingProgress):
     phase: Phase = "Pending"
     """Where the job is in its life. Succeeded and Failed are final."""
     reason: Name = ""

@@ -79,7 +79,7 @@ class ResumeFrom(Place):
     """Take only the policy and its normalisers. Counters, optimisers and everything else start afresh."""
 
 
-class Checkpoint(Section):
+class CheckpointSpec(Section):
     every_seconds: int = Field(60, ge=1, le=MAX_SECONDS)
     """Seconds between checkpoints. One is also stored when the job ends or is told to stop."""
     keep: int = Field(3, ge=1, le=10_000)

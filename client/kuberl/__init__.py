@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from kuberl.local import export_policy as export_policy
     from kuberl.local import load_policy as load_policy
     from kuberl.local import train as train
-    from kuberl.runs import read_runs as read_runs
+    from kuberl.results.runs import read_runs as read_runs
     from kuberl_api.errors import InvalidSpec as InvalidSpec
     from kuberl_api.loading import load_job as load_job
 else:
@@ -19,7 +19,7 @@ else:
         "export_policy": "kuberl.local",
         "load_policy": "kuberl.local",
         "train": "kuberl.local",
-        "read_runs": "kuberl.runs",
+        "read_runs": "kuberl.results.runs",
         "InvalidSpec": "kuberl_api.errors",
         "load_job": "kuberl_api.loading",
     }

@@ -14,8 +14,8 @@ from kuberl_api.plan import make_plan
 from kuberl_api.report import Report
 
 if TYPE_CHECKING:
-    from kuberl_trainer.deploying.acting import TrainedPolicy
-    from kuberl_trainer.driving.bulletin import Bulletin
+    from kuberl_trainer.driver.status import StatusSnapshot
+    from kuberl_trainer.inference.policy import TrainedPolicy
 
 
 def job_and_code(
@@ -44,17 +44,17 @@ def prepared(
     except UnicodeEncodeError:
         raise refuse(str(code), "is not a UTF-8 path, so a run cannot record it. Rename it, or move the job.") from None
     extras.require("training", "trainer", *([] if serial else ["ray"]))
-    from kuberl_trainer.local.cards import choose_cards
+    from kuberl_trainer.hardware.memory import check_machine
     from kuberl_trainer.local.checks import check_names
-    from kuberl_trainer.local.training import adapted
-    from kuberl_trainer.memory_limits import check_machine
+    from kuberl_trainer.local.gpus import choose_gpus
+    from kuberl_trainer.local.train import adapted
 
     job = adapted(job, cpu=cpu, serial=serial)
     make_plan(job.spec)
     if trains_here:
         check_machine(job.spec, serial)
     check_names(job.spec, str(code))
-    choose_cards(job.spec, devices, hide_gpus)
+    choose_gpus(job.spec, devices, hide_gpus)
     return job
 
 
@@ -72,13 +72,13 @@ def train(
     """As `kuberl run`. Raises InvalidSpec for bad input; a run that fails says so in its report's `phase`."""
     job, code = job_and_code(job, overrides, code)
 
-    def publish(bulletin: "Bulletin") -> None:
-        on_report(bulletin.report)
+    def publish(status: "StatusSnapshot") -> None:
+        on_report(status.report)
 
     with process_restored(), modules_forgotten(code):
         # CUDA reads its variable once, so GPUs that are hidden from torch in this process would stay hidden.
         job = prepared(job, code, cpu=cpu, serial=serial, devices=devices, hide_gpus=not serial)
-        from kuberl_trainer.local import training
+        from kuberl_trainer.local import train as training
 
         with torch_restored() if serial else nullcontext():
             return training.train(job, Path(output), str(code), serial=serial, publish=publish)
@@ -90,8 +90,8 @@ def load_policy(
     """The run's best evaluated policy, or else its latest. It needs neither Ray nor the environment."""
     extras.require("load_policy", "trainer")
     with process_restored():
-        from kuberl_trainer.deploying.acting import TrainedPolicy
-        from kuberl_trainer.local.scoring import open_policy
+        from kuberl_trainer.inference.load import open_policy
+        from kuberl_trainer.inference.policy import TrainedPolicy
 
         with torch_restored():
             return TrainedPolicy(open_policy(directory, checkpoint, str(code) if code else None))
@@ -105,6 +105,6 @@ def export_policy(policy: "TrainedPolicy", output: Path | str) -> None:
     if path.suffix == ".onnx":
         extras.require(str(path), "onnx")
     with process_restored(), torch_restored():
-        from kuberl_trainer.deploying.exporting import export
+        from kuberl_trainer.inference.export import export
 
         export(policy.module, path)

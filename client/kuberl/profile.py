@@ -2,16 +2,16 @@
 
 from kuberl_api.footprint import layout_of
 from kuberl_api.spec import JobSpec
-from kuberl_trainer.driving.bottleneck import RANK_PARTS, SAMPLER_PARTS, seconds_by_part
-from kuberl_trainer.driving.bulletin import Bulletin
+from kuberl_trainer.driver.metrics import RANK_PARTS, SAMPLER_PARTS, seconds_by_part
+from kuberl_trainer.driver.status import StatusSnapshot
 
 _BAR = 40
 
 
-def describe_profile(bulletin: Bulletin, spec: JobSpec, *, serial: bool) -> list[str]:
-    if (limit := bulletin.bottleneck) is None:
+def describe_profile(status: StatusSnapshot, spec: JobSpec, *, serial: bool) -> list[str]:
+    if (limit := status.bottleneck) is None:
         return ["There is no profile, since this attempt made no update."]
-    spent, lines, layout = seconds_by_part(bulletin.totals), [], layout_of(spec)
+    spent, lines, layout = seconds_by_part(status.totals), [], layout_of(spec)
     for title, parts, count, kind in (
         ("The learner's time", RANK_PARTS, layout.ranks, "ranks"),
         ("The samplers' working time", SAMPLER_PARTS, layout.workers or layout.ranks, "samplers"),

@@ -11,7 +11,7 @@ import click
 
 from kuberl.output import escaping, unescaped_stdout
 from kuberl_api.progress_text import progress_line, share_done, time_left
-from kuberl_api.report import Progress
+from kuberl_api.report import TrainingProgress
 from kuberl_api.spec import Stop
 from kuberl_api.text import printable
 
@@ -19,7 +19,7 @@ _SECONDS_BETWEEN_LINES = 5
 
 
 class View(NamedTuple):
-    progress: Progress
+    progress: TrainingProgress
     stop: Stop
     seconds: float | None
     workers: int

@@ -26,12 +26,12 @@ from kuberl_api.job import KIND
 from kuberl_api.logs import log_to_stdout
 from kuberl_api.report import Phase
 from kuberl_operator import health, metrics
+from kuberl_operator.cache import Change
+from kuberl_operator.driver_client import Reports
 from kuberl_operator.election import Election
 from kuberl_operator.kube import ApiError, Kube
-from kuberl_operator.memory import Change
 from kuberl_operator.observed import Key
 from kuberl_operator.reconciler import Reconciler
-from kuberl_operator.reports import Reports
 from kuberl_operator.settings import Settings
 from kuberl_operator.watches import watch
 from kuberl_operator.workqueue import WorkQueue

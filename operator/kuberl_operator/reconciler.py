@@ -15,14 +15,14 @@ from kuberl_api.contract import JOB_LABEL
 from kuberl_api.job import KIND
 from kuberl_api.report import Report
 from kuberl_api.roles import CORE, ROLES
-from kuberl_operator import metrics, survey
+from kuberl_operator import lookups, metrics
+from kuberl_operator.cache import Change, JobCache
 from kuberl_operator.decide import decide
+from kuberl_operator.driver_client import DriverPoll, Reports
 from kuberl_operator.kube import ApiError, Kube, NotLeading
 from kuberl_operator.manifests import names
-from kuberl_operator.memory import Change, Memory
 from kuberl_operator.observed import Job, Key, pods_of
 from kuberl_operator.policies.queues import releases
-from kuberl_operator.reports import DriverPoll, Reports
 from kuberl_operator.settings import Settings
 from kuberl_operator.writer import Writer, release
 
@@ -46,7 +46,7 @@ class _Basis(IntEnum):
 class Reconciler:
     def __init__(self, kube: Kube, reports: Reports, settings: Settings, leading: Callable[[], bool]) -> None:
         self._kube, self._reports, self._settings, self._leading = kube, reports, settings, leading
-        self._memories: dict[Key, Memory] = {}
+        self._memories: dict[Key, JobCache] = {}
 
     def count(self, phase: str) -> int:
         jobs = [memory.job for memory in self._memories.values()] if self._leading() else []
@@ -56,7 +56,7 @@ class Reconciler:
         """Returns whether it calls for a pass."""
         if key not in self._memories and change.manifest["kind"] not in (KIND, "Pod"):
             return False
-        known, memory = key in self._memories, self._memories.setdefault(key, Memory())
+        known, memory = key in self._memories, self._memories.setdefault(key, JobCache())
         is_news = memory.take(change, monotonic())
         return not known or (is_news and (self._leading() or memory.job is None or memory.read_at is None))
 
@@ -68,7 +68,7 @@ class Reconciler:
 
     async def reconcile(self, key: Key) -> float | None:
         """Returns the seconds until the next pass, or None if the job is gone."""
-        memory, result = self._memories.setdefault(key, Memory()), "error"
+        memory, result = self._memories.setdefault(key, JobCache()), "error"
         try:
             with metrics.RECONCILE_SECONDS.time():
                 async with asyncio.timeout(_LONGEST_PASS_SECONDS):
@@ -85,7 +85,7 @@ class Reconciler:
             if result != "ok":
                 memory.read_at = None
 
-    async def _pass(self, key: Key, memory: Memory, basis: _Basis = _Basis.WATCHES) -> float | None:
+    async def _pass(self, key: Key, memory: JobCache, basis: _Basis = _Basis.WATCHES) -> float | None:
         if basis is not _Basis.WATCHES or self._read_is_due(memory):
             await self._read(key, memory, basis := max(basis, _Basis.SERVER_CACHE))
         leading = self._leading()
@@ -100,7 +100,7 @@ class Reconciler:
         outcome = await self._act(memory.job, memory, basis)
         return await self._pass(key, memory, outcome) if isinstance(outcome, _Basis) else outcome
 
-    def _read_is_due(self, memory: Memory) -> bool:
+    def _read_is_due(self, memory: JobCache) -> bool:
         if memory.read_at is None or memory.job is None:
             return True
         settled = memory.job.status.reason in _SETTLED or memory.job.status.finished or not self._leading()
@@ -108,7 +108,7 @@ class Reconciler:
             memory.doubts_network = True
         return age >= (RESYNC_SECONDS if settled else _UNSETTLED_RESYNC_SECONDS)
 
-    async def _act(self, job: Job, memory: Memory, basis: _Basis) -> float | _Basis:
+    async def _act(self, job: Job, memory: JobCache, basis: _Basis) -> float | _Basis:
         """Returns the seconds until the next pass, or the firmer basis that the decision needs."""
         polled = await self._poll(job, memory)
         report = polled or (memory.last_words[1] if memory.last_words and memory.last_words[0] == job.uid else None)
@@ -143,7 +143,7 @@ class Reconciler:
             return _UNSETTLED_RESYNC_SECONDS
         return min(max(decision.recheck_seconds, len(self._memories) / _MOST_POLLS_PER_SECOND), RESYNC_SECONDS)
 
-    async def _read(self, key: Key, memory: Memory, basis: _Basis) -> None:
+    async def _read(self, key: Key, memory: JobCache, basis: _Basis) -> None:
         memory.backlog = backlog = list[Change]()
         query = {"labelSelector": f"{JOB_LABEL}={key.name}"}
         if basis is _Basis.SERVER_CACHE:
@@ -166,7 +166,7 @@ class Reconciler:
         for change in backlog:
             memory.take(change, monotonic())
 
-    async def _survey(self, job: Job, memory: Memory) -> set[str]:
+    async def _survey(self, job: Job, memory: JobCache) -> set[str]:
         """Secrets cannot be watched without the right to read them, but only a new pod needs the token."""
         pods = pods_of(memory.own_pods, job.status.attempt, *ROLES)
         if job.deleting or not job.status.current_attempt or not any(pod.role == "driver" for pod in pods):
@@ -175,7 +175,7 @@ class Reconciler:
         if memory.doubts_network or edited:
             memory.doubts_network = False  # first, so that a deletion during the look raises it again
             try:
-                lost = await survey.lost_network(self._kube, job)
+                lost = await lookups.lost_network(self._kube, job)
             except BaseException:
                 memory.doubts_network = True
                 raise
@@ -183,25 +183,25 @@ class Reconciler:
         missed = any(names.token_name(job) in pod.config_error for pod in pods)
         due = memory.token_checked_at is None or monotonic() - memory.token_checked_at >= _TOKEN_CHECK_SECONDS
         if edited or (missed and due):
-            if await survey.token_is_lost(self._kube, job):
+            if await lookups.token_is_lost(self._kube, job):
                 lost.add("Secret")
             else:
                 memory.token_checked_at = monotonic()
         return lost
 
-    async def _read_warnings(self, job: Job, memory: Memory, now: datetime) -> None:
+    async def _read_warnings(self, job: Job, memory: JobCache, now: datetime) -> None:
         if monotonic() < memory.warned_until:
             return
         pods = pods_of(memory.own_pods, job.status.attempt, *ROLES)
         old = [pod for pod in pods if (now - pod.creation_time).total_seconds() >= _SLOW_CREATION_SECONDS]
         if slow := [pod for pod in old if pod.creating]:
-            memory.warnings = await survey.pod_warnings(self._kube, job, slow)
+            memory.warnings = await lookups.pod_warnings(self._kube, job, slow)
             memory.warned_until = monotonic() + _SLOW_CREATION_SECONDS
         elif group := next((pod.group for pod in old if pod.gated and pod.role in CORE), None):
-            memory.warnings = await survey.workload_warnings(self._kube, job, group.name)
+            memory.warnings = await lookups.workload_warnings(self._kube, job, group.name)
             memory.warned_until = monotonic() + _QUEUE_CHECK_SECONDS
 
-    async def _poll(self, job: Job, memory: Memory) -> Report | None:
+    async def _poll(self, job: Job, memory: JobCache) -> Report | None:
         drivers = pods_of(memory.own_pods, job.status.attempt, "driver") if job.status.current_attempt else []
         if not drivers or drivers[0].address is None:
             memory.poll = None

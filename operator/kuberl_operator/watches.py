@@ -9,7 +9,7 @@ import kopf
 
 from kuberl_api.contract import JOB_LABEL
 from kuberl_api.job import GROUP, KIND, PLURAL, VERSION
-from kuberl_operator.memory import Change
+from kuberl_operator.cache import Change
 from kuberl_operator.observed import Key
 
 _LABELLED = {

@@ -17,7 +17,7 @@ from kuberl_operator import decision
 from kuberl_operator.decision import Event, Obstacle, Write
 from kuberl_operator.kube import ApiError, Kube, kind_of
 from kuberl_operator.manifests.gangs import POD_GROUP_VERSIONS
-from kuberl_operator.manifests.supports import TOKEN_KEY
+from kuberl_operator.manifests.resources import TOKEN_KEY
 from kuberl_operator.observed import KUEUE_FINALIZER, UID_LABEL, Job, Key, Manifest
 
 _log = logging.getLogger(__name__)

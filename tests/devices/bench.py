@@ -7,11 +7,11 @@ from dataclasses import replace
 import pytest
 import torch
 
-from kuberl_trainer.driving.bulletin import Orders
-from kuberl_trainer.driving.driver import Driver
-from kuberl_trainer.driving.resuming import Premises
-from kuberl_trainer.local.seating import LocalSeating
-from kuberl_trainer.local.serial import SerialCrew
+from kuberl_trainer.driver.driver import Driver
+from kuberl_trainer.driver.resume import AttemptContext
+from kuberl_trainer.driver.status import JobVersion
+from kuberl_trainer.local.serial import SerialBackend
+from kuberl_trainer.local.slots import LocalSlots
 from kuberl_trainer.storage.run_directory import RunDirectory
 from kuberl_trainer.storage.store import DiskStore
 from tests.devices.simulated.cuda import simulated_cuda
@@ -45,13 +45,13 @@ def forbidding_waits():
         torch.cuda.set_sync_debug_mode("default")
 
 
-class OnTestCard(LocalSeating):
+class OnTestCard(LocalSlots):
     """Hands the second of two cards to the evaluator and to whoever asks for one, while the first stays visible."""
 
-    def seats(self, role, spec):
+    def slots(self, role, spec):
         return [
-            replace(seat, gpu=TEST_CARD, gpus=TEST_CARD + 1) if seat.gpu is not None or role == "driver" else seat
-            for seat in super().seats(role, spec)
+            replace(slot, gpu=TEST_CARD, gpus=TEST_CARD + 1) if slot.gpu is not None or role == "driver" else slot
+            for slot in super().slots(role, spec)
         ]
 
 
@@ -59,12 +59,14 @@ def stored(directory):
     return RunDirectory(DiskStore(directory))
 
 
-def drive(job, directory, crew=None, seating=OnTestCard, publish=lambda bulletin: None):
+def drive(job, directory, backend=None, slot_provider=OnTestCard, publish=lambda status: None):
     """The product's driver, with no Ray."""
-    run, orders = stored(directory), Orders(job)
-    with closing(crew or SerialCrew()) as crew:
-        seats = seating(str(EXAMPLES), 1)
-        return Driver(crew, seats, Premises(run, run.next_attempt()), lambda: orders, lambda: False, publish).run()
+    run, orders = stored(directory), JobVersion(job)
+    with closing(backend or SerialBackend()) as backend:
+        slots = slot_provider(str(EXAMPLES), 1)
+        return Driver(
+            backend, slots, AttemptContext(run, run.next_attempt()), lambda: orders, lambda: False, publish
+        ).run()
 
 
 def succeeded(report):

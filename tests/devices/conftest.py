@@ -13,7 +13,7 @@ def pytest_configure(config):
 
 @pytest.fixture(autouse=True)
 def _own_process_settings():
-    """Choosing cards changes the environment, and taking a seat changes the number of threads."""
+    """Choosing cards changes the environment, and taking a slot changes the number of threads."""
     threads = torch.get_num_threads()
     with mock.patch.dict(os.environ):
         if not REAL:

@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from kuberl_trainer.user_code import load_callable
+from kuberl_trainer.common.user_code import load_callable
 
 
 class Noise(gymnasium.Env):

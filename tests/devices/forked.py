@@ -1,4 +1,4 @@
-"""A crew of plain processes, so that several ranks can be tested with no Ray."""
+"""A backend of plain processes, so that several ranks can be tested with no Ray."""
 
 import multiprocessing
 import os
@@ -7,16 +7,16 @@ import tempfile
 from concurrent.futures import Future, ProcessPoolExecutor
 from contextlib import ExitStack, suppress
 
-from kuberl_trainer.driving.crew import CLASS_OF_ROLE, Trace
-from kuberl_trainer.failures import blamed_on
-from kuberl_trainer.user_code import load_callable
+from kuberl_trainer.common.errors import blamed_on
+from kuberl_trainer.common.rpc import CLASS_OF_ROLE, Trace
+from kuberl_trainer.common.user_code import load_callable
 from tests.devices.bench import REAL
 from tests.devices.simulated.cuda import simulated_cuda
 
 DEADLINE_SECONDS = 120
 # Each process is forked from one that has imported torch, but has never started CUDA.
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload([__name__, "kuberl_trainer.roles.rank"])
+_CONTEXT.set_forkserver_preload([__name__, "kuberl_trainer.learner.learner"])
 
 
 class _Resident:
@@ -31,27 +31,27 @@ def _keep_files_in(directory):
     tempfile.tempdir = directory
 
 
-def _call(seat, cards, software, method, *args):
+def _call(slot, cards, software, method, *args):
     with blamed_on("TrainingError", retryable=True):
         if _Resident.guest is None:
-            if seat.gpu is not None and not REAL:
+            if slot.gpu is not None and not REAL:
                 _Resident.lifetime.enter_context(simulated_cuda(cards, **software))
-            _Resident.guest = load_callable(CLASS_OF_ROLE[seat.role])(seat)
+            _Resident.guest = load_callable(CLASS_OF_ROLE[slot.role])(slot)
         if callable(method):
             return method(_Resident.guest, *args)
         return getattr(_Resident.guest, method)(*args)
 
 
-class ForkedMember:
-    def __init__(self, seat, cards, software):
-        self.seat, self._world = seat, (cards, software)
+class ForkedHandle:
+    def __init__(self, slot, cards, software):
+        self.slot, self._world = slot, (cards, software)
         self._scratch = tempfile.TemporaryDirectory()
         self._process = ProcessPoolExecutor(1, _CONTEXT, _keep_files_in, [self._scratch.name])
         self._pid = self._process.submit(os.getpid)
 
     def call(self, method, *args):
         """`method` may also be a function, which is called as (guest, *args) in the member's process."""
-        return self._process.submit(_call, self.seat, *self._world, method, *args)
+        return self._process.submit(_call, self.slot, *self._world, method, *args)
 
     def share(self, value, takers):
         return value
@@ -63,23 +63,23 @@ class ForkedMember:
         self._scratch.cleanup()
 
 
-class ForkedCrew:
+class ForkedBackend:
     def __init__(self, cards=4, **software):
         self._cards, self._software, self._members = cards, software, []
 
-    def hire(self, seat):
-        self._members.append(ForkedMember(seat, self._cards, self._software))
+    def spawn(self, slot):
+        self._members.append(ForkedHandle(slot, self._cards, self._software))
         return self._members[-1]
 
-    def dismiss(self, member):
+    def stop(self, member):
         self._members.remove(member)
         member.end()
 
-    def examine(self, seat):
+    def trace(self, slot):
         outcome = Future()
         outcome.set_result(Trace(None, []))
         return outcome
 
     def close(self):
         for member in list(self._members):
-            self.dismiss(member)
+            self.stop(member)

@@ -6,15 +6,15 @@ from time import sleep
 import torch
 
 from kuberl_api.plan import make_plan
-from kuberl_trainer.devices import to_tensor
+from kuberl_trainer.algorithms.state import load_state, read_state
 from kuberl_trainer.fragment import columns
-from kuberl_trainer.learning.feed import Feed
-from kuberl_trainer.learning.state import load_state, read_state
+from kuberl_trainer.hardware.devices import to_tensor
+from kuberl_trainer.learner.collectors import Collector
 from kuberl_trainer.models.normalizers import Moments
 from tests.devices.bench import forbidding_waits
 
 
-class _Shares(Feed):
+class _Shares(Collector):
     """Each batch's share for this rank."""
 
     def __init__(self, algorithm, batches):
@@ -60,7 +60,7 @@ def ready(rank):
 def normalise(rank, values):
     """Gives the normaliser's state, then that of a new one that was resumed from it."""
     moments, resumed = Moments().to(rank.device), Moments().to(rank.device)
-    moments.update(torch.tensor(values[rank.seat.number], device=rank.device), rank._collectives)
+    moments.update(torch.tensor(values[rank.slot.number], device=rank.device), rank._collectives)
     load_state(resumed, read_state(moments))
     return read_state(moments), read_state(resumed)
 
@@ -77,7 +77,7 @@ def count_all_reduces(rank):
 
 
 def add_up_alone(rank):
-    if rank.seat.number == 0:
+    if rank.slot.number == 0:
         rank._collectives.sum(torch.ones(1, device=rank.device)).item()
 
 

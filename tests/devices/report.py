@@ -10,7 +10,7 @@ from tests.jobs import ROOT
 
 _DEADLINE_SECONDS = 3600
 _SETTINGS = ("CUDA_", "NCCL_", "TORCH_", "NVIDIA_", "HIP_", "LD_LIBRARY_PATH", "LD_PRELOAD")
-_REQUIRE_A_CARD = "from kuberl_trainer.devices import require_cards; require_cards(1)"
+_REQUIRE_A_CARD = "from kuberl_trainer.hardware.devices import require_gpus; require_gpus(1)"
 
 
 def _record(report, *command):

@@ -9,10 +9,10 @@ import torch
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
-from kuberl_trainer.algorithms.catalogue import make_policy
-from kuberl_trainer.envs.building import build_envs
-from kuberl_trainer.failures import RunError
-from kuberl_trainer.sampling.sampler import Sampler
+from kuberl_trainer.common.errors import RunError
+from kuberl_trainer.envs.build import build_envs
+from kuberl_trainer.registry import make_policy
+from kuberl_trainer.rollout.sampler import Sampler
 from tests.devices.bench import TEST_CARD, drive, succeeded
 from tests.devices.isaac_stand_ins import LabTask
 from tests.jobs import job, small

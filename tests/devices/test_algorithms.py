@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 import torch
 
-from kuberl_trainer.algorithms.catalogue import ALGORITHMS
-from kuberl_trainer.devices import HOST
-from kuberl_trainer.learning.learner import Learner
-from kuberl_trainer.learning.worker_feed import WorkerFeed
-from kuberl_trainer.local.seating import LocalSeating
-from kuberl_trainer.roles.rank import Rank
-from kuberl_trainer.sampling.sampler import Sampler
+from kuberl_trainer.hardware.devices import HOST
+from kuberl_trainer.learner.collectors import RemoteCollector
+from kuberl_trainer.learner.learner import Learner
+from kuberl_trainer.learner.loop import TrainingLoop
+from kuberl_trainer.local.slots import LocalSlots
+from kuberl_trainer.registry import ALGORITHMS
+from kuberl_trainer.rollout.sampler import Sampler
 from tests.devices.bench import TEST_CARD, drive, forbidding_waits, need_cards, stored, succeeded
 from tests.jobs import CONTINUOUS_ONLY, ON_POLICY, job, small
 
@@ -43,7 +43,7 @@ def gpu_job(name="ppo", kwargs=None, updates=4, **spec):
 @pytest.fixture
 def watched(machine, monkeypatch):
     """Forbids waits in updates, and gives each algorithm's state as it was built or resumed."""
-    train, build, starts = Learner._train, Rank.build, []
+    train, build, starts = TrainingLoop._train, Learner.build, []
 
     def train_without_waiting(learner, updates):
         with forbidding_waits():
@@ -54,8 +54,8 @@ def watched(machine, monkeypatch):
         assert {tensor.device for tensor in rank._learner.algorithm.state_dict().values()} == {rank.device}
         starts.append(rank.snapshot())
 
-    monkeypatch.setattr(Learner, "_train", train_without_waiting)
-    monkeypatch.setattr(Rank, "build", build_and_look)
+    monkeypatch.setattr(TrainingLoop, "_train", train_without_waiting)
+    monkeypatch.setattr(Learner, "build", build_and_look)
     return starts
 
 
@@ -107,13 +107,13 @@ def move_buffer(algorithm, device):
 @pytest.mark.parametrize("move", [move_model, move_normaliser, move_optimiser, move_buffer])
 def test_a_part_that_is_moved_to_another_device_fails_the_run(move, elsewhere, machine, monkeypatch, tmp_path):
     need_cards(2 if elsewhere == "cuda:0" else 1)
-    build = Rank.build
+    build = Learner.build
 
     def sabotaged(rank, *args):
         build(rank, *args)
         move(rank._learner.algorithm, torch.device(elsewhere))
 
-    monkeypatch.setattr(Rank, "build", sabotaged)
+    monkeypatch.setattr(Learner, "build", sabotaged)
     report = drive(gpu_job(), tmp_path)
     assert (report.phase, report.updates, report.failure.exception) == ("Failed", 0, "RuntimeError")
     assert "device" in report.message
@@ -134,13 +134,13 @@ def test_workers_can_infer_on_a_gpu_for_a_learner_without_one(machine, monkeypat
 
 
 def test_fragments_reach_the_card_without_a_wait(machine, monkeypatch, tmp_path):
-    accept, accepted = WorkerFeed._accept, []
+    accept, accepted = RemoteCollector._accept, []
 
     def accept_without_waiting(feed, *args):
         with forbidding_waits():
             accepted.append(accept(feed, *args))
 
-    monkeypatch.setattr(WorkerFeed, "_accept", accept_without_waiting)
+    monkeypatch.setattr(RemoteCollector, "_accept", accept_without_waiting)
     succeeded(drive(gpu_job(kwargs={"nested": True}), tmp_path))
     assert accepted
 
@@ -151,13 +151,13 @@ def test_fragments_reach_the_card_without_a_wait(machine, monkeypatch, tmp_path)
 def test_precision_changes_the_arithmetic_but_not_the_checkpoint(name, precision, machine, monkeypatch, tmp_path):
     if precision == "bf16" and machine is None and torch.cuda.get_device_capability(CARD) < (8, 0):
         pytest.skip("this test needs a GPU with bf16")
-    train, products = Learner._train, set()
+    train, products = TrainingLoop._train, set()
 
     def train_and_look(learner, updates):
         with torch.autograd.graph.saved_tensors_hooks(lambda saved: products.add(saved.dtype) or saved, lambda x: x):
             return train(learner, updates)
 
-    monkeypatch.setattr(Learner, "_train", train_and_look)
+    monkeypatch.setattr(TrainingLoop, "_train", train_and_look)
     kwargs, spec = SHAPES["recurrent, with an image in a Dict"] if precision == "bf16" else ({}, {})
     succeeded(drive(gpu_job(name, kwargs, 1, learner={"gpusPerPod": 1, "precision": precision}, **spec), tmp_path))
     assert (torch.bfloat16 in products) == (precision == "bf16")
@@ -167,7 +167,7 @@ def test_precision_changes_the_arithmetic_but_not_the_checkpoint(name, precision
 
 def test_one_seed_gives_one_run(machine, tmp_path):
     for run in "ab":
-        succeeded(drive(gpu_job(rollout={"replicas": 0}), tmp_path / run, seating=LocalSeating))
+        succeeded(drive(gpu_job(rollout={"replicas": 0}), tmp_path / run, slot_provider=LocalSlots))
     for key, array in newest_state(tmp_path / "a").items():
         np.testing.assert_allclose(newest_state(tmp_path / "b")[key], array, atol=1e-6, err_msg=key)
 
@@ -175,7 +175,7 @@ def test_one_seed_gives_one_run(machine, tmp_path):
 @pytest.mark.parametrize("name", [name for name in ALGORITHMS if name not in ON_POLICY])
 def test_replay_on_the_card_trains_as_on_the_host_and_never_waits(name, watched, monkeypatch, tmp_path):
     # Whether a last fragment is finished as the run stops would otherwise depend on the clock.
-    monkeypatch.setattr("kuberl_trainer.learning.own_feed._LONGEST_TURN", 3600)
+    monkeypatch.setattr("kuberl_trainer.learner.collectors._LONGEST_TURN", 3600)
     for on_device in (False, True):
         replay = {"capacity": 8192, "onDevice": on_device, "saveInCheckpoints": True}
         spec = {"algorithm": small(name, replay=replay), "rollout": {"replicas": 0}}

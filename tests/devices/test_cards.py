@@ -5,7 +5,7 @@ import os
 import pytest
 
 from kuberl_api.errors import InvalidSpec
-from kuberl_trainer.local import cards
+from kuberl_trainer.local import gpus as cards
 from tests.devices.hooked import with_cards
 from tests.devices.simulated.machine import card
 from tests.isolation import kuberl
@@ -19,7 +19,7 @@ def choose(monkeypatch):
     def choose(devices, visible, wanted):
         if visible is not None:
             monkeypatch.setenv(cards.VISIBLE, visible)
-        cards.choose_cards(job(learner={"gpusPerPod": wanted}).spec, devices)
+        cards.choose_gpus(job(learner={"gpusPerPod": wanted}).spec, devices)
         return os.environ.get(cards.VISIBLE)
 
     monkeypatch.setattr(cards, "_host_cards", lambda: UUIDS)

@@ -7,11 +7,11 @@ from time import monotonic
 import pytest
 import torch
 
-from kuberl_trainer.local.seating import LocalSeating
-from kuberl_trainer.preflight import libraries, versions
-from kuberl_trainer.preflight.checks import checked_device
+from kuberl_trainer.hardware.preflight import libraries, versions
+from kuberl_trainer.hardware.preflight.checks import checked_device
+from kuberl_trainer.local.slots import LocalSlots
 from tests.devices.bench import TEST_CARD, drive, succeeded
-from tests.devices.forked import ForkedCrew
+from tests.devices.forked import ForkedBackend
 from tests.devices.simulated.cuda import simulated_cuda
 from tests.devices.simulated.machine import card
 from tests.jobs import job, small
@@ -20,9 +20,9 @@ OLD_CARD = [card(0, name="Tesla V100", major=7, minor=0)]
 TURING = [card(0, name="Tesla T4", major=7, minor=5)]
 
 
-def run(directory, crew=None, **learner):
+def run(directory, backend=None, **learner):
     spec = {"algorithm": small("ppo"), "rollout": {"replicas": 0}, "stop": {"updates": 1}}
-    return drive(job(learner={"gpusPerPod": 1} | learner, **spec), directory, crew, LocalSeating)
+    return drive(job(learner={"gpusPerPod": 1} | learner, **spec), directory, backend, LocalSlots)
 
 
 def assert_fails_at_once(directory, reason, *words, **options):
@@ -61,7 +61,9 @@ def test_no_card(tmp_path):
 
 
 def test_fewer_cards_than_were_asked_for(tmp_path):
-    assert_fails_at_once(tmp_path, "GPUUnavailable", "asks for 2 GPUs", "sees only 1", crew=ForkedCrew(1), gpusPerPod=2)
+    assert_fails_at_once(
+        tmp_path, "GPUUnavailable", "asks for 2 GPUs", "sees only 1", backend=ForkedBackend(1), gpusPerPod=2
+    )
 
 
 def failing(operator, message):

@@ -12,19 +12,18 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from kuberl_api.plan import make_plan
 from kuberl_api.report import RankDevice
-from kuberl_trainer.algorithms.catalogue import ALGORITHMS, make_policy
-from kuberl_trainer.devices import HOST, to_array
-from kuberl_trainer.driving.backend import choose_backend
-from kuberl_trainer.driving.prometheus import JobCollector
-from kuberl_trainer.driving.ranks import Ranks
-from kuberl_trainer.envs.building import build_envs
-from kuberl_trainer.failures import RunError
-from kuberl_trainer.local.scoring import open_policy, score
-from kuberl_trainer.local.seating import LocalSeating
-from kuberl_trainer.sampling.sampler import Sampler
+from kuberl_trainer.common.errors import RunError
+from kuberl_trainer.driver.learner_group import LearnerGroup, choose_backend
+from kuberl_trainer.driver.server import JobCollector
+from kuberl_trainer.envs.build import build_envs
+from kuberl_trainer.hardware.devices import HOST, to_array
+from kuberl_trainer.inference.load import open_policy, score
+from kuberl_trainer.local.slots import LocalSlots
+from kuberl_trainer.registry import ALGORITHMS, make_policy
+from kuberl_trainer.rollout.sampler import Sampler
 from tests.devices import on_ranks
 from tests.devices.bench import REAL, drive, need_cards, stored, succeeded
-from tests.devices.forked import DEADLINE_SECONDS, ForkedCrew
+from tests.devices.forked import DEADLINE_SECONDS, ForkedBackend
 from tests.devices.simulated.cuda import RESERVED_BYTES, USED_BYTES
 from tests.devices.simulated.libraries import UTILIZATION_PERCENT
 from tests.devices.simulated.machine import card
@@ -40,14 +39,14 @@ def job_on(learner, name="ppo", updates=10, **spec):
     return job(learner=learner, stop={"updates": updates}, **defaults | spec)
 
 
-def started(crew, learner):
+def started(backend, learner):
     spec, born = job_on(learner).spec, monotonic()
 
     def within_deadline():
         assert monotonic() - born < 10 * DEADLINE_SECONDS
         return spec
 
-    ranks = Ranks(crew, LocalSeating(None, 1).seats("learner", spec), within_deadline)
+    ranks = LearnerGroup(backend, LocalSlots(None, 1).slots("learner", spec), within_deadline)
     ranks.start(spec, 0, 0)
     return ranks
 
@@ -59,7 +58,7 @@ def ranks_of():
     def group(learner):
         need_cards(learner.get("gpusPerPod", 0))
         if str(learner) not in groups:
-            groups[str(learner)] = started(crews.enter_context(closing(ForkedCrew())), learner)
+            groups[str(learner)] = started(crews.enter_context(closing(ForkedBackend())), learner)
         return groups[str(learner)]
 
     with ExitStack() as crews:
@@ -144,8 +143,8 @@ def test_a_rank_that_is_ready_waits_for_one_that_is_not(ranks_of):
 
 @pytest.mark.parametrize("slots", ["gpusPerPod", "ranksPerPod"])
 def test_a_collective_that_a_rank_never_joins_ends_at_the_deadline(slots):
-    with closing(ForkedCrew()) as crew:
-        ranks = started(crew, {slots: 2, "collectiveDeadlineSeconds": 3})
+    with closing(ForkedBackend()) as backend:
+        ranks = started(backend, {slots: 2, "collectiveDeadlineSeconds": 3})
         began = monotonic()
         with pytest.raises(RunError, match=r"(?i)timed out") as raised:
             ranks.all(on_ranks.add_up_alone)
@@ -165,9 +164,9 @@ def test_a_checkpoint_passes_from_two_gpu_ranks_to_one_cpu_rank_and_back(tmp_pat
         if leg > 1:
             ranks, before = ranks_of(learner), newest(tmp_path)
             ranks.all("start", training.spec, 0, 0)
-            ranks.all("build", make_plan(training.spec), before.facts.spaces, before.state)
+            ranks.all("build", make_plan(training.spec), before.metadata.spaces, before.state)
             np.testing.assert_equal(ranks.all("snapshot"), [before.state] * len(ranks.members))
-        report = succeeded(drive(training, tmp_path, ForkedCrew(), LocalSeating))
+        report = succeeded(drive(training, tmp_path, ForkedBackend(), LocalSlots))
         assert [each.device for each in report.devices] == (["cuda:0", "cuda:1"] if learner else ["cpu"])
         # Adam's count and the normaliser's would be smaller had either begun afresh.
         state = newest(tmp_path).state
@@ -181,11 +180,11 @@ def test_status_and_metrics_show_the_backend_its_speed_and_each_card(tmp_path):
     need_cards(2)
     pages = []
 
-    def scrape(bulletin):
-        if bulletin.gpus:
-            pages.append(generate_latest(JobCollector(lambda: bulletin)).decode())
+    def scrape(status):
+        if status.gpus:
+            pages.append(generate_latest(JobCollector(lambda: status)).decode())
 
-    succeeded(drive(job_on({"gpusPerPod": 2}, updates=2), tmp_path, ForkedCrew(), LocalSeating, scrape))
+    succeeded(drive(job_on({"gpusPerPod": 2}, updates=2), tmp_path, ForkedBackend(), LocalSlots, scrape))
     result = result_of(tmp_path)
     assert (result["learner"]["backend"], len({each["uuid"] for each in result["devices"]})) == ("nccl", 2)
     families = {family.name: family.samples for family in text_string_to_metric_families(pages[-1])}
@@ -202,8 +201,8 @@ def test_status_and_metrics_show_the_backend_its_speed_and_each_card(tmp_path):
 
 
 def test_ranks_that_share_a_card_train_over_gloo_and_say_so(tmp_path):
-    crew = ForkedCrew([card(3), card(3)])
-    learner = succeeded(drive(job_on({"gpusPerPod": 2}, updates=2), tmp_path, crew, LocalSeating)).learner
+    backend = ForkedBackend([card(3), card(3)])
+    learner = succeeded(drive(job_on({"gpusPerPod": 2}, updates=2), tmp_path, backend, LocalSlots)).learner
     assert learner.backend == "gloo"
     assert "Ranks 0 and 1 share a card" in learner.notes[0]
 
@@ -234,7 +233,7 @@ def test_the_backend_follows_the_cards(cards, backend, note):
 )
 def test_a_broken_all_reduce_fails_before_training(fault, words, tmp_path):
     began = monotonic()
-    report = drive(job_on({"gpusPerPod": 2}), tmp_path, ForkedCrew(faults={"all_reduce": fault}), LocalSeating)
+    report = drive(job_on({"gpusPerPod": 2}), tmp_path, ForkedBackend(faults={"all_reduce": fault}), LocalSlots)
     assert (report.phase, report.updates) == ("Failed", 0)
     assert words in report.message
     assert "NCCL_DEBUG=INFO" in report.message

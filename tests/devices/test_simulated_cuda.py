@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from kuberl_trainer.algorithms.optimiser import FlatAdam
-from kuberl_trainer.collectives import Collectives
+from kuberl_trainer.hardware.collectives import Collectives
 from tests.devices.simulated.cuda import simulated_cuda
 
 

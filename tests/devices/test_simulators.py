@@ -7,16 +7,16 @@ import torch
 
 from kuberl_api.loading import load_job
 from kuberl_api.plan import make_plan
-from kuberl_trainer.algorithms.catalogue import make_policy
-from kuberl_trainer.envs.building import build_envs
-from kuberl_trainer.failures import RunError
-from kuberl_trainer.local.scoring import open_policy, score
-from kuberl_trainer.local.training import adapted
-from kuberl_trainer.members import Seat
-from kuberl_trainer.messages import Goal
-from kuberl_trainer.roles.rank import Rank
-from kuberl_trainer.sampling.sampler import Sampler
-from kuberl_trainer.user_code import load_callable, make_importable
+from kuberl_trainer.common.errors import RunError
+from kuberl_trainer.common.messages import TrainRequest
+from kuberl_trainer.common.rpc import Slot
+from kuberl_trainer.common.user_code import load_callable, make_importable
+from kuberl_trainer.envs.build import build_envs
+from kuberl_trainer.inference.load import open_policy, score
+from kuberl_trainer.learner.learner import Learner
+from kuberl_trainer.local.train import adapted
+from kuberl_trainer.registry import make_policy
+from kuberl_trainer.rollout.sampler import Sampler
 from tests.devices.bench import TEST_CARD, drive, forbidding_waits, need_cards, succeeded
 from tests.devices.environments import Counted
 from tests.devices.simulated.cuda import simulated_cuda
@@ -114,11 +114,11 @@ def test_a_rank_builds_its_simulator_once_and_evaluates_on_it(machine, tmp_path)
 
 
 def test_a_new_size_asks_for_a_new_attempt_instead_of_a_second_simulator():
-    spec, rank = simulator_job().spec, Rank(Seat("learner", 0))
+    spec, rank = simulator_job().spec, Learner(Slot("learner", 0))
     rank.start(spec, 0, 0)
     rank.build(make_plan(spec), rank.spaces(), None)
     with pytest.raises(RunError, match="envsPerWorker") as raised:
-        rank.advance(Goal(simulator_job(envs=4).spec, 1, None, 16, None, True))
+        rank.advance(TrainRequest(simulator_job(envs=4).spec, 1, None, 16, None, True))
     assert (raised.value.retryable, len(Counted.built)) == (True, 1)
 
 

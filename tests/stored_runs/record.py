@@ -15,7 +15,7 @@ import kuberl
 from kuberl_api import __version__
 from kuberl_trainer.algorithms.base import Algorithm
 from kuberl_trainer.algorithms.optimiser import FlatAdam
-from kuberl_trainer.user_code import load_callable
+from kuberl_trainer.common.user_code import load_callable
 from tests import isolation, surface
 
 JOBS = Path(__file__).with_name("jobs")

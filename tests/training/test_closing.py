@@ -59,7 +59,7 @@ def test_a_failed_run_closes_what_its_ranks_sampled_and_kills_a_close_that_canno
 def test_a_close_that_hangs_or_raises_gets_a_warning_and_spares_the_other_copies(
     tmp_path, monkeypatch, caplog, fault, words
 ):
-    monkeypatch.setattr("kuberl_trainer.roles.closing.CLOSE_SECONDS", 1)
+    monkeypatch.setattr("kuberl_trainer.envs.closing.CLOSE_SECONDS", 1)
     spec = {"algorithm": SMALL, "rollout": {"envsPerWorker": 4}, "stop": {"updates": 1}}
     report = train_serially(tmp_path / "run", environment=leased(tmp_path, in_close=fault), **spec)
     assert report.phase == "Succeeded"

@@ -98,9 +98,9 @@ def test_an_evaluation_beside_training_counts_the_episodes_that_it_cut_off(tmp_p
 
 @pytest.mark.parametrize(("environment", "cap"), [({"id": "ALE/Pong-v5"}, 27_000), ({"id": "CartPole-v1"}, 10_000)])
 def test_ataris_default_cap_is_the_standard_one(environment, cap):
-    from kuberl_trainer.devices import HOST
-    from kuberl_trainer.envs.building import build_envs
-    from kuberl_trainer.episode_cap import default_cap
+    from kuberl_trainer.common.episode_cap import default_cap
+    from kuberl_trainer.envs.build import build_envs
+    from kuberl_trainer.hardware.devices import HOST
     from tests.jobs import job
 
     env = build_envs(job(environment=environment).spec.environment, 1, 0, HOST)

@@ -14,14 +14,14 @@ from click.testing import CliRunner
 
 import kuberl
 from kuberl.cli import main
-from kuberl_trainer.algorithms.catalogue import ALGORITHMS, make_policy
-from kuberl_trainer.devices import HOST
+from kuberl_trainer.algorithms.state import load_state
+from kuberl_trainer.common.messages import policy_part
 from kuberl_trainer.envs.actions import ActionDecoder
-from kuberl_trainer.envs.building import build_envs
-from kuberl_trainer.learning.state import load_state
-from kuberl_trainer.local.scoring import open_policy
-from kuberl_trainer.messages import policy_part
-from kuberl_trainer.sampling.recorder import Recorder
+from kuberl_trainer.envs.build import build_envs
+from kuberl_trainer.hardware.devices import HOST
+from kuberl_trainer.inference.load import open_policy
+from kuberl_trainer.registry import ALGORITHMS, make_policy
+from kuberl_trainer.rollout.env_runner import EnvRunner
 from tests.jobs import small, train_serially
 
 PENDULUM = {"id": "Pendulum-v1", "kwargs": {"max_episode_steps": 40}}
@@ -57,7 +57,7 @@ def as_evaluation_plays(stored, envs=3, steps=90):
     env = build_envs(stored.spec.environment, envs, 7, HOST)
     policy = make_policy(stored.spec, env.spaces)
     load_state(policy, policy_part(stored.checkpoint.state))
-    rows = Recorder(env, policy, HOST).record(steps, explore=False)
+    rows = EnvRunner(env, policy, HOST).record(steps, explore=False)
     assert rows.done.any(0).all()
     return rows.obs, rows.first, [ActionDecoder(env.spaces).leaves(action.numpy()) for action in rows.action]
 

@@ -6,7 +6,7 @@ from threading import Event
 
 import pytest
 
-from kuberl_trainer.local.training import train
+from kuberl_trainer.local.train import train
 from kuberl_trainer.runtime.self_watch import watching_self
 from tests.isolation import kuberl
 from tests.jobs import curve_of, job, job_file, result_of, train_serially

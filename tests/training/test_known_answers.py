@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from kuberl_trainer.algorithms.dreamer.maths import two_hot_mean
-from kuberl_trainer.learning.learner import Learner
-from kuberl_trainer.learning.own_feed import OwnFeed
+from kuberl_trainer.learner.collectors import LocalCollector
+from kuberl_trainer.learner.loop import TrainingLoop
 from tests.jobs import CONTINUOUS_ONLY, ON_POLICY, sampling_algorithm
 
 CHAIN = {"factory": "known:Chain", "kwargs": {"rewards": [0, 2, 8]}}
@@ -33,7 +33,7 @@ def test_values(name, environment, recurrent, values):
     model = {"hidden": [16], **({"recurrent": {"size": 8}} if recurrent else {})}
     algorithm, sampler = sampling_algorithm(environment=environment, algorithm={name: settings}, model=model)
     algorithm.clock.updates_budget = 400 if name == "ppo" else 200
-    Learner(algorithm).advance(OwnFeed(algorithm, sampler.env, None), 600, None)
+    TrainingLoop(algorithm).advance(LocalCollector(algorithm, sampler.env, None), 600, None)
 
     policy, steps = algorithm.policy, len(values)
     obs = policy.normalizer({"obs": torch.arange(float(steps)).view(-1, 1, 1)})
@@ -52,7 +52,7 @@ def replayed(name, environment, updates, model, **settings):
     settings = {"gamma": 0.5, "batchSize": 64, "replayRatio": 16, "learningStarts": 200} | settings
     algorithm, sampler = sampling_algorithm(environment=environment, algorithm={name: settings}, model=model)
     algorithm.clock.updates_budget = updates
-    Learner(algorithm).advance(OwnFeed(algorithm, sampler.env, None), 600, None)
+    TrainingLoop(algorithm).advance(LocalCollector(algorithm, sampler.env, None), 600, None)
     return algorithm
 
 

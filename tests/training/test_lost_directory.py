@@ -10,9 +10,9 @@ from click.testing import CliRunner
 from kuberl import read_runs
 from kuberl.cli import main
 from kuberl_api.errors import InvalidSpec
-from kuberl_trainer.local.claiming import claimed
-from kuberl_trainer.local.scoring import open_policy
-from kuberl_trainer.local.training import train
+from kuberl_trainer.inference.load import open_policy
+from kuberl_trainer.local.run_lock import claimed
+from kuberl_trainer.local.train import train
 from tests.jobs import TOYS, curve_of, job, result_of, small, train_serially
 from tests.runs import eventually, training
 
@@ -27,12 +27,12 @@ def train_until_disturbed(run, disturb, stops_at_once=False):
     """Calls `disturb` once the run has stored a curve and a best snapshot, and stops a few reports later."""
     reports = []
 
-    def publish(bulletin):
+    def publish(status):
         if reports:
-            reports.append(bulletin.report)
+            reports.append(status.report)
         elif list(run.glob("metrics/*.jsonl")) and list(run.glob("best/*/manifest.json")):
             disturb()
-            reports.append(bulletin.report)
+            reports.append(status.report)
 
     def told_to_stop():
         return bool(reports) and (stops_at_once or reports[-1].seconds > reports[0].seconds + 1)
@@ -54,7 +54,7 @@ def test_a_directory_that_goes_in_mid_run_is_made_whole_with_a_warning(tmp_path,
     assert "RunDirectoryLost" in [each.reason for each in report.notices]
     curve = curve_of(run)
     assert (curve[: len(earlier)], curve[-1]["envSteps"]) == (earlier, report.env_steps)
-    assert open_policy(run).checkpoint.facts.evaluation.mean_return == 90
+    assert open_policy(run).checkpoint.metadata.evaluation.mean_return == 90
     resumed = train_serially(run, **SPEC, stop={"envSteps": report.env_steps + 128})
     assert (resumed.phase, resumed.resumed_from.env_steps) == ("Succeeded", report.env_steps)
 

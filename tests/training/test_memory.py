@@ -14,8 +14,8 @@ from click.testing import CliRunner
 from gymnasium import spaces as gym
 
 from kuberl.cli import main
-from kuberl_trainer.envs.describing import describe
-from kuberl_trainer.storage.checkpoints import Checkpoint, Facts, Shelf, read_checkpoint
+from kuberl_trainer.envs.spaces import describe
+from kuberl_trainer.storage.checkpoints import Checkpoint, CheckpointDirectory, CheckpointMetadata, read_checkpoint
 from kuberl_trainer.storage.run_directory import RunDirectory
 from kuberl_trainer.storage.store import DiskStore
 from tests.jobs import CONTINUOUS_ONLY, build_algorithm, job, job_file, small, train_serially
@@ -63,7 +63,7 @@ def small_machine(monkeypatch):
 @pytest.mark.parametrize("command", [["plan"], ["run", "--serial"]], ids=" ".join)
 def test_a_job_beyond_the_machine_is_refused_before_anything_starts(tmp_path, monkeypatch, command, spec, field):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("kuberl_trainer.local.training.Driver", lambda *_: pytest.fail("the job was started"))
+    monkeypatch.setattr("kuberl_trainer.local.train.Driver", lambda *_: pytest.fail("the job was started"))
     result = CliRunner().invoke(main, [*command, str(job_file(tmp_path, **spec))])
     assert result.exit_code == 2
     assert re.search(rf"spec\.{field}: .* needs at least [\d.]+ GiB, and .* [\d.]+ GiB", result.stderr)
@@ -104,7 +104,7 @@ def test_the_real_spaces_and_encoder_are_checked_against_the_limit(tmp_path, spe
 )
 def test_the_counted_sizes_are_just_below_the_real_ones(name, observations, model):
     from kuberl_api.footprint import Footprint
-    from kuberl_trainer.memory_limits import shapes_of
+    from kuberl_trainer.hardware.memory import shapes_of
 
     spec = job(algorithm=small(name, size="XS"), model=model).spec
     spaces = describe(observations, gym.Box(-1, 1, (3,)) if name in CONTINUOUS_ONLY else gym.Discrete(3), "", {})
@@ -127,13 +127,13 @@ def allocating_at_most(size):
 def checkpoint_of(state):
     spaces = describe(VECTOR, gym.Discrete(2), "", {})
     counters = {"env_steps": 1, "updates": 1, "seconds": 1, "recent_returns": []}
-    return Checkpoint(Facts(spaces=spaces, mean_return=None, evaluation=None, **counters), state)
+    return Checkpoint(CheckpointMetadata(spaces=spaces, mean_return=None, evaluation=None, **counters), state)
 
 
 @pytest.mark.parametrize("place", ["disk", "s3"])
 def test_a_checkpoint_is_written_without_a_copy_and_read_into_one(request, tmp_path, place):
     store = DiskStore(tmp_path) if place == "disk" else request.getfixturevalue("s3") and in_s3()
-    shelf, size = Shelf(store, "checkpoints"), 96 * MIB
+    shelf, size = CheckpointDirectory(store, "checkpoints"), 96 * MIB
     state = {"moments": np.arange(size // 4, dtype=np.int32), "steps": np.array(3.5)}
     shelf.put(checkpoint_of({}), 1, keep=1)  # the first use of S3 loads its client
     with allocating_at_most(0.4 * size):
@@ -147,7 +147,7 @@ def test_the_safetensors_library_reads_a_checkpoint_of_any_type_shape_and_layout
     numbers = np.arange(30).reshape(2, 3, 5)
     state = {kind: numbers.astype(kind) for kind in ("bool", "uint8", "int16", "int64", "float16", "float64")}
     state |= {"scalar": np.array(2, np.float32), "empty": np.zeros((0, 4), np.float32), "transposed": numbers.T}
-    shelf = Shelf(DiskStore(tmp_path), "checkpoints")
+    shelf = CheckpointDirectory(DiskStore(tmp_path), "checkpoints")
     shelf.put(checkpoint_of(state), 1, keep=1)
     for read in (safetensors.numpy.load_file(next(tmp_path.rglob("*.safetensors"))), shelf.newest()[1].state):
         assert read.keys() == state.keys()

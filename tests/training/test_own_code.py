@@ -7,8 +7,8 @@ import sys
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from kuberl_trainer.local.scoring import open_policy
-from kuberl_trainer.local.training import train
+from kuberl_trainer.inference.load import open_policy
+from kuberl_trainer.local.train import train
 from tests.isolation import isolated, kuberl
 from tests.jobs import TOYS, curve_of, job, job_file, small, train_serially
 

@@ -10,11 +10,11 @@ from torch.optim.lr_scheduler import LambdaLR, MultiStepLR, ReduceLROnPlateau
 
 from kuberl_api.plan import make_plan
 from kuberl_trainer.algorithms.ppo import PPO
-from kuberl_trainer.envs.describing import describe
-from kuberl_trainer.local.scoring import open_policy
-from kuberl_trainer.members import Seat
-from kuberl_trainer.messages import Inheritance
-from kuberl_trainer.roles.rank import Rank
+from kuberl_trainer.common.messages import RestoreOptions
+from kuberl_trainer.common.rpc import Slot
+from kuberl_trainer.envs.spaces import describe
+from kuberl_trainer.inference.load import open_policy
+from kuberl_trainer.learner.learner import Learner
 from tests.jobs import job, small, train_serially
 
 BOX = gym.Box(-1, 1, (3,))
@@ -66,7 +66,7 @@ def holder(**kwargs):
 
 
 def rank_of(algorithm, *state, spaces=SPACES):
-    spec, rank = job(algorithm=algorithm).spec, Rank(Seat("learner", 0))
+    spec, rank = job(algorithm=algorithm).spec, Learner(Slot("learner", 0))
     rank.start(spec, 0, 0)
     rank.build(make_plan(spec), spaces, *state or [None])
     return rank
@@ -114,7 +114,7 @@ def test_a_new_run_with_other_kwargs_keeps_the_moments_and_takes_its_own_rates(t
     source = {"resumeFrom": {"path": str(tmp_path / "first")}}
     train_serially(tmp_path / "second", algorithm=holder(rate=0.5), checkpoint=source, stop={"envSteps": 256})
     first, second = (
-        rank_of(holder(), stored.state, spaces=stored.facts.spaces)._learner.algorithm.optimisers["alpha"]
+        rank_of(holder(), stored.state, spaces=stored.metadata.spaces)._learner.algorithm.optimisers["alpha"]
         for stored in (open_policy(tmp_path / name).checkpoint for name in ("first", "second"))
     )
     steps = [state["step"].item() for optimiser in (first, second) for state in optimiser.state.values()]
@@ -129,7 +129,7 @@ def test_weights_only_keeps_the_fast_path(name):
         for key, array in rank_of(small(name)).snapshot().items()
         if key.startswith("policy.")
     }
-    started = rank_of(small(name), state, Inheritance(weights_only=True))
+    started = rank_of(small(name), state, RestoreOptions(weights_only=True))
     assert started._learner.algorithm._written_out
     np.testing.assert_equal({key: started.snapshot()[key] for key in state}, state)
 

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from kuberl.cli import main
 from kuberl.cluster.bundle import gather
-from kuberl_trainer.local.training import train
+from kuberl_trainer.local.train import train
 from tests.jobs import job, small
 
 SHOP = """

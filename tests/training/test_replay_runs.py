@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from kuberl_trainer.local.scoring import open_policy
-from kuberl_trainer.members import Seat
-from kuberl_trainer.roles.rank import Rank
+from kuberl_trainer.common.rpc import Slot
+from kuberl_trainer.inference.load import open_policy
+from kuberl_trainer.learner.learner import Learner
 from tests.jobs import small, train_serially
 
 PENDULUM = {"id": "Pendulum-v1"}
@@ -28,10 +28,10 @@ def test_a_resumed_job_has_its_replay_or_refills_it_before_any_update(tmp_path, 
     algorithm = small("sac", learningStarts=1000, replay={"saveInCheckpoints": saved, "prioritized": True})
     spec = {"environment": PENDULUM, "algorithm": algorithm, "model": {"hidden": [8]}}
     first = train_serially(tmp_path, **spec, stop={"updates": 10})
-    stored, rank = open_policy(tmp_path), Rank(Seat("learner", 0))
+    stored, rank = open_policy(tmp_path), Learner(Slot("learner", 0))
     state = stored.checkpoint.state
     rank.start(stored.spec, first.env_steps, first.updates)
-    rank.build(first.plan, stored.checkpoint.facts.spaces, state)
+    rank.build(first.plan, stored.checkpoint.metadata.spaces, state)
     assert state["temperature.log"] != 0
     assert not np.array_equal(state["target_critics.mlps.0.output.weight"], state["critics.mlps.0.output.weight"])
     np.testing.assert_equal(rank.snapshot() | {f"shard.0.{key}": each for key, each in rank.shard().items()}, state)

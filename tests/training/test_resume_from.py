@@ -9,13 +9,13 @@ import torch
 
 from kuberl_api.errors import InvalidSpec
 from kuberl_api.plan import make_plan
-from kuberl_trainer.algorithms.catalogue import ALGORITHMS
-from kuberl_trainer.driving.inheriting import inherit
-from kuberl_trainer.local.scoring import open_policy
-from kuberl_trainer.members import Seat
-from kuberl_trainer.messages import policy_part, with_shards
-from kuberl_trainer.roles.rank import Rank
-from kuberl_trainer.sampling.sampler import Sampler
+from kuberl_trainer.common.messages import policy_part, with_shards
+from kuberl_trainer.common.rpc import Slot
+from kuberl_trainer.driver.warm_start import inherit
+from kuberl_trainer.inference.load import open_policy
+from kuberl_trainer.learner.learner import Learner
+from kuberl_trainer.registry import ALGORITHMS
+from kuberl_trainer.rollout.sampler import Sampler
 from kuberl_trainer.storage.checkpoints import Checkpoint
 from kuberl_trainer.storage.run_directory import RunDirectory
 from kuberl_trainer.storage.store import DiskStore
@@ -37,7 +37,7 @@ def quick(name, **settings):
 
 
 def built(spec, spaces, *state, counters=(0, 0)):
-    rank = Rank(Seat("learner", 0))
+    rank = Learner(Slot("learner", 0))
     rank.start(spec, *counters)
     rank.build(make_plan(spec), spaces, *state or [None])
     return rank
@@ -53,22 +53,23 @@ def source(tmp_path_factory):
 
 def test_milestones_follow_each_multiple_and_are_never_pruned(source):
     run = RunDirectory(DiskStore(source))
-    steps = [open_policy(source, path).checkpoint.facts.env_steps for path in run.milestones.finished()]
+    steps = [open_policy(source, path).checkpoint.metadata.env_steps for path in run.milestones.finished()]
     assert (steps, len(run.checkpoints.finished())) == ([2048, 1536, 1024, 512], 1)
 
 
 @pytest.mark.parametrize("which", ["latest", "best", "milestones/1-2"])
 def test_a_job_goes_on_from_the_named_checkpoint_and_then_needs_it_no_more(source, tmp_path, which):
-    copy, facts = shutil.copytree(source, tmp_path / "source"), open_policy(source, which).checkpoint.facts
+    copy, metadata = shutil.copytree(source, tmp_path / "source"), open_policy(source, which).checkpoint.metadata
     spec = {"algorithm": SMALL, "checkpoint": {"resumeFrom": {"path": str(copy), "checkpoint": which}}}
-    report = train_serially(tmp_path / "run", **spec, stop={"updates": facts.updates + 4})
-    assert (report.env_steps, report.best_evaluation) == (facts.env_steps + 256, None)
+    report = train_serially(tmp_path / "run", **spec, stop={"updates": metadata.updates + 4})
+    assert (report.env_steps, report.best_evaluation) == (metadata.env_steps + 256, None)
     np.testing.assert_equal(
         open_policy(tmp_path / "run", "1-1").checkpoint.state, open_policy(source, which).checkpoint.state
     )
     shutil.rmtree(copy)
     assert (
-        train_serially(tmp_path / "run", **spec, stop={"updates": facts.updates + 8}).resumed_from == report.checkpoint
+        train_serially(tmp_path / "run", **spec, stop={"updates": metadata.updates + 8}).resumed_from
+        == report.checkpoint
     )
 
 
@@ -84,13 +85,17 @@ def test_changed_settings_apply_and_weights_only_takes_just_the_policy(tmp_path,
     assert (state["optimiser.steps"], "to 0.125" in caplog.text) == (5, True)
 
     spec = job(**changed, checkpoint={"resumeFrom": {"path": "source", "weightsOnly": True}}, seed=1).spec
-    bequest = inherit(spec, RunDirectory(DiskStore(tmp_path / "source")))
-    state = built(spec, before.facts.spaces, bequest.checkpoint.state, bequest.inheritance).snapshot()
+    warm_start = inherit(spec, RunDirectory(DiskStore(tmp_path / "source")))
+    state = built(spec, before.metadata.spaces, warm_start.checkpoint.state, warm_start.inheritance).snapshot()
     np.testing.assert_equal(policy_part(state), policy_part(before.state))
-    assert (bequest.checkpoint.facts.env_steps, bequest.checkpoint.facts.updates, state["optimiser.steps"]) == (0, 0, 0)
+    assert (
+        warm_start.checkpoint.metadata.env_steps,
+        warm_start.checkpoint.metadata.updates,
+        state["optimiser.steps"],
+    ) == (0, 0, 0)
 
     # A target network starts as a copy of the inherited policy. All else is as in a run that inherits nothing.
-    wanted = built(spec, before.facts.spaces).snapshot() | {
+    wanted = built(spec, before.metadata.spaces).snapshot() | {
         key: array for key, array in before.state.items() if key.startswith("policy.")
     }
     if name in TARGETS_OF_POLICY:
@@ -171,7 +176,7 @@ def test_only_other_spaces_or_networks_are_incompatible(source, tmp_path, spec, 
 def test_saving_and_loading_changes_nothing_about_the_next_updates(tmp_path, name):
     settings = {"replay": {"capacity": 8192, "saveInCheckpoints": True}, "targetUpdateEveryEnvSteps": 100}
     spec = job(**quick(name, **settings, learningRateSchedule="linear", policyDelay=2), stop={"envSteps": 10**4}).spec
-    original = Rank(Seat("learner", 0))
+    original = Learner(Slot("learner", 0))
     original.start(spec, 0, 0)
     original.build(make_plan(spec), spaces := original.spaces(), None)
     algorithm = original._learner.algorithm
@@ -192,7 +197,9 @@ def test_saving_and_loading_changes_nothing_about_the_next_updates(tmp_path, nam
     if spec.algorithm.settings.replay_capacity:
         feed(algorithm)  # steps that neither the normaliser nor the target networks have caught up with
     clock, run = algorithm.clock, RunDirectory(DiskStore(tmp_path))
-    run.checkpoints.put(Checkpoint(any_checkpoint(0).facts, with_shards(original.snapshot(), [original.shard()])), 1, 1)
+    run.checkpoints.put(
+        Checkpoint(any_checkpoint(0).metadata, with_shards(original.snapshot(), [original.shard()])), 1, 1
+    )
     loaded = built(spec, spaces, run.checkpoints.newest()[1].state, counters=(clock.env_steps, clock.updates))
     twin, before = loaded._learner.algorithm, clock.updates
     twin.clock.env_steps_budget = spec.stop.env_steps

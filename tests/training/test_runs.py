@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from kuberl_api.errors import InvalidSpec
-from kuberl_trainer.algorithms.catalogue import ALGORITHMS
-from kuberl_trainer.local.claiming import claimed
-from kuberl_trainer.local.scoring import open_policy, score
-from kuberl_trainer.local.training import train
-from kuberl_trainer.members import Seat
-from kuberl_trainer.roles.rank import Rank
+from kuberl_trainer.common.rpc import Slot
+from kuberl_trainer.inference.load import open_policy, score
+from kuberl_trainer.learner.learner import Learner
+from kuberl_trainer.local.run_lock import claimed
+from kuberl_trainer.local.train import train
+from kuberl_trainer.registry import ALGORITHMS
 from tests.jobs import CONTINUOUS_ONLY, ON_POLICY, ROOT, curve_of, job, result_of, small, train_serially
 
 SMALL = {"ppo": {"batchSize": 256, "minibatchSize": 128, "epochs": 2}}
@@ -80,15 +80,15 @@ def test_a_resumed_rank_holds_all_that_the_checkpoint_did(tmp_path, name):
         job(**spec, evaluation={"everyEnvSteps": 1024, "episodes": 1}),
         tmp_path,
         serial=True,
-        told_to_stop=lambda: any(bulletin.report.env_steps for bulletin in bulletins),
+        told_to_stop=lambda: any(status.report.env_steps for status in bulletins),
         publish=bulletins.append,
     )
     assert (stopped.phase, stopped.checkpoint.env_steps) == ("Suspended", stopped.env_steps)
     assert 0 < stopped.env_steps < 2048
 
-    stored, rank = open_policy(tmp_path, "latest"), Rank(Seat("learner", 0))
+    stored, rank = open_policy(tmp_path, "latest"), Learner(Slot("learner", 0))
     rank.start(stored.spec, stopped.env_steps, stopped.updates)
-    rank.build(stopped.plan, stored.checkpoint.facts.spaces, stored.checkpoint.state)
+    rank.build(stopped.plan, stored.checkpoint.metadata.spaces, stored.checkpoint.state)
     assert same(rank.snapshot(), stored.checkpoint.state)
 
     finished = train_serially(tmp_path, **spec)

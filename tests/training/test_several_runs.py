@@ -9,9 +9,9 @@ from click.testing import CliRunner
 
 from kuberl import read_runs
 from kuberl.cli import main
-from kuberl.grouping import grouped
-from kuberl.intervals import half_width
-from kuberl.plotting import draw
+from kuberl.results.groups import grouped
+from kuberl.results.intervals import half_width
+from kuberl.results.plots import draw
 from kuberl.sweeps import expand
 from kuberl_api.errors import InvalidSpec
 from kuberl_api.job import parse_job

@@ -4,7 +4,7 @@ from math import log
 
 import pytest
 
-from kuberl_trainer.local.training import train
+from kuberl_trainer.local.train import train
 from tests.jobs import EXAMPLES, curve_of, job, train_serially
 from tests.toys.puzzles import ACTIONS, OBSERVATIONS
 

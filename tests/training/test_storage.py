@@ -18,15 +18,13 @@ from time import monotonic, sleep
 import pytest
 
 from kuberl_api.errors import InvalidSpec
-from kuberl_trainer.driving.archivist import Archivist
-from kuberl_trainer.driving.bulletin import Orders
-from kuberl_trainer.driving.driver import Driver
-from kuberl_trainer.driving.notices import Notices
-from kuberl_trainer.driving.outages import Outages
-from kuberl_trainer.driving.resuming import Premises
-from kuberl_trainer.local.scoring import open_policy, score
-from kuberl_trainer.local.seating import LocalSeating
-from kuberl_trainer.local.serial import SerialCrew
+from kuberl_trainer.driver.driver import Driver
+from kuberl_trainer.driver.resume import AttemptContext
+from kuberl_trainer.driver.status import JobVersion, Notices
+from kuberl_trainer.driver.writer import AsyncWriter, OutagePolicy
+from kuberl_trainer.inference.load import open_policy, score
+from kuberl_trainer.local.serial import SerialBackend
+from kuberl_trainer.local.slots import LocalSlots
 from kuberl_trainer.storage.run_directory import Origin, RunDirectory
 from kuberl_trainer.storage.s3 import S3Store
 from kuberl_trainer.storage.store import CHUNK_BYTES, DiskStore
@@ -46,16 +44,16 @@ def in_s3(uri=None, secret=None):
 
 def drive(store, attempt=1, watch=lambda report: False, has_checkpoint=False, **spec):
     """As a driver pod would. `watch` sees each report, and stops the run by returning true."""
-    orders, stop = Orders(job(algorithm=SMALL, **spec)), []
-    premises = Premises(RunDirectory(store), attempt, None, has_checkpoint, str(TOYS), copies_code=True)
-    with closing(SerialCrew()) as crew:
+    orders, stop = JobVersion(job(algorithm=SMALL, **spec)), []
+    context = AttemptContext(RunDirectory(store), attempt, None, has_checkpoint, str(TOYS), copies_code=True)
+    with closing(SerialBackend()) as backend:
         return Driver(
-            crew,
-            LocalSeating(str(TOYS), 1),
-            premises,
+            backend,
+            LocalSlots(str(TOYS), 1),
+            context,
             lambda: orders,
             lambda: bool(stop),
-            lambda bulletin: stop.extend(filter(None, [watch(bulletin.report)])),
+            lambda status: stop.extend(filter(None, [watch(status.report)])),
         ).run()
 
 
@@ -171,7 +169,7 @@ def test_training_pauses_in_an_outage_and_goes_on_after_it(s3):
         s3.thaw()
     assert set(paused_at) == {("Pending", paused_at[0][1])}
     assert (report.phase, report.checkpoint.updates) == ("Suspended", report.updates)
-    assert RunDirectory(store).checkpoints.newest()[1].facts.updates == report.updates
+    assert RunDirectory(store).checkpoints.newest()[1].metadata.updates == report.updates
 
 
 def test_an_outage_that_lasts_ends_the_attempt_and_spares_the_last_checkpoint(s3):
@@ -226,17 +224,17 @@ def _imports(tmp_path):
 
 @pytest.mark.parametrize(("work", "at_fault"), [(_computes, False), (_imports, False), (lambda _: sleep(1.5), True)])
 def test_only_a_wait_for_storage_is_an_outage(tmp_path, work, at_fault):
-    archivist, told = Archivist(RunDirectory(DiskStore(tmp_path)), 1, Notices()), []
+    writer, told = AsyncWriter(RunDirectory(DiskStore(tmp_path)), 1, Notices()), []
     spec = job(checkpoint={"pauseAfterSeconds": 1}).spec
-    archivist.later("work", lambda: work(tmp_path) or sleep(3 * at_fault))
-    Outages(archivist, lambda: spec, lambda: False, told.append).flush()
+    writer.later("work", lambda: work(tmp_path) or sleep(3 * at_fault))
+    OutagePolicy(writer, lambda: spec, lambda: False, told.append).flush()
     assert any("it does not answer" in message for message in told) == at_fault
 
 
 def test_the_last_files_of_a_failed_attempt_outlast_a_slow_disk(tmp_path):
-    archivist = Archivist(RunDirectory(DiskStore(tmp_path)), 1, Notices())
-    archivist.later("result", lambda: sleep(7) or (tmp_path / "result.json").touch())
-    Outages(archivist, lambda: job().spec, lambda: False, print).flush_briefly()
+    writer = AsyncWriter(RunDirectory(DiskStore(tmp_path)), 1, Notices())
+    writer.later("result", lambda: sleep(7) or (tmp_path / "result.json").touch())
+    OutagePolicy(writer, lambda: job().spec, lambda: False, print).flush_briefly()
     assert (tmp_path / "result.json").exists()
 
 
@@ -244,15 +242,15 @@ def test_time_for_which_the_driver_was_stopped_is_no_outage(tmp_path):
     script = """
 import os, signal, sys, time
 from pathlib import Path
-from kuberl_trainer.driving.archivist import Archivist
-from kuberl_trainer.driving.notices import Notices
+from kuberl_trainer.driver.writer import AsyncWriter
+from kuberl_trainer.driver.status import Notices
 from kuberl_trainer.storage.run_directory import RunDirectory
 from kuberl_trainer.storage.store import DiskStore
-archivist = Archivist(RunDirectory(DiskStore(Path(sys.argv[1]))), 1, Notices())
-archivist.later("work", lambda: time.sleep(60))
-archivist.tend()
+writer = AsyncWriter(RunDirectory(DiskStore(Path(sys.argv[1]))), 1, Notices())
+writer.later("work", lambda: time.sleep(60))
+writer.poll()
 os.kill(os.getpid(), signal.SIGSTOP)
-print(archivist.down_seconds)
+print(writer.down_seconds)
 """
     with subprocess.Popen([sys.executable, "-c", script, tmp_path], stdout=subprocess.PIPE) as driver:
         os.waitid(os.P_PID, driver.pid, os.WSTOPPED)
@@ -277,11 +275,11 @@ def test_a_full_disk_pauses_training_and_spares_the_last_checkpoint(tmp_path):
             return "No space left on device. The job waits for it." in log.read_text()
 
         eventually(is_paused)
-        updates = shelf.newest()[1].facts.updates
+        updates = shelf.newest()[1].metadata.updates
         (seen / "filler").unlink()
         eventually(lambda: "Training" in log.read_text().rpartition("The job waits for it.")[2].splitlines())
         # The write that ends the pause may be the curve's, with the checkpoint still to come.
-        eventually(lambda: shelf.newest()[1].facts.updates > updates)
+        eventually(lambda: shelf.newest()[1].metadata.updates > updates)
     finally:
         process.terminate()
     assert process.wait(60) == 143

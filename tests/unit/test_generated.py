@@ -7,8 +7,8 @@ from pydantic import Field
 
 from kuberl_api import __version__
 from kuberl_api.base import Edit, Section, exactly_one
-from kuberl_api.crd import immutability_rules, schema_of
-from kuberl_api.generate import generated_files
+from kuberl_api.codegen.crd import immutability_rules, schema_of
+from kuberl_api.codegen.generate import generated_files
 
 ROOT = Path(__file__).parents[2]
 FILES = generated_files()
@@ -17,7 +17,7 @@ FILES = generated_files()
 @pytest.mark.parametrize("name", FILES)
 def test_generated_file_is_fresh(name):
     is_fresh = (ROOT / name).read_text(encoding="utf-8") == FILES[name]
-    assert is_fresh, f"{name} is stale. Run `python -m kuberl_api.generate`."
+    assert is_fresh, f"{name} is stale. Run `python -m kuberl_api.codegen.generate`."
 
 
 def test_the_chart_has_the_packages_version():

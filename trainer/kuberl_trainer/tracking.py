@@ -14,7 +14,7 @@ from typing import Any
 
 from kuberl_api.dotted import dotted
 from kuberl_trainer.callbacks import Progress
-from kuberl_trainer.storage.curve import by_step
+from kuberl_trainer.storage.metrics_log import by_step
 
 _MOST_UNSENT, _CLOSING_SECONDS = 1000, 20
 log = logging.getLogger(__name__)

@@ -35,7 +35,8 @@ class IMPALASettings(OnPolicySettings):
         length = self.fragment_length
         batch = whole_fragments(self.batch_size, DEFAULT_BATCH, length, layout.ranks, path, notes)
         minibatch = self._minibatch(batch, layout.ranks, path, notes)
-        return Sizes(batch, length, minibatch, (*notes, *self._lag_notes(batch // layout.ranks, layout)))
+        lag_notes, idle_workers = self._limits_of_lag(batch // layout.ranks, layout)
+        return Sizes(batch, length, minibatch, (*notes, *lag_notes), idle_workers)
 
     def _minibatch(self, batch: int, ranks: int, path: str, notes: list[str]) -> int:
         return batch
@@ -44,20 +45,21 @@ class IMPALASettings(OnPolicySettings):
         """The most that a rank may hold and have on order. The other half of the lag is for slow workers."""
         return rank_batch * (1 + self.max_policy_lag // 2)
 
-    def _lag_notes(self, rank_batch: int, layout: Layout) -> list[str]:
+    def _limits_of_lag(self, rank_batch: int, layout: Layout) -> tuple[list[str], int]:
+        """Return notes on what maxPolicyLag wastes, and the number of workers that it leaves idle."""
         fragment = self.fragment_length * layout.envs_per_worker
         if fragment > rank_batch * (self.max_policy_lag + 1):
             return [
                 f"One fragment of {fragment} steps fills {fragment // rank_batch} batches of a rank, so maxPolicyLag "
                 "discards part of it. Raise batchSize or maxPolicyLag, or lower rollout.envsPerWorker."
-            ]
+            ], 0
         useful = layout.ranks * -(-self.steps_in_flight(rank_batch) // fragment)
         if layout.workers > useful:
             return [
                 f"{layout.workers - useful} of {layout.workers} workers cannot help: maxPolicyLag leaves work for "
                 f"{counted(useful, 'worker')}. Raise batchSize or maxPolicyLag, or lower rollout.replicas."
-            ]
-        return []
+            ], layout.workers - useful
+        return [], 0
 
 
 class APPOSettings(IMPALASettings):

@@ -58,7 +58,8 @@ class PPOSettings(OnPolicySettings):
         length = self.fragment_length or _soonest_length(rank_batch, minibatch // layout.ranks, layout)
         if self.overlap and not layout.workers:
             notes.append("overlap has no effect while the ranks sample for themselves. Set rollout.replicas.")
-        return Sizes(batch, length, minibatch, (*notes, *_waste_notes(rank_batch // length, length, layout)))
+        notes += _waste_notes(rank_batch // length, length, layout)
+        return Sizes(batch, length, minibatch, tuple(notes), _idle_workers(rank_batch // length, layout))
 
     def _minibatch(self, batch: int, layout: Layout, path: str, notes: list[str]) -> int:
         shares, requirement = divisors(batch // layout.ranks), f"divide the batch of {batch}"
@@ -93,13 +94,17 @@ def _soonest_length(rank_batch: int, rank_minibatch: int, layout: Layout) -> int
     return min(lengths, key=lambda length: (layout.rounds(rank_batch // length) * length, -length))
 
 
+def _idle_workers(trajectories: int, layout: Layout) -> int:
+    requests = ceil(trajectories / layout.envs_per_worker)
+    return max(layout.workers - layout.ranks * ceil(requests / layout.rounds(trajectories)), 0)
+
+
 def _waste_notes(trajectories: int, length: int, layout: Layout) -> list[str]:
     notes = []
     requests = ceil(trajectories / layout.envs_per_worker)
-    useful = layout.ranks * ceil(requests / layout.rounds(trajectories))
-    if (spare := layout.workers - useful) > 0:
+    if idle := _idle_workers(trajectories, layout):
         notes.append(
-            f"{spare} of {layout.workers} workers cannot help: a batch comes as soon from {useful}. "
+            f"{idle} of {layout.workers} workers cannot help: a batch comes as soon from {layout.workers - idle}. "
             "Raise batchSize or lower rollout.replicas."
         )
     if unused := requests * layout.envs_per_worker - trajectories:

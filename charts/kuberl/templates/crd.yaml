@@ -1,5 +1,5 @@
 {{- if .Values.installCRD }}
-# Generated from api/kuberl_api by `python -m kuberl_api.generate`. Do not edit.
+# Generated from api/kuberl_api by `python -m kuberl_api.codegen.generate`. Do not edit.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

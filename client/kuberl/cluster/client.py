@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from time import monotonic, sleep
 
 from kuberl.cluster.bundle import Bundle, gather
-from kuberl.cluster.fetching import StoredRun, copy_run
+from kuberl.cluster.fetch import StoredRun, copy_run
 from kuberl.cluster.kubectl import ClusterError, Kubectl, Manifest, owner_of
 from kuberl.local import job_and_code
 from kuberl.sweeps import expand

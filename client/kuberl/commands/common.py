@@ -56,7 +56,7 @@ def failures() -> Iterator[None]:
     """As `refusals`, for a command that needs the trainer and runs the user's code."""
     with refusals():
         extras.require("this command", "trainer")
-        from kuberl_trainer.failures import RunError
+        from kuberl_trainer.common.errors import RunError
 
         try:
             yield

@@ -62,7 +62,7 @@ def doctor(
         if here:
             yield from _of_this_machine(local, code)
         if cluster:
-            from kuberl.cluster.examining import examine_cluster
+            from kuberl.cluster.doctor import examine_cluster
             from kuberl.cluster.kubectl import Kubectl
 
             yield from examine_cluster(Kubectl(**where), job.spec if job else None)
@@ -78,7 +78,7 @@ def doctor(
 
 
 def _of_this_machine(job: "RLTrainingJob | None", code: Path) -> "Iterator[Finding]":
-    from kuberl_trainer.local.examining import examine_job, examine_machine
+    from kuberl_trainer.local.doctor import examine_job, examine_machine
 
     yield from examine_machine()
     if job:

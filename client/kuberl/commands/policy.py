@@ -48,12 +48,12 @@ def evaluate(
     from kuberl_api.progress_text import cut_off_text
 
     with common.failures(), redirect_stdout(sys.stderr):  # what an environment prints must not spoil the JSON
-        from kuberl_trainer.local.scoring import open_policy, score
+        from kuberl_trainer.inference.load import open_policy, score
 
         policy = open_policy(directory, checkpoint, code)
         if video:
             extras.require("--video", "video")
-            from kuberl_trainer.deploying.filming import film
+            from kuberl_trainer.inference.video import film
 
             with common.writing(video, ".mp4", ".gif"):
                 frames, cut_off = film(policy, video, seed, cap)
@@ -82,7 +82,7 @@ def export(directory: str, checkpoint: str | None, code: str | None, output: Pat
     from kuberl.local import export_policy, load_policy
 
     with common.failures(), common.writing(output, ".onnx", ".pt2"):
-        from kuberl_trainer.deploying.exporting import signature
+        from kuberl_trainer.inference.export import signature
 
         policy = load_policy(directory, checkpoint, code)
         export_policy(policy, output)

@@ -12,7 +12,7 @@ from kuberl.tables import table
 from kuberl_api.text import printable
 
 if TYPE_CHECKING:
-    from kuberl.runs import Run
+    from kuberl.results.runs import Run
 
 _MOST_METRICS = 16
 
@@ -39,7 +39,7 @@ _metrics = click.option(
 
 def _read(directories: tuple[Path, ...], metrics: list[str], axis: str) -> "tuple[list[Run], list[str]]":
     """Return the runs, with only the numbers that are needed, and the warnings that were printed."""
-    from kuberl.runs import read_runs, require_metric
+    from kuberl.results.runs import read_runs, require_metric
     from kuberl_api.errors import refuse
 
     warnings: list[str] = []
@@ -70,11 +70,11 @@ def plot(directories: tuple[Path, ...], output: Path, metrics: list[str], axis: 
 
     Each DIR is a run, or a directory of runs. Each --metric has a panel.
     """
-    from kuberl.code_differences import code_notes
+    from kuberl.results.code_differences import code_notes
 
     with common.refusals():
         extras.require("kuberl plot", "plot")
-        from kuberl.plotting import draw
+        from kuberl.results.plots import draw
 
         runs, _ = _read(directories, metrics, axis)
         with common.writing(output, ".png", ".svg", ".pdf"):
@@ -94,8 +94,8 @@ def compare(directories: tuple[Path, ...], metrics: list[str], as_json: bool) ->
 
     Each DIR is a run, or a directory of runs. Each --metric has a table, in which the highest comes first.
     """
-    from kuberl.code_differences import code_notes
-    from kuberl.grouping import grouped
+    from kuberl.results.code_differences import code_notes
+    from kuberl.results.groups import grouped
 
     with common.refusals():
         runs, warnings = _read(directories, metrics, "seconds")
@@ -113,7 +113,7 @@ def compare(directories: tuple[Path, ...], metrics: list[str], as_json: bool) ->
 def _results(groups: "dict[str, list[Run]]", metric: str, notes: list[str]) -> list[Result]:
     from statistics import fmean
 
-    from kuberl.intervals import half_width
+    from kuberl.results.intervals import half_width
 
     results = []
     for label, members in groups.items():

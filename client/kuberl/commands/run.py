@@ -21,7 +21,7 @@ from kuberl_api.text import printable
 if TYPE_CHECKING:
     from kuberl_api.job import RLTrainingJob
     from kuberl_api.report import Report
-    from kuberl_trainer.driving.bulletin import Bulletin
+    from kuberl_trainer.driver.status import StatusSnapshot
 
 
 @click.command()
@@ -67,7 +67,7 @@ def run(
         jobs = [prepared(job, code, cpu=cpu, serial=serial, devices=devices) for job in expand(written, sweeps, seeds)]
     several, codes, signals.run_has_begun = bool(seeds or sweeps), [], True
     with common.failures(), ExitStack() as stack:
-        latest: deque[Bulletin] = deque(maxlen=1)
+        latest: deque[StatusSnapshot] = deque(maxlen=1)
         listeners = [latest.append, *([_serving(stack, metrics_port)] if metrics_port else [])]
         root = output or _new_directory(written.metadata.name)
         for job in jobs:
@@ -90,22 +90,22 @@ def _train(
     directory: Path,
     code: Path,
     serial: bool,
-    listeners: "Sequence[Callable[[Bulletin], None]]",
+    listeners: "Sequence[Callable[[StatusSnapshot], None]]",
     signals: StopSignals,
 ) -> "Report":
     from kuberl.progress import View, show_log, showing_progress
     from kuberl_api.plan import make_plan
-    from kuberl_trainer.local.training import train
+    from kuberl_trainer.local.train import train
 
     show_log()
     lines = [*describe_plan(job.metadata.name, job.spec, make_plan(job.spec)), f"  output {directory}"]
     click.echo("\n".join(map(printable, lines)))
     with showing_progress() as show:
 
-        def publish(bulletin: "Bulletin") -> None:
+        def publish(status: "StatusSnapshot") -> None:
             for listener in listeners:
-                listener(bulletin)
-            if (report := bulletin.report).phase in ("Pending", "Running"):
+                listener(status)
+            if (report := status.report).phase in ("Pending", "Running"):
                 show(View(report, job.spec.stop, report.seconds, report.workers, report.message))
 
         try:
@@ -136,18 +136,18 @@ def _new_directory(name: str) -> Path:
     return directory
 
 
-def _serving(stack: ExitStack, port: int) -> "Callable[[Bulletin], None]":
+def _serving(stack: ExitStack, port: int) -> "Callable[[StatusSnapshot], None]":
     from kuberl_api.errors import refuse
     from kuberl_api.report import Report
-    from kuberl_trainer.driving.bulletin import Bulletin
-    from kuberl_trainer.driving.server import driver_pages, serving
+    from kuberl_trainer.driver.server import driver_pages, serving
+    from kuberl_trainer.driver.status import StatusSnapshot
 
-    latest = [Bulletin(Report(attempt=0))]
+    latest = [StatusSnapshot(Report(attempt=0))]
     try:
         stack.enter_context(serving("127.0.0.1", port, driver_pages(lambda: latest[0])))
     except OSError as error:
         raise refuse("--metrics-port", f"{port} cannot be used ({error.strerror}). Choose another.") from None
-    return lambda bulletin: latest.__setitem__(0, bulletin)
+    return lambda status: latest.__setitem__(0, status)
 
 
 def _conclude(report: "Report", directory: Path, signals: StopSignals) -> int:

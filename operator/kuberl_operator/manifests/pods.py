@@ -14,7 +14,7 @@ from kuberl_api.spec import JobSpec
 from kuberl_api.status import AppliedSpec, JobStatus
 from kuberl_operator.manifests import gangs, gpus, names
 from kuberl_operator.manifests.merge import merge
-from kuberl_operator.manifests.supports import TOKEN_KEY
+from kuberl_operator.manifests.resources import TOKEN_KEY
 from kuberl_operator.observed import (
     ATTEMPT_LABEL,
     GENERATION_ANNOTATION,

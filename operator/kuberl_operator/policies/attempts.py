@@ -24,7 +24,7 @@ class Verdict(Enum):
 
 
 @dataclass(frozen=True)
-class Ending:
+class AttemptEnd:
     verdict: Verdict
     reason: str
     message: str
@@ -35,7 +35,7 @@ def finish(status: JobStatus, phase: Phase, reason: str, message: str, now: date
     return status.replace(phase=phase, reason=reason, message=message, completion_time=now, current_attempt=None)
 
 
-def excused(ending: Ending, status: JobStatus) -> Ending:
+def excused(ending: AttemptEnd, status: JobStatus) -> AttemptEnd:
     """Storage that once worked may come back, and an attempt that never trained has wasted little in finding out."""
     untrained = status.current_attempt is not None and not status.current_attempt.has_trained
     if ending.reason == STORAGE_UNAVAILABLE and untrained and status.checkpoint is not None:
@@ -43,7 +43,7 @@ def excused(ending: Ending, status: JobStatus) -> Ending:
     return ending
 
 
-def end_attempt(status: JobStatus, ending: Ending, spec: JobSpec, now: datetime) -> JobStatus:
+def end_attempt(status: JobStatus, ending: AttemptEnd, spec: JobSpec, now: datetime) -> JobStatus:
     if ending.verdict is Verdict.SUCCEEDED:
         return finish(status.replace(failure=None), "Succeeded", ending.reason, ending.message, now)
     setbacks = 0 if status.checkpoint and status.checkpoint.made_by(status.attempt) else status.setbacks
@@ -58,7 +58,9 @@ def end_attempt(status: JobStatus, ending: Ending, spec: JobSpec, now: datetime)
     return status
 
 
-def begin_attempt(status: JobStatus, after: Ending | None, waited_seconds: int, pause: int, now: datetime) -> JobStatus:
+def begin_attempt(
+    status: JobStatus, after: AttemptEnd | None, waited_seconds: int, pause: int, now: datetime
+) -> JobStatus:
     assert status.applied is not None
     cause, message = "Created", "The job is new."
     if after is not None:
@@ -77,7 +79,7 @@ def begin_attempt(status: JobStatus, after: Ending | None, waited_seconds: int, 
     )
 
 
-def pause_after(ending: Ending, status: JobStatus, spec: JobSpec, job_uid: str) -> int:
+def pause_after(ending: AttemptEnd, status: JobStatus, spec: JobSpec, job_uid: str) -> int:
     if ending.verdict is Verdict.CRASHED:
         return backoff_seconds(status.setbacks)
     if ending.reason == STORAGE_UNAVAILABLE:
@@ -89,15 +91,15 @@ def pause_after(ending: Ending, status: JobStatus, spec: JobSpec, job_uid: str) 
     return ceil(waited * Random(f"{job_uid} {status.attempt}").uniform(0.25, 1))
 
 
-def token_lost(lost: Collection[str]) -> Ending | None:
+def token_lost(lost: Collection[str]) -> AttemptEnd | None:
     """Nobody can read the old token back, and a pod with a new one could not join the pods that hold the old."""
     if "Secret" not in lost:
         return None
-    return Ending(Verdict.FREE, "TokenLost", "The job's token Secret was deleted, so every pod needs the new one.")
+    return AttemptEnd(Verdict.FREE, "TokenLost", "The job's token Secret was deleted, so every pod needs the new one.")
 
 
-def outdated(status: JobStatus) -> Ending | None:
+def outdated(status: JobStatus) -> AttemptEnd | None:
     current, applied = status.current_attempt, status.applied
     if current is None or applied is None or current.generation >= applied.restart_generation:
         return None
-    return Ending(Verdict.FREE, "SpecChanged", f"Generation {applied.restart_generation} needs new pods.")
+    return AttemptEnd(Verdict.FREE, "SpecChanged", f"Generation {applied.restart_generation} needs new pods.")

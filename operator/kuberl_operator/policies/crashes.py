@@ -7,7 +7,7 @@ from kuberl_api.report import Report
 from kuberl_api.status import MAX_CRASH_TIMES, MAX_CRASHING_PODS, JobStatus, RolloutCrashes
 from kuberl_operator.manifests.pods import Blueprint
 from kuberl_operator.observed import Pod, pods_of
-from kuberl_operator.policies.attempts import Ending, Verdict
+from kuberl_operator.policies.attempts import AttemptEnd, Verdict
 from kuberl_operator.policies.outcome import FINAL_PHASES, crash_of
 
 _PAUSE = timedelta(seconds=10)
@@ -40,7 +40,7 @@ def count_crashes(
     return status.replace(current_attempt=current.model_copy(update={"rollout_crashes": list(records.values())}))
 
 
-def crash_loop(status: JobStatus, pods: Sequence[Pod], max_restarts: int) -> Ending | None:
+def crash_loop(status: JobStatus, pods: Sequence[Pod], max_restarts: int) -> AttemptEnd | None:
     records = status.current_attempt.rollout_crashes if status.current_attempt else []
     counts = {record.pod_uid: len(record.times) for record in records}
     for pod in pods_of(pods, status.attempt, "rollout"):
@@ -50,7 +50,7 @@ def crash_loop(status: JobStatus, pods: Sequence[Pod], max_restarts: int) -> End
                 f"A rollout pod crashed more often than rollout.maxRestarts ({max_restarts}) allows in ten minutes. "
                 f"Remove the cause, or raise that limit. {crash.message}"
             )
-            return Ending(Verdict.CRASHED, "RolloutCrashLoop", message, crash.failure)
+            return AttemptEnd(Verdict.CRASHED, "RolloutCrashLoop", message, crash.failure)
     return None
 
 

@@ -8,7 +8,7 @@ from kuberl_api.report import LEARNER_LOST, LEARNER_UNREACHABLE, MAX_TEXT, Failu
 from kuberl_api.status import CurrentAttempt
 from kuberl_api.text import printable
 from kuberl_operator.observed import Pod
-from kuberl_operator.policies.attempts import Ending, Verdict
+from kuberl_operator.policies.attempts import AttemptEnd, Verdict
 
 FINAL_PHASES = ("Suspended", "Succeeded", "Failed")
 # A learner also exits when the job is over, and the driver's exit may show later than the learner's.
@@ -21,13 +21,13 @@ _LOG_TAIL = 600
 
 def outcome(
     current: CurrentAttempt, pods: Sequence[Pod], missing: Sequence[str], report: Report | None, now: datetime
-) -> Ending | None:
+) -> AttemptEnd | None:
     """`pods` and `report` are the current attempt's. `missing` names its core pods that no longer exist."""
     driver = next((pod for pod in pods if pod.role == "driver"), None)
     learners = [pod for pod in pods if pod.role == "learner"]
     word = _last_word(current, driver, report, now)
     if word and word.phase == "Succeeded":
-        return Ending(Verdict.SUCCEEDED, word.reason, word.message)
+        return AttemptEnd(Verdict.SUCCEEDED, word.reason, word.message)
     if word and word.phase == "Failed" and not word.retryable:
         return _reported(word, driver)
     for pod in pods:
@@ -36,7 +36,7 @@ def outcome(
             return _reported(left, pod)
     core = [*filter(None, [driver]), *learners]
     if disruption := _disruption(core, missing, word) or _silent_node(core, report):
-        return Ending(Verdict.FREE, "Disrupted", disruption)
+        return AttemptEnd(Verdict.FREE, "Disrupted", disruption)
     crashed = next((pod for pod in learners if pod.exit and pod.exit.code != 0), None)
     if word and word.reason in (LEARNER_LOST, LEARNER_UNREACHABLE) and crashed and not crashed.exit_follows_from_driver:
         return crash_of(crashed)
@@ -75,13 +75,13 @@ def _node_is_in_doubt(pod: Pod, current: CurrentAttempt, now: datetime) -> bool:
     )
 
 
-def _silent_driver(driver: Pod) -> Ending:
+def _silent_driver(driver: Pod) -> AttemptEnd:
     message = "It stopped answering the operator, and its own node or learners too: it is frozen, or cut off."
     failure = Failure(role="driver", pod=driver.name, message=message)
-    return Ending(Verdict.CRASHED, "DriverLost", failure.summary(), failure)
+    return AttemptEnd(Verdict.CRASHED, "DriverLost", failure.summary(), failure)
 
 
-def crash_of(pod: Pod) -> Ending:
+def crash_of(pod: Pod) -> AttemptEnd:
     assert pod.exit is not None
     if (report := pod.exit.report) and report.phase == "Failed":
         return _reported(report, pod)
@@ -91,7 +91,7 @@ def crash_of(pod: Pod) -> Ending:
     if reason == "OOMKilled":
         text += f" Raise spec.{pod.role}.resources.limits.memory."
     failure = Failure(role=pod.role, pod=pod.name, message=f"{text} {last_lines}".strip()[:MAX_TEXT])
-    return Ending(Verdict.CRASHED, f"{pod.role.capitalize()}Lost", failure.summary(), failure)
+    return AttemptEnd(Verdict.CRASHED, f"{pod.role.capitalize()}Lost", failure.summary(), failure)
 
 
 def _last_word(current: CurrentAttempt, driver: Pod | None, report: Report | None, now: datetime) -> Report | None:
@@ -109,9 +109,9 @@ def _disruption(core: Sequence[Pod], missing: Sequence[str], word: Report | None
     return next(iter(causes), None)
 
 
-def _reported(report: Report, pod: Pod | None) -> Ending:
+def _reported(report: Report, pod: Pod | None) -> AttemptEnd:
     failure = report.failure
     if pod and failure and failure.pod is None and failure.role in (None, pod.role):
         failure = failure.model_copy(update={"role": pod.role, "pod": pod.name})
     message = report.message or (failure.summary() if failure else "")
-    return Ending(Verdict.CRASHED if report.retryable else Verdict.FATAL, report.reason, message, failure)
+    return AttemptEnd(Verdict.CRASHED if report.retryable else Verdict.FATAL, report.reason, message, failure)

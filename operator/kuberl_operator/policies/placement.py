@@ -8,7 +8,7 @@ from kuberl_api.roles import CORE, ROLES
 from kuberl_api.status import JobStatus
 from kuberl_operator.manifests.pods import Blueprint
 from kuberl_operator.observed import Pod, pods_of
-from kuberl_operator.policies.attempts import NO_WORKERS, PARTLY_PLACED, Ending, Verdict
+from kuberl_operator.policies.attempts import NO_WORKERS, PARTLY_PLACED, AttemptEnd, Verdict
 
 
 def _core_size(blueprint: Blueprint) -> int:
@@ -32,15 +32,15 @@ def track_starving(
     return status.replace(current_attempt=current.model_copy(update={"starved_since": since}))
 
 
-def idle_too_long(blueprint: Blueprint, status: JobStatus, pods: Sequence[Pod], now: datetime) -> Ending | None:
+def idle_too_long(blueprint: Blueprint, status: JobStatus, pods: Sequence[Pod], now: datetime) -> AttemptEnd | None:
     spec, current = blueprint.spec, status.current_attempt
     assert current is not None
     if current.starved_since and (now - current.starved_since).total_seconds() >= spec.rollout.wait_deadline_seconds:
         message = f"No rollout pod was ready for rollout.waitDeadlineSeconds ({spec.rollout.wait_deadline_seconds})."
-        return Ending(Verdict.FREE, NO_WORKERS, f"{message} {status.message}")
+        return AttemptEnd(Verdict.FREE, NO_WORKERS, f"{message} {status.message}")
     placed = [pod.placement_time for pod in pods_of(pods, status.attempt, *ROLES) if pod.placed]
     limit = spec.placement_deadline_seconds
     if placed and not core_is_placed(blueprint, pods) and (now - min(placed)).total_seconds() >= limit:
         message = f"Only some pods found room within placementDeadlineSeconds ({limit}), so they were freed."
-        return Ending(Verdict.FREE, PARTLY_PLACED, f"{message} {status.message}")
+        return AttemptEnd(Verdict.FREE, PARTLY_PLACED, f"{message} {status.message}")
     return None

@@ -17,7 +17,7 @@ from kuberl_operator.decision import (
     Event,
     Write,
 )
-from kuberl_operator.manifests import gangs, names, supports
+from kuberl_operator.manifests import gangs, names, resources
 from kuberl_operator.manifests.pods import Blueprint, annotations, build_pod, job_template
 from kuberl_operator.observed import Job, Pod, pods_of
 from kuberl_operator.policies.attempts import PARTLY_PLACED
@@ -110,11 +110,11 @@ def _unwanted_rollouts(blueprint: Blueprint, pods: Sequence[Pod], now: datetime)
 def _supports(blueprint: Blueprint) -> Iterator[Write]:
     job, spec, settings = blueprint.job, blueprint.spec, blueprint.settings
     if spec.code:
-        yield CopyConfigMap(supports.code_snapshot(job), spec.code.config_map)
+        yield CopyConfigMap(resources.code_snapshot(job), spec.code.config_map)
     if spec.storage is None:
-        yield CreateClaim(supports.claim(job, settings.job_defaults.storage, blueprint.applied.reader))
+        yield CreateClaim(resources.claim(job, settings.job_defaults.storage, blueprint.applied.reader))
     yield from _network(blueprint)
-    yield CreateToken(supports.token_secret(job))
+    yield CreateToken(resources.token_secret(job))
     if blueprint.gang:
         priority_class = job_template(blueprint, "learner", 0)["spec"].get("priorityClassName")
         if group := gangs.pod_group(job, blueprint.gang, priority_class):
@@ -122,5 +122,5 @@ def _supports(blueprint: Blueprint) -> Iterator[Write]:
 
 
 def _network(blueprint: Blueprint) -> Iterator[Create]:
-    yield Create(supports.network_policy(blueprint.job, blueprint.settings.metrics_from))
-    yield Create(supports.service(blueprint.job))
+    yield Create(resources.network_policy(blueprint.job, blueprint.settings.metrics_from))
+    yield Create(resources.service(blueprint.job))

@@ -2,12 +2,12 @@
 
 from datetime import datetime, timedelta
 
-from kuberl_api.report import Progress, Report
+from kuberl_api.report import Report, TrainingProgress
 from kuberl_api.status import JobStatus
 from kuberl_operator.policies.outcome import FINAL_PHASES
 
 PROGRESS_INTERVAL = timedelta(seconds=10)
-_COUNTERS = tuple(name for name in Progress.model_fields if name not in ("devices", "failure"))
+_COUNTERS = tuple(name for name in TrainingProgress.model_fields if name not in ("devices", "failure"))
 
 
 def absorb(status: JobStatus, report: Report | None) -> JobStatus:

@@ -45,7 +45,9 @@ def test_a_package_and_its_data_are_found_in_a_pod_as_they_are_here(tmp_path):
     mounted.mkdir()
     for name, data in bundle.binary_data().items():
         (mounted / name).write_bytes(b64decode(data))
-    script = f"from kuberl_trainer.user_code import *; make_importable('{mounted}'); import maze; print(maze.make())"
+    script = (
+        f"from kuberl_trainer.common.user_code import *; make_importable('{mounted}'); import maze; print(maze.make())"
+    )
     assert (
         subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60).stdout == "first\n"
     )

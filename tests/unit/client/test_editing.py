@@ -13,7 +13,7 @@ from benchmarks.common import KUBERL
 from kuberl.cli import main
 from kuberl_api.kubectl_yaml import read_documents
 from kuberl_api.progress_text import progress_line, time_left
-from kuberl_api.report import Progress
+from kuberl_api.report import TrainingProgress
 from tests.jobs import EXAMPLES, job, manifest
 
 
@@ -45,7 +45,9 @@ def test_init_overwrites_nothing(tmp_path):
 
 def test_the_longest_progress_line_fits_80_columns():
     evaluation = {"envSteps": 0, "meanReturn": -12345.678, "stdReturn": 0, "episodes": 1}
-    progress = Progress(envSteps=999_999, meanReturn=-0.012345, envStepsPerSecond=999_999, evaluation=evaluation)
+    progress = TrainingProgress(
+        envSteps=999_999, meanReturn=-0.012345, envStepsPerSecond=999_999, evaluation=evaluation
+    )
     assert len(progress_line(progress, 3599, 100)) <= 80
 
 
@@ -58,4 +60,6 @@ def test_the_longest_progress_line_fits_80_columns():
     ],
 )
 def test_time_left(stop, words):
-    assert time_left(Progress(envSteps=1000, updates=10, envStepsPerSecond=10), job(stop=stop).spec.stop) == words
+    assert (
+        time_left(TrainingProgress(envSteps=1000, updates=10, envStepsPerSecond=10), job(stop=stop).spec.stop) == words
+    )

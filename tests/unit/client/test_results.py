@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from kuberl import read_runs
 from kuberl.cli import main
-from kuberl.plotting import draw
+from kuberl.results.plots import draw
 from kuberl.sweeps import expand
 from kuberl_api.kubectl_yaml import write_document
 from tests.jobs import job, manifest

@@ -7,8 +7,8 @@ from time import monotonic
 import pytest
 
 from kuberl_api.job import KIND
+from kuberl_operator.cache import Change
 from kuberl_operator.kube import ApiError
-from kuberl_operator.memory import Change
 from kuberl_operator.observed import Key
 from kuberl_operator.reconciler import RESYNC_SECONDS, Reconciler
 from tests.unit.operator.world import World
@@ -53,7 +53,7 @@ class Server:
         if manifest["kind"] in self.supports:
             raise ApiError(409, b"already exists")
         if manifest["kind"] in ("NetworkPolicy", "Secret", "Service") and not dry_run:
-            self.supports.add(manifest["kind"])
+            self.resources.add(manifest["kind"])
         made = {"uid": manifest["metadata"].get("name"), "creationTimestamp": self.world.now.isoformat()}
         return manifest | {"metadata": manifest["metadata"] | made}
 
@@ -137,7 +137,7 @@ def test_a_deleted_support_comes_back(monkeypatch, kind, news):
     server = Server(World.training(storage={"ephemeral": True}))
     server.world.job["status"]["currentAttempt"]["startTime"] = "2020-01-01T00:00:00Z"  # a pass reads the real clock
     server.run()
-    server.supports.remove(kind)
+    server.resources.remove(kind)
     if news == "resync":
         monkeypatch.setattr("kuberl_operator.reconciler.monotonic", lambda: monotonic() + RESYNC_SECONDS)
     else:
@@ -152,7 +152,7 @@ def test_a_deleted_support_comes_back(monkeypatch, kind, news):
 @pytest.mark.parametrize(("answer", "attempt"), [(None, 2), ((403, b"exceeded quota"), 1)])
 def test_a_pod_that_misses_the_token_has_it_looked_for(answer, attempt):
     server = Server(World.training(), {"try Secret": answer} if answer else {})
-    server.supports.remove("Secret")
+    server.resources.remove("Secret")
     waiting = {"reason": "CreateContainerConfigError", "message": 'secret "job-0123abcd-token" not found'}
     server.world.pods["1-rollout-0"]["status"]["containerStatuses"][0]["state"] = {"waiting": waiting}
     server.run()

@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from kuberl_operator.reports import MAX_REPORT_BYTES, DriverPoll, Reports
+from kuberl_operator.driver_client import MAX_REPORT_BYTES, DriverPoll, Reports
 
 GOOD = json.dumps({"attempt": 1, "phase": "Running", "reason": "Training", "envSteps": 5, "fromALaterRelease": 1})
 

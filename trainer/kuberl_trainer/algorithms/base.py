@@ -11,15 +11,15 @@ from torch import Tensor, nn
 from kuberl_api.algorithms.base import AlgorithmSettings
 from kuberl_api.plan import Plan
 from kuberl_api.spec import Model
-from kuberl_trainer.collectives import Collectives
-from kuberl_trainer.compiling import EAGER, Eager, Warn
-from kuberl_trainer.devices import HOST, seed_generators
+from kuberl_trainer.common.messages import State
+from kuberl_trainer.common.metrics import MetricAccumulator
+from kuberl_trainer.common.seeds import derived
 from kuberl_trainer.fragment import Batch
-from kuberl_trainer.messages import State
+from kuberl_trainer.hardware.collectives import Collectives
+from kuberl_trainer.hardware.compile import EAGER, Eager, Warn
+from kuberl_trainer.hardware.devices import HOST, seed_generators
 from kuberl_trainer.models.policy import Policy
-from kuberl_trainer.seeds import derived
 from kuberl_trainer.spaces import Spaces
-from kuberl_trainer.tally import Tally
 
 Settings = TypeVar("Settings", bound=AlgorithmSettings)
 
@@ -80,7 +80,7 @@ class Metrics:
         for names, rows in other._rows.items():
             self._rows[names] += rows
 
-    def read_into(self, tally: Tally) -> None:
+    def read_into(self, tally: MetricAccumulator) -> None:
         for names, rows in self._rows.items():
             for name, total in zip(names, torch.stack(rows).sum(0).tolist(), strict=True):
                 tally.observe(name, total, len(rows))
@@ -100,7 +100,7 @@ class Algorithm(ABC, Generic[Settings]):
 
     def __init__(self, settings: Settings, setup: Setup) -> None:
         self.settings, self.setup, self.clock, self.collectives = settings, setup, setup.clock, setup.collectives
-        self.tally = Tally()
+        self.tally = MetricAccumulator()
         self.version = 0
         """Rises whenever samplers should have new weights."""
         self.steps_used = 0

@@ -7,14 +7,14 @@ from kuberl_api.algorithms.q_learning import DDPGSettings
 from kuberl_api.spec import Model
 from kuberl_trainer.algorithms.base import Metrics, Setup
 from kuberl_trainer.algorithms.off_policy import frozen_copy, move_towards
-from kuberl_trainer.algorithms.q_learning import CriticalPolicy, QLearning, weighted_mean
+from kuberl_trainer.algorithms.q_learning import PolicyWithCritic, QLearning, weighted_mean
 from kuberl_trainer.models.policy import Act
 from kuberl_trainer.models.q_networks import Critics, Network, require_bounded_actions
 from kuberl_trainer.replay.buffer import Transitions
 from kuberl_trainer.spaces import Spaces
 
 
-class NoisyPolicy(CriticalPolicy[DDPGSettings]):
+class NoisyPolicy(PolicyWithCritic[DDPGSettings]):
     """Its state is the drifting noise. It carries the critics only if workers need them for priorities."""
 
     def __init__(self, settings: DDPGSettings, model: Model, spaces: Spaces) -> None:

@@ -8,7 +8,7 @@ from kuberl_api.algorithms.q_learning import DQNSettings
 from kuberl_api.spec import Model
 from kuberl_trainer.algorithms.base import Metrics, Setup
 from kuberl_trainer.algorithms.off_policy import frozen_copy, move_towards
-from kuberl_trainer.algorithms.q_learning import CriticalPolicy, QLearning, weighted_mean
+from kuberl_trainer.algorithms.q_learning import PolicyWithCritic, QLearning, weighted_mean
 from kuberl_trainer.models.policy import Act
 from kuberl_trainer.models.q_networks import Network, require_one_choice
 from kuberl_trainer.replay.buffer import Transitions
@@ -30,7 +30,7 @@ def best_allowed(scores: Tensor, obs: dict[str, Tensor]) -> Tensor:
     return (scores.where(obs[MASK], -torch.inf) if MASK in obs else scores).argmax(1, keepdim=True)
 
 
-class GreedyPolicy(CriticalPolicy[DQNSettings]):
+class GreedyPolicy(PolicyWithCritic[DQNSettings]):
     def __init__(self, settings: DQNSettings, model: Model, spaces: Spaces) -> None:
         require_one_choice(spaces, "dqn")
         super().__init__(settings, model, spaces)

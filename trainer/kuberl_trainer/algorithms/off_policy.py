@@ -13,13 +13,13 @@ from torch import Tensor
 
 from kuberl_api.algorithms.off_policy import OffPolicySettings, PrioritizedReplay
 from kuberl_trainer.algorithms.base import Algorithm, Metrics, Setup
-from kuberl_trainer.devices import HOST, Uploader, to_array
-from kuberl_trainer.failures import run_error
+from kuberl_trainer.common.errors import run_error
+from kuberl_trainer.common.messages import State
+from kuberl_trainer.common.seeds import derived
 from kuberl_trainer.fragment import Batch
-from kuberl_trainer.messages import State
+from kuberl_trainer.hardware.devices import HOST, Uploader, to_array
 from kuberl_trainer.replay.buffer import PRIORITY_BYTES, ReplayBuffer
 from kuberl_trainer.replay.storage import Array, observation_bytes, slot_bytes
-from kuberl_trainer.seeds import derived
 
 Settings = TypeVar("Settings", bound=OffPolicySettings)
 Network = TypeVar("Network", bound=torch.nn.Module)

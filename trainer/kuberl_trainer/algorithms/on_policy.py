@@ -1,5 +1,8 @@
 """The networks, optimiser and queue that PPO, APPO and IMPALA share."""
 
+from collections import deque
+from collections.abc import Callable
+from math import cos, pi
 from typing import TypeVar
 
 import torch
@@ -9,9 +12,7 @@ from kuberl_api.algorithms.on_policy import OnPolicySettings
 from kuberl_api.spec import Model
 from kuberl_trainer.algorithms.base import Algorithm, Setup
 from kuberl_trainer.algorithms.optimiser import FlatAdam
-from kuberl_trainer.algorithms.schedules import scheduled
-from kuberl_trainer.algorithms.trajectories import TrajectoryQueue
-from kuberl_trainer.fragment import Batch, following
+from kuberl_trainer.fragment import Batch, columns, following, join
 from kuberl_trainer.models.actor_critic import Actor, Critic
 from kuberl_trainer.spaces import Spaces
 
@@ -58,3 +59,48 @@ class ActorCritic(Algorithm[Settings]):
     def next_values(self, batch: Batch, value: Tensor, states: Tensor | None) -> Tensor:
         """From the values of `obs` [T + 1, B], those of what each step led to [T, B]."""
         return following(batch, value, self.critic.value(self.policy.final_features(batch, states)))
+
+
+class TrajectoryQueue:
+    """Its bound is the credit that its algorithm gives to samplers."""
+
+    def __init__(self) -> None:
+        self._waiting: deque[Batch] = deque()
+
+    @property
+    def steps(self) -> int:
+        return sum(batch.steps for batch in self._waiting)
+
+    def put(self, batch: Batch) -> None:
+        self._waiting.append(batch)
+
+    def take(self, trajectories: int) -> Batch:
+        """The oldest, splitting a fragment if need be."""
+        parts = []
+        while trajectories:
+            batch = self._waiting.popleft()
+            if batch.width > trajectories:
+                self._waiting.appendleft(columns(batch, trajectories, batch.width))
+            parts.append(columns(batch, 0, trajectories))
+            trajectories -= parts[-1].width
+        return join(parts)
+
+    def discard(self, unwanted: Callable[[Batch], bool]) -> int:
+        """Gives the number of steps discarded."""
+        before = self.steps
+        self._waiting = deque(batch for batch in self._waiting if not unwanted(batch))
+        return before - self.steps
+
+
+def scheduled(value: float, schedule: str, fraction: float) -> float:
+    if schedule == "linear":
+        return value * (1 - fraction)
+    if schedule == "cosine":
+        return value * (1 + cos(pi * fraction)) / 2
+    return value
+
+
+def adapted(learning_rate: Tensor, kl: Tensor, target: float) -> Tensor:
+    """Rudin et al., arXiv:2109.11978, algorithm 1. It stays on the device."""
+    factor = torch.where(kl > 2 * target, 1 / 1.5, torch.where(kl < target / 2, 1.5, 1.0))
+    return (learning_rate * factor).clamp(1e-6, 1e-2)

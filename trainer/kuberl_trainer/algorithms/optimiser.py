@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor, nn
 
-from kuberl_trainer.collectives import Collectives
-from kuberl_trainer.devices import HOST
+from kuberl_trainer.hardware.collectives import Collectives
+from kuberl_trainer.hardware.devices import HOST
 
 _MOST_JOINED_AT_ONCE = 2**22  # weights
 

@@ -20,11 +20,10 @@ from kuberl_trainer.algorithms.losses import (
     clipped_surrogate_backward,
     explained_variance,
 )
-from kuberl_trainer.algorithms.on_policy import ActorCritic
-from kuberl_trainer.algorithms.ppo_on_cpu import WrittenOutHeads, can_be_written_out
+from kuberl_trainer.algorithms.on_policy import ActorCritic, adapted, scheduled
 from kuberl_trainer.algorithms.returns import gae
-from kuberl_trainer.algorithms.schedules import adapted, scheduled
-from kuberl_trainer.failures import ALGORITHM_ERROR, run_error
+from kuberl_trainer.common.errors import ALGORITHM_ERROR, run_error
+from kuberl_trainer.fastpath.ppo import WrittenOutHeads, can_be_written_out
 from kuberl_trainer.fragment import Batch, columns
 from kuberl_trainer.models.actor_critic import flat
 from kuberl_trainer.models.distributions import Distribution

@@ -14,9 +14,9 @@ from kuberl_trainer.algorithms.base import Metrics, Setup
 from kuberl_trainer.algorithms.off_policy import OffPolicy, learned_rewards
 from kuberl_trainer.algorithms.optimiser import FlatAdam
 from kuberl_trainer.algorithms.returns import n_step
-from kuberl_trainer.devices import to_array
+from kuberl_trainer.common.messages import State
 from kuberl_trainer.fragment import Batch, following
-from kuberl_trainer.messages import State
+from kuberl_trainer.hardware.devices import to_array
 from kuberl_trainer.models.actor_critic import flat
 from kuberl_trainer.models.normalizers import ObservationNormalizer
 from kuberl_trainer.models.policy import Policy
@@ -43,7 +43,7 @@ class QPolicy(Policy, Generic[Settings]):
         return min(worker / (workers - 1), 1) if wanted and workers > 1 else None
 
 
-class CriticalPolicy(QPolicy[Settings]):
+class PolicyWithCritic(QPolicy[Settings]):
     """One that can value actions, and so gives each step's n-step error as its first priority."""
 
     def annotate(self, batch: Batch) -> Batch:

@@ -14,7 +14,7 @@ from kuberl_api.spec import Model
 from kuberl_trainer.algorithms.base import Metrics, Setup
 from kuberl_trainer.algorithms.off_policy import frozen_copy, move_towards
 from kuberl_trainer.algorithms.q_learning import QLearning, QPolicy, weighted_mean
-from kuberl_trainer.algorithms.sac_on_cpu import Stepped, WrittenOutSteps
+from kuberl_trainer.fastpath.sac import Stepped, WrittenOutSteps
 from kuberl_trainer.models.policy import Act
 from kuberl_trainer.models.q_networks import Critics, Network, require_bounded_actions
 from kuberl_trainer.models.squashed import noise_for, squashed, squashed_action

@@ -6,7 +6,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
 from kuberl_api.errors import nearest
-from kuberl_trainer.user_code import load_module
+from kuberl_trainer.common.user_code import load_module
 
 
 class UnknownEnvironment(LookupError):

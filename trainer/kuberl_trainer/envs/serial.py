@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from kuberl_api.spec import Environment
-from kuberl_trainer.envs.batched import (
+from kuberl_trainer.envs.base import (
     BatchedEnv,
     Step,
     checked_flag,
@@ -14,8 +14,8 @@ from kuberl_trainer.envs.batched import (
     note_numbers,
     with_any_mask,
 )
-from kuberl_trainer.envs.describing import describe, difference
 from kuberl_trainer.envs.observations import BadOutput, Column, empty_observation
+from kuberl_trainer.envs.spaces import describe, difference
 from kuberl_trainer.envs.wrappers import records_episodes
 
 

@@ -8,9 +8,9 @@ import torch
 from gymnasium.vector import AutoresetMode
 
 from kuberl_api.spec import Environment
-from kuberl_trainer.compiling import Eager
-from kuberl_trainer.envs.batched import BatchedEnv, Step, checked_result, is_count
+from kuberl_trainer.envs.base import BatchedEnv, Step, checked_result, is_count
 from kuberl_trainer.envs.observations import BadOutput, Column, Observation, empty_observation
+from kuberl_trainer.hardware.compile import Eager
 from kuberl_trainer.spaces import MASK
 
 _FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")

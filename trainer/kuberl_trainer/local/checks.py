@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kuberl_api.errors import refuse
 from kuberl_api.spec import JobSpec
-from kuberl_trainer.user_code import MissingModule, find_module, make_importable
+from kuberl_trainer.common.user_code import MissingModule, find_module, make_importable
 
 
 def check_names(spec: JobSpec, code_path: str | None, modules: bool = True) -> None:

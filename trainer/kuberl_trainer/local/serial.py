@@ -5,15 +5,14 @@ from typing import Any
 
 import torch
 
-from kuberl_trainer.driving.crew import CLASS_OF_ROLE, Trace
-from kuberl_trainer.failures import from_exception
-from kuberl_trainer.members import Member, Seat
-from kuberl_trainer.user_code import load_callable
+from kuberl_trainer.common.errors import from_exception
+from kuberl_trainer.common.rpc import CLASS_OF_ROLE, ActorHandle, Slot, Trace
+from kuberl_trainer.common.user_code import load_callable
 
 
-class SerialMember:
-    def __init__(self, seat: Seat) -> None:
-        self.seat, self._threads = seat, seat.threads
+class SerialHandle:
+    def __init__(self, slot: Slot) -> None:
+        self.slot, self._threads = slot, slot.threads
         self.guest: Any = None
 
     def call(self, method: str, *args: Any) -> Future[Any]:
@@ -21,7 +20,7 @@ class SerialMember:
         if torch.get_num_threads() != self._threads:
             torch.set_num_threads(self._threads)
         try:
-            self.guest = self.guest or load_callable(CLASS_OF_ROLE[self.seat.role])(self.seat)
+            self.guest = self.guest or load_callable(CLASS_OF_ROLE[self.slot.role])(self.slot)
             outcome.set_result(getattr(self.guest, method)(*args))
         except Exception as error:
             outcome.set_exception(from_exception(error, "TrainingError", retryable=True))
@@ -32,25 +31,25 @@ class SerialMember:
         return value
 
 
-class SerialCrew:
+class SerialBackend:
     def __init__(self) -> None:
-        self._members: list[SerialMember] = []
+        self._members: list[SerialHandle] = []
 
-    def hire(self, seat: Seat) -> Member:
-        self._members.append(SerialMember(seat))
+    def spawn(self, slot: Slot) -> ActorHandle:
+        self._members.append(SerialHandle(slot))
         return self._members[-1]
 
-    def dismiss(self, member: Member) -> None:
-        assert isinstance(member, SerialMember)
+    def stop(self, member: ActorHandle) -> None:
+        assert isinstance(member, SerialHandle)
         self._members.remove(member)
         if member.guest is not None:
             member.guest.close()
 
-    def examine(self, seat: Seat) -> Future[Trace]:
+    def trace(self, slot: Slot) -> Future[Trace]:
         outcome: Future[Trace] = Future()
         outcome.set_result(Trace(None, [], alive=True, busy=True))  # a debugger may hold a call for as long as it likes
         return outcome
 
     def close(self) -> None:
         for member in list(self._members):
-            self.dismiss(member)
+            self.stop(member)

@@ -7,14 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from kuberl_api.spec import Model
-from kuberl_trainer.collectives import Collectives
+from kuberl_trainer.fastpath.numpy_policy import array_chooser
 from kuberl_trainer.fragment import Batch, ended
-from kuberl_trainer.models.array_actor import array_chooser
+from kuberl_trainer.hardware.collectives import Collectives
 from kuberl_trainer.models.distributions import ActionHead, Distribution
 from kuberl_trainer.models.encoders import make_encoder
 from kuberl_trainer.models.layers import MLP
 from kuberl_trainer.models.normalizers import Moments, ObservationNormalizer
-from kuberl_trainer.models.policy import Act, Chooser, Policy
+from kuberl_trainer.models.policy import Act, NumpyPolicy, Policy
 from kuberl_trainer.models.recurrent import Core
 from kuberl_trainer.spaces import MASK, Spaces
 
@@ -58,7 +58,7 @@ class Actor(Policy):
 
     def chooser(
         self, obs: dict[str, Tensor], action: Tensor, explore: bool, noise: Tensor | None = None
-    ) -> Chooser | None:
+    ) -> NumpyPolicy | None:
         # A subclass that acts in its own way must be asked.
         if self._is_plain and type(self).act is Actor.act:
             return array_chooser(self.normalizer, self.mlp, self.head, obs, action, explore, noise)

@@ -11,10 +11,10 @@ from torch import Tensor, nn
 
 from kuberl_api.factory import Factory
 from kuberl_api.spec import Model
-from kuberl_trainer.failures import blamed_on
+from kuberl_trainer.common.errors import blamed_on
+from kuberl_trainer.common.user_code import load_callable
 from kuberl_trainer.models.images import ImageEncoder
 from kuberl_trainer.spaces import Leaf, Spaces, nest
-from kuberl_trainer.user_code import load_callable
 
 
 class _Flat(nn.Module):

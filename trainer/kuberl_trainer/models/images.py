@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from kuberl_trainer.failures import INVALID_SPEC, run_error
+from kuberl_trainer.common.errors import INVALID_SPEC, run_error
 from kuberl_trainer.models.layers import orthogonal
 from kuberl_trainer.spaces import Leaf
 

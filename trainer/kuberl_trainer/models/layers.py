@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from kuberl_trainer.models.written_out import WRITTEN_OUT, suits_tanh_network, tanh_network
+from kuberl_trainer.models.stacked_mlp import WRITTEN_OUT, suits_tanh_network, tanh_network
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
 # Weights. Written-out gradients save a fixed cost for each update, and need several more copies of the weights.

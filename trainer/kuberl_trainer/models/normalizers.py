@@ -6,7 +6,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from kuberl_trainer.collectives import Collectives
+from kuberl_trainer.hardware.collectives import Collectives
 from kuberl_trainer.spaces import Spaces
 
 CLIP = 10.0

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from kuberl_trainer.common.messages import ExplorationContext
 from kuberl_trainer.fragment import Batch
-from kuberl_trainer.messages import Briefing
 
 
 class Act(NamedTuple):
@@ -17,7 +17,7 @@ class Act(NamedTuple):
     extras: dict[str, Tensor]  # [B, ...]
 
 
-class Chooser(NamedTuple):
+class NumpyPolicy(NamedTuple):
     choose: Callable[[int], None]
     """Reads that row of the observations, and writes that row of the actions and extras."""
     extras: dict[str, Tensor]  # [R, B, ...]
@@ -26,7 +26,7 @@ class Chooser(NamedTuple):
 
 class Policy(nn.Module, ABC):
     state_size = 0
-    briefing = Briefing()
+    briefing = ExplorationContext()
 
     @property
     def remembers(self) -> bool:
@@ -39,7 +39,7 @@ class Policy(nn.Module, ABC):
 
     def chooser(
         self, obs: dict[str, Tensor], action: Tensor, explore: bool, noise: Tensor | None = None
-    ) -> Chooser | None:
+    ) -> NumpyPolicy | None:
         """A quicker way than `act` to fill rows on the host, if this policy has one."""
         return None
 

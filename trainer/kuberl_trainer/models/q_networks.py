@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from kuberl_api.spec import Model
-from kuberl_trainer.failures import UNSUPPORTED_SPACE, run_error
+from kuberl_trainer.common.errors import UNSUPPORTED_SPACE, run_error
 from kuberl_trainer.models.encoders import make_encoder
 from kuberl_trainer.models.layers import MLP
 from kuberl_trainer.spaces import Spaces

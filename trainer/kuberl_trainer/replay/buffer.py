@@ -5,11 +5,11 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 import torch
 
-from kuberl_trainer.devices import HOST
+from kuberl_trainer.common.messages import State
 from kuberl_trainer.fragment import Fragment
-from kuberl_trainer.messages import State
+from kuberl_trainer.hardware.devices import HOST
 from kuberl_trainer.replay.priorities import SumTree
-from kuberl_trainer.replay.storage import NOWHERE, Array, Storage
+from kuberl_trainer.replay.storage import NOWHERE, Array, RingStorage
 from kuberl_trainer.spaces import Spaces
 
 Data = TypeVar("Data")
@@ -38,7 +38,7 @@ class Sequences(NamedTuple, Generic[Data]):
 class ReplayBuffer:
     def __init__(self, spaces: Spaces, capacity: int, alpha: float | None = None, device: torch.device = HOST) -> None:
         """With `alpha`, it is prioritised."""
-        self.storage, self._alpha = Storage(spaces, capacity, device), alpha or 0.0
+        self.storage, self._alpha = RingStorage(spaces, capacity, device), alpha or 0.0
         self.tree = None if alpha is None else SumTree(capacity)
         self._largest_error = 1.0
 

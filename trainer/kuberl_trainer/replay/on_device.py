@@ -6,7 +6,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from kuberl_trainer.devices import Uploader
+from kuberl_trainer.hardware.devices import Uploader
 
 
 class DeviceArray:

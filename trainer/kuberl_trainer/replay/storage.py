@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from kuberl_trainer.devices import HOST, to_array
+from kuberl_trainer.common.messages import State
 from kuberl_trainer.fragment import Fragment
-from kuberl_trainer.messages import State
+from kuberl_trainer.hardware.devices import HOST, to_array
 from kuberl_trainer.replay.on_device import DeviceArray
 from kuberl_trainer.spaces import Spaces
 
@@ -38,7 +38,7 @@ def observation_bytes(spaces: Spaces) -> int:
     return sum(leaf.size * np.dtype(leaf.stored_dtype).itemsize for leaf in spaces.observation)
 
 
-class Storage:
+class RingStorage:
     """A link always leads to a newer slot, so whatever follows a slot outlives it."""
 
     def __init__(self, spaces: Spaces, capacity: int, device: torch.device = HOST) -> None:

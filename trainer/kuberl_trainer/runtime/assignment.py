@@ -9,8 +9,8 @@ from kuberl_api.contract import Assignment
 from kuberl_api.errors import InvalidSpec
 from kuberl_api.job import API_VERSION, KIND, parse_job
 from kuberl_api.plan import make_plan
-from kuberl_trainer.driving.bulletin import Orders
-from kuberl_trainer.failures import INVALID_SPEC, RunError, run_error
+from kuberl_trainer.common.errors import INVALID_SPEC, RunError, run_error
+from kuberl_trainer.driver.status import JobVersion
 
 _REREAD_SECONDS = 0.5
 log = logging.getLogger(__name__)
@@ -20,13 +20,13 @@ class AssignmentFile:
     def __init__(self, path: Path) -> None:
         self._path, self._text, self.read_at = path, path.read_bytes(), monotonic()
         self.assignment = Assignment.model_validate_json(self._text)
-        self._orders: Orders | None = None
+        self._orders: JobVersion | None = None
 
     @property
     def progress_seconds(self) -> int:
         return (self._orders or self.orders()).job.spec.progress_deadline_seconds
 
-    def orders(self) -> Orders:
+    def orders(self) -> JobVersion:
         """The same object until they change. An edit that cannot be read leaves the last good orders in force."""
         self._orders = self._orders or _orders_in(self.assignment)
         if monotonic() - self.read_at >= _REREAD_SECONDS:
@@ -40,7 +40,7 @@ class AssignmentFile:
         return self._orders
 
 
-def _orders_in(assignment: Assignment) -> Orders:
+def _orders_in(assignment: Assignment) -> JobVersion:
     metadata = {"name": assignment.name, "namespace": assignment.namespace}
     try:
         job = parse_job({"apiVersion": API_VERSION, "kind": KIND, "metadata": metadata, "spec": assignment.spec})
@@ -53,4 +53,4 @@ def _orders_in(assignment: Assignment) -> Orders:
             f"The trainer image has KubeRL {__version__} and cannot read this spec from operator "
             f"{assignment.operator_version}. Rebuild the image on that version. {refusal}",
         ) from None
-    return Orders(job, assignment.generation)
+    return JobVersion(job, assignment.generation)

@@ -10,16 +10,16 @@ from kuberl_api import contract
 from kuberl_api.errors import InvalidSpec
 from kuberl_api.report import Report
 from kuberl_api.spec import JobSpec
-from kuberl_trainer.driving.bulletin import Bulletin
-from kuberl_trainer.driving.driver import Driver
-from kuberl_trainer.driving.log_lines import LogLines
-from kuberl_trainer.driving.resuming import Premises
-from kuberl_trainer.driving.server import driver_pages, serving
-from kuberl_trainer.failures import INVALID_SPEC, RunError, run_error
+from kuberl_trainer.common.errors import INVALID_SPEC, RunError, run_error
+from kuberl_trainer.driver.driver import Driver
+from kuberl_trainer.driver.logs import ProgressLogger
+from kuberl_trainer.driver.resume import AttemptContext
+from kuberl_trainer.driver.server import driver_pages, serving
+from kuberl_trainer.driver.status import StatusSnapshot
+from kuberl_trainer.runtime.actors import RayBackend
 from kuberl_trainer.runtime.assignment import AssignmentFile
-from kuberl_trainer.runtime.crew import RayCrew
+from kuberl_trainer.runtime.membership import Offer, PodSlots, post_offer
 from kuberl_trainer.runtime.node import connect, running_node
-from kuberl_trainer.runtime.pod_seating import Offer, PodSeating, post_offer
 from kuberl_trainer.runtime.self_watch import watching_self
 from kuberl_trainer.runtime.stopping import stop_processes
 from kuberl_trainer.runtime.termination import Termination
@@ -33,17 +33,17 @@ log = logging.getLogger(__name__)
 
 
 def drive(offer: Offer, termination: Termination, leave_outcome: Callable[[Report], None]) -> Report:
-    file, lines = AssignmentFile(Path(contract.ASSIGNMENT_PATH)), LogLines(log.info)
+    file, lines = AssignmentFile(Path(contract.ASSIGNMENT_PATH)), ProgressLogger(log.info)
     orders = file.orders()
-    latest = Bulletin(Report(attempt=file.assignment.attempt, generation=orders.generation))
-    premises = _premises(file.assignment, orders.job.spec, offer.code_path)
+    latest = StatusSnapshot(Report(attempt=file.assignment.attempt, generation=orders.generation))
+    context = _context(file.assignment, orders.job.spec, offer.code_path)
 
-    def publish(bulletin: Bulletin) -> None:
+    def publish(status: StatusSnapshot) -> None:
         nonlocal latest
-        latest = bulletin
-        if bulletin.report.phase == "Running":
+        latest = status
+        if status.report.phase == "Running":
             termination.exit_is_due = lambda seconds: False
-        lines(bulletin)
+        lines(status)
 
     def give_up(error: RunError) -> None:
         error = error.at(role="driver", pod=offer.pod)
@@ -60,15 +60,15 @@ def drive(offer: Offer, termination: Termination, leave_outcome: Callable[[Repor
         connect(node)
         post_offer(node, offer)
         termination.exit_is_due = lambda seconds: seconds > _SECONDS_TO_STOP_A_START
-        with closing(RayCrew()) as crew:
+        with closing(RayBackend()) as backend:
             with watching_self(lambda: file.read_at, lambda: file.progress_seconds + _SLACK_SECONDS, give_up):
                 stopping = termination.requested.is_set
-                report = Driver(crew, PodSeating(node), premises, file.orders, stopping, publish).run()
+                report = Driver(backend, PodSlots(node), context, file.orders, stopping, publish).run()
             leave_outcome(report)  # before environments close and Ray stops, in case the grace period ends first
     return report
 
 
-def _premises(assignment: contract.Assignment, spec: JobSpec, code_path: str | None) -> Premises:
+def _context(assignment: contract.Assignment, spec: JobSpec, code_path: str | None) -> AttemptContext:
     runs, own_secret = Path(contract.RUNS_PATH), Path(contract.STORAGE_SECRET_PATH)
     try:
         run, source = RunDirectory(open_store(spec.storage, runs, assignment.run_path, own_secret)), None
@@ -81,4 +81,4 @@ def _premises(assignment: contract.Assignment, spec: JobSpec, code_path: str | N
     except InvalidSpec as refusal:
         raise run_error(INVALID_SPEC, str(refusal)) from None
     earlier = None if source is None else RunDirectory(source)
-    return Premises(run, assignment.attempt, earlier, assignment.has_checkpoint, code_path, copies_code=True)
+    return AttemptContext(run, assignment.attempt, earlier, assignment.has_checkpoint, code_path, copies_code=True)

@@ -6,7 +6,7 @@ import socket
 import sys
 from importlib.util import find_spec
 
-from kuberl_trainer.scratch import SCRATCH_VARIABLE
+from kuberl_trainer.common import SCRATCH_VARIABLE
 
 STREAMS = (0, 1, 2)
 _ANSWER_SECONDS = 300  # half of what Ray gives a worker to register

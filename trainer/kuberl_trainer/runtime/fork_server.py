@@ -18,7 +18,7 @@ from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from pathlib import Path
 
-from kuberl_trainer.driving.crew import CLASS_OF_ROLE
+from kuberl_trainer.common.rpc import CLASS_OF_ROLE
 from kuberl_trainer.runtime.fork_client import STREAMS, ray_worker, socket_in
 
 _REQUEST_SECONDS = 10
@@ -69,7 +69,7 @@ def _serve(listener: socket.socket) -> None:
                 sys.argv[1:], variables = json.load(request)
             if "ray" not in sys.modules:  # it reads its job's id and its raylet's once, as it is imported
                 os.environ.update(variables)
-                _load("kuberl_trainer.runtime.crew")
+                _load("kuberl_trainer.runtime.actors")
             if variables.get(_JOB) == os.environ.get(_JOB) and os.fork() == 0:
                 listener.close()
                 os.environ.update(variables)

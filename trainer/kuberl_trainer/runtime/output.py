@@ -10,8 +10,8 @@ from threading import Thread
 from time import monotonic
 
 from kuberl_api.text import printable
-from kuberl_trainer.log_tail import RELAY_LOGGER, TAIL
-from kuberl_trainer.scratch import SCRATCH_VARIABLE
+from kuberl_trainer.common import SCRATCH_VARIABLE
+from kuberl_trainer.common.log_tail import RELAY_LOGGER, TAIL
 
 BURST_BYTES, BYTES_PER_SECOND = 256 * 1024, 4 * 1024
 _LONGEST_LINE = 4096

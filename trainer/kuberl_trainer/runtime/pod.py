@@ -11,18 +11,18 @@ from kuberl_api import contract
 from kuberl_api.logs import log_to_stdout
 from kuberl_api.report import Report
 from kuberl_api.roles import ROLES, Role
-from kuberl_trainer.failures import from_exception
-from kuberl_trainer.log_tail import TAIL
+from kuberl_trainer.common.errors import from_exception
+from kuberl_trainer.common.log_tail import TAIL
 from kuberl_trainer.runtime.termination import Termination
 
 if TYPE_CHECKING:
-    from kuberl_trainer.runtime.pod_seating import Offer
+    from kuberl_trainer.runtime.membership import Offer
 
 log = logging.getLogger("kuberl_trainer")
 
 
 def _offer(role: Role, settings: contract.NodeSettings) -> "Offer":
-    from kuberl_trainer.runtime.pod_seating import Offer
+    from kuberl_trainer.runtime.membership import Offer
 
     return Offer(
         role=role,
@@ -62,7 +62,7 @@ def run_pod(termination: Termination) -> int:
         termination.before_exit = lambda: _leave_first_outcome(stopped)
     # Ray is imported only now, so that a driver that is stopped meanwhile says so.
     from kuberl_trainer.runtime.driver_pod import drive
-    from kuberl_trainer.runtime.member_pod import serve_driver
+    from kuberl_trainer.runtime.worker_pod import serve_driver
 
     offer = _offer(role, settings)
     try:

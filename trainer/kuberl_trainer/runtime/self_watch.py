@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from kuberl_trainer.failures import STALLED, RunError, run_error
+from kuberl_trainer.common.errors import STALLED, RunError, run_error
 
 _TICK_SECONDS = 0.5
 

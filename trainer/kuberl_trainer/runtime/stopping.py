@@ -15,9 +15,9 @@ from pathlib import Path
 from time import monotonic, sleep
 from typing import NoReturn, TypeVar
 
-from kuberl_trainer.members import Seat
-from kuberl_trainer.roles.closing import CLOSE_SECONDS, CLOSING, STOP_REQUESTED, Interrupted
-from kuberl_trainer.scratch import SCRATCH_VARIABLE
+from kuberl_trainer.common import SCRATCH_VARIABLE
+from kuberl_trainer.common.rpc import Slot
+from kuberl_trainer.envs.closing import CLOSE_SECONDS, CLOSING, STOP_REQUESTED, Interrupted
 
 Result = TypeVar("Result")
 
@@ -33,8 +33,8 @@ log = logging.getLogger(__name__)
 class GracefulExit:
     """The stopped process's side. Make it on the main thread, which is the one that closes the environments."""
 
-    def __init__(self, seat: Seat, close: Callable[[], None]) -> None:
-        self._file = Path(os.environ[SCRATCH_VARIABLE], f"{seat.role}-{seat.number}.{os.getpid()}.stop")
+    def __init__(self, slot: Slot, close: Callable[[], None]) -> None:
+        self._file = Path(os.environ[SCRATCH_VARIABLE], f"{slot.role}-{slot.number}.{os.getpid()}.stop")
         self._close, self._working, self._exiting = close, False, threading.Lock()
         signal.signal(signal.SIGUSR2, self._interrupt)
         threading.Thread(target=self._watch, daemon=True).start()

@@ -11,12 +11,11 @@ from pathlib import Path
 from time import sleep
 
 from kuberl_api.report import Failure
-from kuberl_trainer.driving.crew import Trace
-from kuberl_trainer.failures import RunError, from_exception
-from kuberl_trainer.members import Seat
-from kuberl_trainer.pulse import PULSE, read_pulse
-from kuberl_trainer.roles.closing import STOP_REQUESTED
-from kuberl_trainer.scratch import SCRATCH_VARIABLE
+from kuberl_trainer.common import SCRATCH_VARIABLE
+from kuberl_trainer.common.errors import RunError, from_exception
+from kuberl_trainer.common.heartbeat import HEARTBEAT, read_heartbeat
+from kuberl_trainer.common.rpc import Slot, Trace
+from kuberl_trainer.envs.closing import STOP_REQUESTED
 
 _SIGNALS = {
     "Segmentation fault": "SIGSEGV",
@@ -29,13 +28,13 @@ _SIGNALS = {
 _SECONDS_TO_DUMP = 0.5
 
 
-def _path(seat: Seat) -> Path:
-    return Path(os.environ[SCRATCH_VARIABLE]) / f"{seat.role}-{seat.number}.trace"
+def _path(slot: Slot) -> Path:
+    return Path(os.environ[SCRATCH_VARIABLE]) / f"{slot.role}-{slot.number}.trace"
 
 
-def leave_traces(seat: Seat) -> None:
+def leave_traces(slot: Slot) -> None:
     """The trace starts with this process's id, and is locked for as long as it lives."""
-    trace = _path(seat)
+    trace = _path(slot)
     for earlier in (trace, trace.with_suffix(".verdict")):
         earlier.unlink(missing_ok=True)
     file = os.open(trace, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
@@ -46,7 +45,7 @@ def leave_traces(seat: Seat) -> None:
     fcntl.lockf(file, fcntl.LOCK_EX)
     with suppress(PermissionError):  # it leads a session, and so a group, already
         os.setpgid(0, 0)  # so that what an environment starts can be ended with it
-    PULSE.show_in(trace.with_suffix(f".{os.getpid()}.pulse"))
+    HEARTBEAT.show_in(trace.with_suffix(f".{os.getpid()}.pulse"))
     pid = os.getpid()
 
     def end_with(raised: threading.ExceptHookArgs) -> None:
@@ -65,8 +64,8 @@ def leave_verdict(trace: Path, error: RunError) -> None:
         file.write(f"{error.reason}\n{error.failure.model_dump_json()}")
 
 
-def read_trace(seat: Seat) -> Trace:
-    return trace_at(_path(seat))
+def read_trace(slot: Slot) -> Trace:
+    return trace_at(_path(slot))
 
 
 def trace_at(path: Path) -> Trace:
@@ -78,7 +77,7 @@ def trace_at(path: Path) -> Trace:
                 fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except OSError:
                 with suppress(ProcessLookupError, FileNotFoundError):
-                    alive, busy = True, read_pulse(path.with_suffix(f".{pid}.pulse"))[1].seconds > 0
+                    alive, busy = True, read_heartbeat(path.with_suffix(f".{pid}.pulse"))[1].seconds > 0
                     os.kill(pid, signal.SIGUSR1)
                     sleep(_SECONDS_TO_DUMP)
             text = file.read()

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from threading import Event, Thread
 
-from kuberl_trainer.failures import STALLED, run_error
-from kuberl_trainer.pulse import read_pulse
+from kuberl_trainer.common.errors import STALLED, run_error
+from kuberl_trainer.common.heartbeat import read_heartbeat
 from kuberl_trainer.runtime.stopping import is_alive, stop_processes
 from kuberl_trainer.runtime.traces import leave_verdict, trace_at
 
@@ -51,8 +51,8 @@ def _watch(scratch: Path, over: Event) -> None:
 
 
 def _look_at(pulse: Path, silence: _Silence | None) -> _Silence:
-    seat, pid, _ = pulse.name.split(".")
-    beat, allowance = read_pulse(pulse)
+    slot, pid, _ = pulse.name.split(".")
+    beat, allowance = read_heartbeat(pulse)
     if not is_alive(int(pid)):
         pulse.unlink()
         pulse.with_suffix(".stop").unlink(missing_ok=True)
@@ -63,14 +63,14 @@ def _look_at(pulse: Path, silence: _Silence | None) -> _Silence:
     if silence.seconds - silence.excused < allowance.seconds:
         return silence
     os.kill(int(pid), signal.SIGCONT)  # one that was merely stopped goes on
-    frames = trace_at(trace := pulse.with_name(f"{seat}.trace")).frames
+    frames = trace_at(trace := pulse.with_name(f"{slot}.trace")).frames
     message = f"It gave no sign of life for {allowance.field} ({allowance.seconds}). If it is only slow, raise that."
     if any(map(_COMPILER.search, frames)):
         if silence.seconds < allowance.compiling_seconds:
             silence.excused = silence.seconds
             return silence
         message = f"It was still compiling after startDeadlineSeconds ({allowance.compiling_seconds})."
-    elif read_pulse(pulse)[0] != beat:
+    elif read_heartbeat(pulse)[0] != beat:
         return _Silence(beat)
     leave_verdict(trace, run_error(STALLED, message, retryable=True, frames=frames))
     Thread(target=stop_processes, args=(pulse.parent, pulse.stem), daemon=True).start()

@@ -6,9 +6,9 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 
+from kuberl_trainer.common import SCRATCH_VARIABLE
 from kuberl_trainer.runtime import set_ray_variables
 from kuberl_trainer.runtime.fork_server import fork_server
-from kuberl_trainer.scratch import SCRATCH_VARIABLE
 
 _LONGEST_TEMPORARY_ROOT = 24  # Ray's sockets lie about 80 characters deeper, and their paths may have 103
 

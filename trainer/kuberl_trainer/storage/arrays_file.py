@@ -6,8 +6,8 @@ from math import prod
 
 import numpy as np
 
-from kuberl_trainer.messages import State
-from kuberl_trainer.pieces import pieces_of
+from kuberl_trainer.common.messages import State
+from kuberl_trainer.common.pieces import pieces_of
 
 _DTYPES = {
     "BOOL": "|b1",

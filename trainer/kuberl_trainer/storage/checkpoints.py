@@ -1,4 +1,4 @@
-"""Checkpoints: `<attempt>-<sequence>/` with the arrays, the facts, and last of all a manifest of their checksums."""
+"""Checkpoints: `<attempt>-<sequence>/` with the arrays, the metadata, and last of all a manifest of their checksums."""
 
 import json
 import logging
@@ -13,8 +13,8 @@ from pydantic import Field
 from kuberl_api import __version__
 from kuberl_api.base import Document
 from kuberl_api.report import EvaluationResult, StoredCheckpoint
-from kuberl_trainer.failures import run_error
-from kuberl_trainer.messages import State
+from kuberl_trainer.common.errors import run_error
+from kuberl_trainer.common.messages import State
 from kuberl_trainer.spaces import Spaces
 from kuberl_trainer.storage.arrays_file import ArraysFile, arrays_in
 from kuberl_trainer.storage.store import Pieces, Store, in_pieces
@@ -26,7 +26,7 @@ _MANIFEST, _ARRAYS, _FACTS = "manifest.json", "state.safetensors", "facts.json"
 log = logging.getLogger(__name__)
 
 
-class Facts(Document):
+class CheckpointMetadata(Document):
     env_steps: int
     updates: int
     seconds: float
@@ -41,7 +41,7 @@ class Facts(Document):
 
 @dataclass(frozen=True)
 class Checkpoint:
-    facts: Facts
+    metadata: CheckpointMetadata
     state: State
 
 
@@ -49,7 +49,7 @@ class Damaged(Exception):
     pass
 
 
-class Shelf:
+class CheckpointDirectory:
     """One directory of checkpoints. The highest whole pair wins, so an attempt that was cut off can do no harm."""
 
     def __init__(self, store: Store, directory: str) -> None:
@@ -74,7 +74,7 @@ class Shelf:
         path = self._path(pair)
         files: dict[str, bytes | Pieces] = {
             _ARRAYS: ArraysFile(checkpoint.state),
-            _FACTS: checkpoint.facts.model_dump_json().encode(),
+            _FACTS: checkpoint.metadata.model_dump_json().encode(),
         }
         checksums = {name: _checksum(data) for name, data in files.items()}
         manifest = {"formatVersion": FORMAT_VERSION, "writtenBy": __version__, "sha256": checksums}
@@ -134,7 +134,7 @@ def _checksum(data: bytes | Pieces) -> str:
 
 
 def reference(path: str, checkpoint: Checkpoint) -> StoredCheckpoint:
-    return StoredCheckpoint(path=path, env_steps=checkpoint.facts.env_steps, updates=checkpoint.facts.updates)
+    return StoredCheckpoint(path=path, env_steps=checkpoint.metadata.env_steps, updates=checkpoint.metadata.updates)
 
 
 def check_format(what: str, version: int, written_by: str | None) -> None:
@@ -158,4 +158,4 @@ def read_checkpoint(store: Store, path: str) -> Checkpoint:
         raise Damaged(f"{error.filename} is missing") from None
     except (ValueError, KeyError, TypeError):
         raise Damaged(f"{_MANIFEST} cannot be read") from None
-    return Checkpoint(Facts.model_validate_json(files[_FACTS]), arrays_in(files[_ARRAYS]))
+    return Checkpoint(CheckpointMetadata.model_validate_json(files[_FACTS]), arrays_in(files[_ARRAYS]))

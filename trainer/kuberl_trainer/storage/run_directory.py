@@ -14,9 +14,9 @@ from kuberl_api.kubectl_yaml import decode, read_documents, write_document
 from kuberl_api.origin import Origin as Origin
 from kuberl_api.report import Report
 from kuberl_api.text import printable
-from kuberl_trainer.failures import RunError, run_error
-from kuberl_trainer.storage.checkpoints import Shelf, check_format
-from kuberl_trainer.storage.curve import Curve
+from kuberl_trainer.common.errors import RunError, run_error
+from kuberl_trainer.storage.checkpoints import CheckpointDirectory, check_format
+from kuberl_trainer.storage.metrics_log import Curve
 from kuberl_trainer.storage.spares import Spares
 from kuberl_trainer.storage.store import Store
 
@@ -31,9 +31,9 @@ class RunDirectory:
     def __init__(self, store: Store, hold: Callable[[], bool] = lambda: True) -> None:
         """`hold` renews this run's lock on the directory, and returns false if another run has it."""
         self.store, self._hold = store, hold
-        self.checkpoints, self.best = Shelf(store, "checkpoints"), Shelf(store, "best")
-        self.milestones = Shelf(store, "milestones")
-        self.shelves = self.checkpoints, self.best, self.milestones
+        self.checkpoints, self.best = CheckpointDirectory(store, "checkpoints"), CheckpointDirectory(store, "best")
+        self.milestones = CheckpointDirectory(store, "milestones")
+        self.checkpoint_directories = self.checkpoints, self.best, self.milestones
         self._spares = Spares(store)
         self.curve = Curve(store, self._wrote_curve)
         self._own_origin: Origin | None = None
@@ -111,7 +111,7 @@ class RunDirectory:
         self._expected |= set(filter(_WATCHED.fullmatch, names))
 
     def next_attempt(self) -> int:
-        made = [attempt for shelf in self.shelves for attempt, _ in shelf.pairs()]
+        made = [attempt for shelf in self.checkpoint_directories for attempt, _ in shelf.pairs()]
         return 1 + max([self.origin().attempt, self._own_origin.attempt if self._own_origin else 0, *made])
 
     def write_code(self, directory: str, contents: dict[str, bytes]) -> None:

@@ -8,6 +8,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from kuberl_api.algorithms.dreamerv3 import DreamerV3Settings
 from kuberl_api.spec import Model
 from kuberl_trainer.algorithms.base import Metrics, Setup
+from kuberl_trainer.algorithms.dreamer.autoencoder import Decoder
 from kuberl_trainer.algorithms.dreamer.layers import Dense
 from kuberl_trainer.algorithms.dreamer.maths import (
     BINS,
@@ -18,7 +19,6 @@ from kuberl_trainer.algorithms.dreamer.maths import (
     two_hot_mean,
 )
 from kuberl_trainer.algorithms.dreamer.policy import DreamerPolicy
-from kuberl_trainer.algorithms.dreamer.senses import Decoder
 from kuberl_trainer.algorithms.off_policy import OffPolicy, frozen_copy, move_towards
 from kuberl_trainer.algorithms.optimiser import FlatAdam
 from kuberl_trainer.models.actor_critic import flat

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from kuberl_api.algorithms.dreamerv3 import DreamerV3Settings
+from kuberl_trainer.algorithms.dreamer.autoencoder import Embedder, Targets
 from kuberl_trainer.algorithms.dreamer.layers import SIZES, Dense
 from kuberl_trainer.algorithms.dreamer.maths import unimix
 from kuberl_trainer.algorithms.dreamer.rssm import RSSM
-from kuberl_trainer.algorithms.dreamer.senses import Embedder, Targets
 from kuberl_trainer.models.distributions import Distribution
 from kuberl_trainer.models.policy import Act, Policy
 from kuberl_trainer.models.q_networks import require_bounded_actions

@@ -1,0 +1,1 @@
+"""Reads, groups and plots stored runs."""

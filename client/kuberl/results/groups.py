@@ -1,0 +1,68 @@
+"""Which runs are seeds of one experiment, and what to call each such group."""
+
+import json
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from kuberl.results.code_differences import by_code, directories
+from kuberl.results.runs import Run
+from kuberl_api.contract import SWEEP_LABEL
+from kuberl_api.dotted import dotted
+
+_COMPARED = ("environment", "algorithm", "model", "callbacks", "rollout", "learner", "stop")
+_LONGEST_LABEL = 32
+
+
+def grouped(runs: list[Run]) -> dict[str, list[Run]]:
+    """Runs that differ only in their seeds. Two with one seed differ in something unrecorded, such as a library."""
+    groups = _split(runs, lambda run: json.dumps(_settings(run), sort_keys=True))
+    groups = [part for group in groups for part in by_code(group)]
+    for place in (lambda run: run.directory.parent, lambda run: run.directory):
+        groups = [part for group in groups for part in ([group] if _seeds_differ(group) else _split(group, place))]
+    for labels in (_differences(groups), list(map(_origin, groups))):
+        if len(set(labels)) == len(groups) and all(labels):
+            return dict(zip(labels, groups, strict=True))
+    return {directories(group): group for group in groups}
+
+
+def _split(runs: list[Run], key: Callable[[Run], Hashable]) -> list[list[Run]]:
+    parts: dict[Hashable, list[Run]] = {}
+    for run in runs:
+        parts.setdefault(key(run), []).append(run)
+    return list(parts.values())
+
+
+def _seeds_differ(runs: list[Run]) -> bool:
+    return len({run.job.spec.seed for run in runs}) == len(runs)
+
+
+def _differences(groups: list[list[Run]]) -> list[str]:
+    """Nothing, if they are too many to read."""
+    settings = [_settings(group[0]) for group in groups]
+    everything = dict.fromkeys(path for each in settings for path in each)
+    differing = [path for path in everything if len({json.dumps(each.get(path)) for each in settings}) > 1]
+    if "algorithm" in differing:  # each has settings and defaults of its own
+        differing = [path for path in differing if all(path in each for each in settings)]
+    labels = [" ".join(f"{_short(path)}={_shown(each.get(path))}" for path in differing) for each in settings]
+    return labels if max(map(len, labels)) <= _LONGEST_LABEL else []
+
+
+def _origin(group: list[Run]) -> str:
+    swept = (group[0].job.metadata.annotations or {}).get(SWEEP_LABEL)
+    if swept is None:
+        return directories(group)
+    values = (f"{_short(path)}={value}" for path, _, value in (each.partition("=") for each in swept.splitlines()))
+    return " ".join([str(group[0].directory.parent), *values])
+
+
+def _settings(run: Run) -> dict[str, Any]:
+    spec = run.job.spec.to_dict()
+    return {"algorithm": run.job.spec.algorithm.name, **dict(dotted({key: spec[key] for key in _COMPARED}))}
+
+
+def _short(path: str) -> str:
+    return path if path.startswith(("rollout.", "learner.", "stop.")) else path.rpartition(".")[2]
+
+
+def _shown(value: Any) -> str:
+    return value if isinstance(value, str) else "default" if value is None else json.dumps(value, separators=(",", ":"))

@@ -1,0 +1,58 @@
+import pytest
+
+from kuberl_api.report import EvaluationResult
+from kuberl_api.spec import Stop
+from kuberl_trainer.common.errors import RunError, run_error
+from kuberl_trainer.common.messages import TrainResult
+from kuberl_trainer.common.metrics import MetricAccumulator
+from kuberl_trainer.driver.metrics import RunMetrics
+from kuberl_trainer.driver.status import ending
+from kuberl_trainer.driver.worker_pool import RestartBudget
+
+BEST = EvaluationResult(env_steps=1, mean_return=8, std_return=0, episodes=1)
+
+
+@pytest.mark.parametrize(
+    ("stop", "between_batches", "outcome"),
+    [
+        ({"envSteps": 101, "updates": 11, "meanReturn": 5.1, "evaluationReturn": 8.1}, True, None),
+        ({"envSteps": 100}, True, ("Succeeded", "BudgetExhausted")),
+        ({"envSteps": 100}, False, None),
+        ({"updates": 10}, False, ("Succeeded", "BudgetExhausted")),
+        ({"envSteps": 100, "meanReturn": 6, "requireTarget": True}, True, ("Failed", "BudgetExhausted")),
+        ({"envSteps": 100, "meanReturn": 5, "requireTarget": True}, True, ("Succeeded", "TargetReached")),
+        ({"evaluationReturn": 8}, True, ("Succeeded", "TargetReached")),
+    ],
+)
+def test_stop_rules(stop, between_batches, outcome):
+    found = ending(Stop.model_validate(stop), 100, 10, between_batches, 5, BEST)
+    assert (found and (found.phase, found.reason)) == outcome
+
+
+def test_the_mean_return_is_over_100_episodes_or_the_interval_whichever_holds_more():
+    ledger = RunMetrics(None)
+    ledger.begin()
+
+    def after(returns):
+        (tally := MetricAccumulator()).finish_episodes(returns, returns)
+        ledger.enter([TrainResult(0, 0, True, tally)])
+        ledger.close_interval()
+        return ledger.mean_return, ledger.settled_return
+
+    assert after([1.0] * 99) == (1, None)
+    assert after([3.0] * 50) == (2, 2)
+    assert after([0.0] * 300 + [4.0] * 100) == (1, 1)
+    assert after([]) == (1, 1)
+
+
+def test_the_restart_budget_is_for_one_worker_in_ten_minutes_and_keeps_the_first_cause():
+    restarts = RestartBudget()
+
+    def fail(worker, now):
+        restarts.spend(run_error("EnvironmentError", f"at {now}", retryable=True).at(worker=worker), 2, now)
+
+    for worker, now in [(0, 0), (1, 1), (1, 2), (0, 500), (0, 601)]:
+        fail(worker, now)
+    with pytest.raises(RunError, match="worker 0: at 500"):
+        fail(0, 602)
+    assert restarts.count == 5

@@ -1,0 +1,117 @@
+"""Gradients that are written out for a CPU train as autograd's do."""
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces as gym
+
+from kuberl_trainer.algorithms.base import Metrics
+from kuberl_trainer.algorithms.ppo import _Prepared
+from kuberl_trainer.common.metrics import MetricAccumulator
+from kuberl_trainer.envs.spaces import describe
+from kuberl_trainer.registry import ALGORITHMS
+from kuberl_trainer.replay.buffer import Transitions
+from kuberl_trainer.spaces import MASK
+from tests.jobs import build_algorithm, job
+
+BOX, ROWS = gym.Box(-9, 9, (3,)), 96
+MIXED = gym.Dict({"a": BOX, "b": gym.Discrete(3)})
+MASKED = gym.Dict({"a": BOX, "action_mask": gym.MultiBinary(4)})
+
+
+def twins(name, settings, model, observation_space, action_space):
+    """The algorithm, and a subclass with the same weights, which as a user's own goes through autograd."""
+    spaces = describe(observation_space, action_space, "action_mask", {})
+    torch.manual_seed(0)
+    quick = build_algorithm(job(algorithm={name: settings}, model=model).spec, spaces)
+    for parameter in quick.modules().parameters():
+        parameter.data.add_(torch.randn_like(parameter), alpha=0.3)
+    plain = type("Own", (ALGORITHMS[name],), {})(quick.settings, quick.setup)
+    plain.load_state_dict(quick.state_dict())
+    assert quick._written_out
+    assert not plain._written_out
+    return quick, plain
+
+
+def observations(algorithm):
+    def column(leaf):
+        if leaf.key == MASK:  # some rows allow nothing
+            return torch.rand(ROWS, 4) < 0.5
+        return torch.randint(3, (ROWS,)) if leaf.kind == "discrete" else torch.randn(ROWS, *leaf.shape)
+
+    return {leaf.key: column(leaf) for leaf in algorithm.setup.spaces.observation}
+
+
+def assert_trained_alike(pair, update):
+    """Adam's moments are in the state, so a gradient of the wrong size shows too."""
+    outcomes = []
+    for algorithm in pair:
+        torch.manual_seed(1)
+        metrics, tally = Metrics(), MetricAccumulator()
+        errors = [update(algorithm, metrics) for _ in range(3)]
+        metrics.read_into(tally)
+        outcomes.append((algorithm.state_dict(), tally.means(), errors))
+    torch.testing.assert_close(*outcomes, atol=2e-5, rtol=1e-3)
+    return outcomes[0][1]
+
+
+@pytest.mark.parametrize("entropy", [0, 0.3])
+@pytest.mark.parametrize("model", [{}, {"hidden": [16], "activation": "relu"}, {"hidden": [12, 20, 16]}])
+@pytest.mark.parametrize(
+    ("observation_space", "action_space"),
+    [
+        (BOX, gym.Discrete(2)),
+        (BOX, BOX),
+        (MASKED, gym.Discrete(4)),
+        (MIXED, gym.Tuple([BOX, gym.MultiDiscrete([3, 3, 2])])),
+    ],
+)
+def test_ppo(observation_space, action_space, model, entropy):
+    settings = {"entropyCoefficient": entropy, "valueCoefficient": 0.7}
+    quick, _ = pair = twins("ppo", settings, model, observation_space, action_space)
+    obs = observations(quick)
+    with torch.no_grad():
+        distribution = quick.policy.distribution(quick.policy.encoder(obs), obs)
+        action = distribution.sample()
+        numbers = torch.stack([distribution.log_prob(action) + 0.3 * torch.randn(ROWS), *torch.randn(2, ROWS)])
+    batch = _Prepared({key: rows[None] for key, rows in obs.items()}, None, None, action[None], numbers[:, None])
+    means = assert_trained_alike(pair, lambda ppo, metrics: ppo._update(batch, torch.randperm(ROWS)[:64], metrics))
+    assert 0.1 < means["clipfrac"] < 0.9
+
+
+def test_ppo_with_no_hidden_layer():
+    quick, _ = pair = twins("ppo", {}, {"hidden": []}, BOX, gym.Discrete(2))
+    obs = {key: rows[None] for key, rows in observations(quick).items()}
+    batch = _Prepared(obs, None, None, torch.randint(2, (1, ROWS, 1)).float(), -torch.rand(3, 1, ROWS))
+    assert assert_trained_alike(pair, lambda ppo, metrics: ppo._update(batch, torch.arange(ROWS), metrics))
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("model", [{"hidden": [16, 24]}, {"hidden": [8], "activation": "tanh"}, {"hidden": []}])
+@pytest.mark.parametrize(("observation_space", "actions"), [(BOX, 1), (MIXED, 3)])
+def test_sac(observation_space, actions, model, weighted):
+    settings = {"tau": 0.3, "initialTemperature": 0.4, "replay": {"capacity": 8192}}
+    quick, plain = pair = twins("sac", settings, model, observation_space, gym.Box(-1, 1, (actions,), np.float32))
+    for sac in (quick, plain):
+        sac.policy.actor.mlp.output.bias.data[-1] += 2  # so that some spreads are at their cap
+    action, reward, discount = torch.rand(ROWS, actions) * 2 - 1, torch.randn(ROWS), torch.rand(ROWS)
+    drawn = Transitions(observations(quick), action, reward, discount, observations(quick))
+    weights = torch.rand(ROWS) if weighted else None
+    assert assert_trained_alike(pair, lambda sac, metrics: sac.learn(drawn, weights, metrics).detach())
+
+
+@pytest.mark.parametrize(
+    "model", [{"activation": "elu"}, {"recurrent": {"type": "lstm", "size": 8}}, {"hidden": [2]}], ids=str
+)
+def test_other_models_keep_autograd(model):
+    assert not build_algorithm(job(model=model).spec, describe(BOX, BOX, "action_mask", {}))._written_out
+
+
+def test_a_large_network_leaves_the_fast_path_and_its_gradient_is_joined_to_the_same_numbers(monkeypatch):
+    spaces = describe(BOX, BOX, "action_mask", {})
+    algorithm = build_algorithm(job(algorithm={"sac": {}}, model={"hidden": [1500, 1500]}).spec, spaces)
+    assert not algorithm._written_out
+    loss = algorithm.critics.forward(observations(algorithm), torch.randn(ROWS, 3)).square().mean()
+    parts = torch.autograd.grad(loss, list(algorithm.critics.parameters()), retain_graph=True)
+    monkeypatch.setattr(algorithm.optimiser, "descend", lambda gradient: gradient)
+    assert torch.equal(algorithm.optimiser.step(loss), torch.cat([part.flatten() for part in parts]))

@@ -1,0 +1,69 @@
+"""learner.compile. Most tests trace with the backend that needs no C++ compiler, since that one takes minutes."""
+
+import pytest
+import torch
+
+from kuberl_trainer.common.metrics import MetricAccumulator
+from kuberl_trainer.common.user_code import make_importable
+from kuberl_trainer.hardware.compile import EAGER, Compiler
+from kuberl_trainer.hardware.devices import HOST
+from kuberl_trainer.registry import ALGORITHMS
+from tests.jobs import EXAMPLES, sampling_algorithm, small
+
+
+@pytest.fixture
+def warnings():
+    torch._dynamo.reset()
+    torch._dynamo.utils.counters.clear()
+    return []
+
+
+def compiler(warnings, backend):
+    return Compiler(HOST, lambda *warning: warnings.append(warning), backend)
+
+
+def losses(name, compiler, environment=None):
+    algorithm, sampler = sampling_algorithm(
+        compiler,
+        environment=environment or {"id": "CartPole-v1" if name == "dqn" else "Pendulum-v1"},
+        algorithm=small(name, clipRangeSchedule="linear", sequenceLength=2, horizon=1),
+    )
+    while algorithm.clock.updates < 3:
+        if algorithm.ready():
+            algorithm.train(1).read_into(tally := MetricAccumulator())
+        else:
+            sampler.version = algorithm.version
+            algorithm.ingest(sampler.sample(algorithm.fragment_length))
+    return {key: value for key, value in tally.means().items() if key.endswith("loss")}
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.long)])
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_compiled_updates_give_the_same_losses(name, backend, warnings):
+    compiled = losses(name, compiler(warnings, backend))
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] > 0
+    assert compiled
+    assert (compiled, warnings) == (pytest.approx(losses(name, EAGER), rel=2e-3, abs=1e-5), [])
+
+
+def test_a_compiled_simulator_gives_the_same_losses(warnings):
+    make_importable(str(EXAMPLES))
+    simulator = {"vectorFactory": "tensor_cartpole:TensorCartPole"}
+    compiled = losses("ppo", compiler(warnings, "aot_eager"), simulator)
+    assert (compiled, warnings) == (pytest.approx(losses("ppo", EAGER, simulator), rel=2e-3, abs=1e-5), [])
+
+
+def test_a_backend_that_fails_leaves_a_note_and_the_same_result(warnings):
+    def no_compiler(graph, inputs):
+        raise OSError("g++ not found")
+
+    assert losses("ppo", compiler(warnings, no_compiler)) == pytest.approx(losses("ppo", EAGER), rel=2e-3, abs=1e-5)
+    ((reason, message),) = set(warnings)
+    assert reason == "NotCompiled"
+    assert message.startswith("learner.compile: PPO.losses runs uncompiled. OSError: g++ not found. Check that a C++")
+
+
+def test_a_fault_of_the_function_is_its_own_error_and_no_note(warnings):
+    with pytest.raises(RuntimeError, match="shapes cannot be multiplied") as raised:
+        compiler(warnings, "aot_eager")(lambda x: x @ x)(torch.ones(2, 3))
+    assert (raised.type, warnings) == (RuntimeError, [])

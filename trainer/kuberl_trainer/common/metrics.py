@@ -1,0 +1,54 @@
+"""What happened over a stretch of a run, in plain numbers that add up across processes."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+RETURN_WINDOW = 100
+
+
+@dataclass
+class MetricAccumulator:
+    episodes: int = 0
+    recent_returns: list[float] = field(default_factory=list)
+    totals: Counter[str] = field(default_factory=Counter)
+    """Counts and seconds."""
+    peaks: dict[str, float] = field(default_factory=dict)
+    warnings: dict[str, str] = field(default_factory=dict)
+    """Messages for the user, by reason."""
+    _sums: Counter[str] = field(default_factory=Counter)
+    _counts: Counter[str] = field(default_factory=Counter)
+
+    def count(self, name: str, amount: float = 1) -> None:
+        self.totals[name] += amount  # type: ignore[assignment]
+
+    def observe(self, name: str, total: float, count: int = 1) -> None:
+        self._sums[name] += total  # type: ignore[assignment]
+        self._counts[name] += count
+
+    def note_peak(self, name: str, value: float) -> None:
+        self.peaks[name] = max(value, self.peaks.get(name, value))
+
+    def finish_episodes(self, returns: list[float], lengths: list[float]) -> None:
+        self.episodes += len(returns)
+        self.observe("episode_return", sum(returns), len(returns))
+        self.observe("episode_length", sum(lengths), len(lengths))
+        self.recent_returns = (self.recent_returns + returns)[-RETURN_WINDOW:]
+
+    def means(self) -> dict[str, float]:
+        return {name: self._sums[name] / count for name, count in self._counts.items() if count}
+
+    def absorb(self, other: "MetricAccumulator") -> None:
+        self.episodes += other.episodes
+        self.recent_returns = (self.recent_returns + other.recent_returns)[-RETURN_WINDOW:]
+        self.totals.update(other.totals)
+        self.warnings = other.warnings | self.warnings
+        for name, value in other.peaks.items():
+            self.note_peak(name, value)
+        self._sums.update(other._sums)
+        self._counts.update(other._counts)
+
+    def take(self) -> "MetricAccumulator":
+        """Everything so far. This tally starts again."""
+        taken = MetricAccumulator(**vars(self))
+        vars(self).update(vars(MetricAccumulator()))
+        return taken

@@ -1,0 +1,73 @@
+"""Running a job's `callbacks`."""
+
+import json
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from inspect import signature
+from itertools import product
+from typing import Any
+
+from kuberl_api.job import RLTrainingJob
+from kuberl_trainer.callbacks import Progress
+from kuberl_trainer.common.errors import blamed_on
+from kuberl_trainer.common.user_code import load_callable, make_importable
+from kuberl_trainer.driver.metrics import RunMetrics
+from kuberl_trainer.storage.metrics_log import numbers_in
+
+_CALLBACK_ERROR = "CallbackError"
+_MOST_BYTES = 64 * 1024
+
+
+class Callbacks:
+    def __init__(self) -> None:
+        self._callbacks: list[tuple[str, Callable[[Progress], Any]]] = []
+
+    def open(self, job: RLTrainingJob, code_path: str | None) -> None:
+        for each in job.spec.callbacks:
+            with blamed_on(_CALLBACK_ERROR):
+                make_importable(code_path)
+                factory = load_callable(each.factory)
+                try:
+                    signature(factory).bind(**each.kwargs)
+                except TypeError as error:
+                    raise TypeError(
+                        f"{each.factory} is called with its kwargs, to return the callback: {error}"
+                    ) from None
+                callback = factory(**deepcopy(each.kwargs))
+                if not callable(callback):
+                    raise TypeError(
+                        f"{each.factory} must return what is to be called at each report, not {callback!r}."
+                    )
+            self._callbacks.append((each.factory, callback))
+
+    def report(self, job: RLTrainingJob, location: str, ledger: RunMetrics, lines: list[dict[str, Any]]) -> None:
+        for line, (name, callback) in product(lines, self._callbacks):
+            counters = ledger.env_steps, ledger.updates, ledger.mean_return
+            with blamed_on(_CALLBACK_ERROR, retryable=True):
+                wanted = callback(Progress(job, location, *counters, numbers_in(line), deepcopy(ledger.attributes)))
+            if wanted is not None:
+                with blamed_on(_CALLBACK_ERROR):
+                    ledger.attributes = _checked(name, ledger.attributes, wanted)
+
+    def close(self) -> None:
+        while self._callbacks:
+            with blamed_on(_CALLBACK_ERROR):
+                getattr(self._callbacks.pop()[1], "close", lambda: None)()
+
+
+def _checked(name: str, before: dict[str, Any], wanted: Any) -> dict[str, Any]:
+    if not isinstance(wanted, Mapping) or not all(isinstance(key, str) and key.isidentifier() for key in wanted):
+        raise TypeError(
+            f"{name} returned {wanted!r:.60}. Return None, or a dict from attributes' names to their values."
+        )
+    try:
+        text = json.dumps({**before, **wanted}, allow_nan=False, default=lambda value: value.tolist())
+    except (AttributeError, TypeError, ValueError):
+        advice = "Use finite numbers, text, lists and dicts, which a checkpoint can hold."
+        raise TypeError(f"{name} returned {wanted!r:.60}. {advice}") from None
+    if len(text) > _MOST_BYTES:
+        raise ValueError(
+            f"{name} brought the attributes to {len(text)} bytes, above {_MOST_BYTES}. Pass a name or a seed."
+        )
+    attributes: dict[str, Any] = json.loads(text)
+    return attributes

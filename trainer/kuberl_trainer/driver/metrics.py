@@ -1,0 +1,208 @@
+"""The run's counters and recent history."""
+
+from collections import Counter, deque
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from statistics import fmean
+from time import monotonic
+from typing import Any, NamedTuple
+
+from pydantic.alias_generators import to_camel
+
+from kuberl_api.footprint import layout_of
+from kuberl_api.plan import Plan
+from kuberl_api.report import Load
+from kuberl_api.roles import Autoscale
+from kuberl_api.spec import JobSpec
+from kuberl_trainer.common.messages import GpuUse, TrainResult
+from kuberl_trainer.common.metrics import RETURN_WINDOW, MetricAccumulator
+from kuberl_trainer.storage.checkpoints import CheckpointMetadata
+
+_SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.4, 10.0
+_REPORTS_FOR_SPEED = 10
+
+
+def _key(name: str) -> str:
+    return name if "/" in name else to_camel(name)
+
+
+class RunMetrics:
+    def __init__(self, resumed: CheckpointMetadata | None) -> None:
+        self.env_steps = resumed.env_steps if resumed else 0
+        self.updates = resumed.updates if resumed else 0
+        self.seconds = resumed.seconds if resumed else 0.0
+        self.mean_return = resumed.mean_return if resumed else None
+        self.recent_returns = deque(resumed.recent_returns if resumed else (), maxlen=RETURN_WINDOW)
+        self.attributes = resumed.attributes if resumed else {}
+        self.between_batches = True
+        self.speed: float | None = None
+        self.means: dict[str, float] = {}
+        self.totals = Counter[str]()
+        self.gpus: dict[int, GpuUse] = {}
+        self.count_keys: list[str] = []
+        """The keys of the last line that hold its interval's counts and seconds."""
+        self._interval = MetricAccumulator()
+        self._recent: deque[Counter[str]] = deque(maxlen=_REPORTS_FOR_SPEED)
+        self._marks = deque([(self.seconds, self.env_steps)], maxlen=_REPORTS_FOR_SPEED + 1)
+
+    def begin(self) -> None:
+        self._origin = monotonic() - self.seconds
+
+    def enter(self, advances: Sequence[TrainResult]) -> bool:
+        """Gives whether anything moved."""
+        first = advances[0]
+        sampled = any(advance.tally.totals["inference_seconds"] for advance in advances)
+        moved = sampled or first.updates > self.updates
+        self.env_steps, self.updates, self.between_batches = first.env_steps, first.updates, first.between_batches
+        self.seconds = monotonic() - self._origin
+        self.gpus = {rank: advance.gpu for rank, advance in enumerate(advances) if advance.gpu}
+        for advance in advances:
+            self._interval.absorb(advance.tally)
+        return moved
+
+    @property
+    def report_due(self) -> bool:
+        """Reports thin out as a run goes on, which keeps both a short curve fine and a long one small."""
+        return self.seconds - self._marks[-1][0] >= min(max(self.seconds / 100, _SHORTEST_INTERVAL), _LONGEST_INTERVAL)
+
+    @property
+    def unreported(self) -> bool:
+        return self.seconds > self._marks[-1][0]
+
+    def close_interval(self) -> dict[str, Any]:
+        """Gives the interval's line of the curve."""
+        interval = self._interval.take()
+        means, spent = interval.means() | interval.peaks, interval.totals
+        if rank_seconds := sum(spent[f"{part}_seconds"] for part in RANK_PARTS):
+            means["learner_waiting_ratio"] = spent["waiting_seconds"] / rank_seconds
+        self._recent.append(spent)
+        self.recent_returns.extend(interval.recent_returns)
+        if interval.episodes:
+            many = interval.episodes > RETURN_WINDOW
+            self.mean_return = means["episode_return"] if many else fmean(self.recent_returns)
+        self.means = self.means | means
+        self.totals = self.totals + interval.totals + Counter(episodes=interval.episodes)
+        self._marks.append((self.seconds, self.env_steps))
+        (then, steps_then), (now, steps_now) = self._marks[0], self._marks[-1]
+        self.speed = (steps_now - steps_then) / max(now - then, 1e-9)
+        details = {**means, **interval.totals, "episodes": interval.episodes}
+        self.count_keys = [_key(name) for name in (*interval.totals, "episodes")]
+        return {
+            "seconds": round(self.seconds, 3),
+            "envSteps": self.env_steps,
+            "updates": self.updates,
+            "meanReturn": self.mean_return,
+            "envStepsPerSecond": round(self.speed, 1),
+            **{_key(name): value for name, value in details.items()},
+            **{f"env/{name}": value for name, value in self.attributes.items() if isinstance(value, int | float)},
+        }
+
+    @property
+    def recent_totals(self) -> Counter[str]:
+        return sum(self._recent, Counter())
+
+    @property
+    def settled_return(self) -> float | None:
+        """The mean return, once there are enough episodes for it to stop a run."""
+        return self.mean_return if len(self.recent_returns) == RETURN_WINDOW else None
+
+
+_SETTLING_SHARE = 0.25  # of a window. New workers start slowly, and old queues drain.
+
+
+class _Mark(NamedTuple):
+    seconds: float
+    env_steps: int
+    totals: Counter[str]
+
+
+class LoadGauge:
+    """Marks are taken only where the steps have moved, so a window holds whole batches however long one takes."""
+
+    def __init__(self) -> None:
+        self.load: Load | None = None
+        self._marks: deque[_Mark] = deque()
+        self._totals = Counter[str]()
+        self._workers, self._changed_at, self._env_steps = 0, 0.0, 0
+
+    def enter(self, advances: Sequence[TrainResult], seconds: float, workers: int, autoscale: Autoscale | None) -> None:
+        if autoscale is None or workers != self._workers:
+            self.load, self._workers, self._changed_at = None, workers if autoscale else 0, seconds
+            self._marks.clear()
+        if autoscale is None or not workers:
+            return
+        for advance in advances:
+            self._totals = self._totals + advance.tally.totals
+        moved, self._env_steps = advances[0].env_steps != self._env_steps, advances[0].env_steps
+        window, marks = autoscale.window_seconds, self._marks
+        if not moved or seconds - self._changed_at < _SETTLING_SHARE * window:
+            return
+        marks.append(_Mark(seconds, self._env_steps, self._totals))
+        while len(marks) > 2 and seconds - marks[1].seconds >= window:
+            marks.popleft()
+        if seconds - marks[0].seconds >= window:
+            self.load = _between(marks[0], marks[-1], workers)
+
+
+def _between(first: _Mark, last: _Mark, workers: int) -> Load:
+    spent, seconds = last.totals - first.totals, last.seconds - first.seconds
+    of_ranks, of_workers = (sum(spent[f"{part}_seconds"] for part in parts) for parts in (RANK_PARTS, SAMPLER_PARTS))
+    return Load(
+        workers=workers,
+        env_steps_per_second=(last.env_steps - first.env_steps) / seconds,
+        waiting=spent["waiting_seconds"] / of_ranks if of_ranks else 0.0,
+        sampling=min(of_workers / (workers * seconds), 1.0),
+    )
+
+
+RANK_PARTS, SAMPLER_PARTS = ("update", "transfer", "waiting"), ("environment", "inference")
+_FEW_ENVS = 256
+
+
+class Bottleneck(NamedTuple):
+    part: str
+    setting: str
+    advice: str
+
+
+def seconds_by_part(totals: Mapping[str, float]) -> dict[str, float]:
+    return {part: totals.get(f"{part}_seconds", 0.0) for part in (*RANK_PARTS, *SAMPLER_PARTS)}
+
+
+def find_bottleneck(totals: Mapping[str, float], spec: JobSpec, plan: Plan) -> Bottleneck | None:
+    spent, algorithm = seconds_by_part(totals), f"algorithm.{spec.algorithm.name}"
+    if not spent["update"]:
+        return None
+    if (largest := max(RANK_PARTS, key=spent.__getitem__)) == "transfer":
+        return Bottleneck("transfer", "rollout.envsPerWorker", "Raise it, so that fragments are fewer and larger.")
+    if largest == "update":
+        if (
+            spec.algorithm.ppo
+            and not spec.algorithm.ppo.overlap
+            and plan.workers
+            and spent["waiting"] > spent[largest] / 2
+        ):
+            return Bottleneck(
+                "update", f"{algorithm}.overlap", "With cores to spare, set it, to sample during updates."
+            )
+        if spec.learner.gpus_per_pod:
+            return Bottleneck("update", "learner.precision", "Try bf16. More GPUs, or learner.compile, may help too.")
+        advice = "Give the learner a GPU, or more cores (on a cluster, in learner.resources)."
+        return Bottleneck("update", "learner.gpusPerPod", advice)
+    part = max(SAMPLER_PARTS, key=spent.__getitem__)
+    if any("cannot help" in note for note in plan.notes):
+        return Bottleneck(part, f"{algorithm}.batchSize", "Raise it: at this size, some workers have nothing to do.")
+    if part == "inference" and plan.envs_per_worker < _FEW_ENVS:
+        return Bottleneck(part, "rollout.envsPerWorker", "Raise it, so that one pass of the policy serves more steps.")
+    if plan.workers and not _more_workers_would_help(spec):
+        return Bottleneck(
+            part, f"{algorithm}.batchSize", "Raise it: at this size, more workers would have nothing to do."
+        )
+    return Bottleneck(part, "rollout.replicas", "Raise it: the learner waits for samples.")
+
+
+def _more_workers_would_help(spec: JobSpec) -> bool:
+    layout = layout_of(spec)
+    doubled = replace(layout, workers=2 * layout.workers)
+    notes = spec.algorithm.settings.sizes(doubled, "").notes
+    return not any(note.startswith(f"{layout.workers} of {doubled.workers} workers cannot help") for note in notes)

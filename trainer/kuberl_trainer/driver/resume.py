@@ -1,0 +1,160 @@
+"""Opening a run directory for an attempt, and what earlier attempts, or another run, left for it."""
+
+import logging
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from secrets import token_hex
+
+from kuberl_api.code_digests import MOST_FILES, MOST_KEPT_BYTES, CodeSnapshot, read_local_code, read_stored_code
+from kuberl_api.errors import InvalidSpec
+from kuberl_api.job import RLTrainingJob
+from kuberl_api.origin import CODE_DIRECTORY, CodeVersion, Origin, listed
+from kuberl_api.report import EvaluationResult, StoredCheckpoint
+from kuberl_trainer.common.errors import INVALID_SPEC, RunError, run_error
+from kuberl_trainer.common.messages import RESTORE_ALL, RestoreOptions
+from kuberl_trainer.common.user_code import warn_of_stale_imports
+from kuberl_trainer.driver.status import Notices
+from kuberl_trainer.driver.warm_start import FIELD, inherit
+from kuberl_trainer.storage.checkpoints import CHECKPOINT_DAMAGED, FORMAT_VERSION, Checkpoint, check_format, reference
+from kuberl_trainer.storage.code_copies import attempt_of, code_versions
+from kuberl_trainer.storage.run_directory import RunDirectory
+from kuberl_trainer.storage.spares import spare_of
+
+_CODE_CHANGED = "CodeChanged"
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class AttemptContext:
+    """What an attempt is given beside its job."""
+
+    run: RunDirectory
+    attempt: int
+    source: RunDirectory | None = None
+    """The run in checkpoint.resumeFrom."""
+    has_checkpoint: bool = False
+    """Whether an earlier attempt is known to have stored one."""
+    code_path: str | None = None
+    copies_code: bool = False
+
+
+@dataclass(frozen=True)
+class ResumeState:
+    checkpoint: Checkpoint | None = None
+    stored: StoredCheckpoint | None = None
+    latest: EvaluationResult | None = None
+    best: EvaluationResult | None = None
+    inheritance: RestoreOptions = RESTORE_ALL
+    spare_best: Checkpoint | None = None
+
+
+def open_run(context: AttemptContext, job: RLTrainingJob, notices: Notices) -> ResumeState:
+    """A directory that cannot be resumed is left as it is."""
+    run = context.run
+    try:
+        check_format(run.store.location, run.origin().format_version, None)
+        run.check_not_superseded(context.attempt)
+        past = _own_past(context, notices)
+        code = _begin_attempt(context, job, past, notices)
+    except PermissionError as error:
+        if context.has_checkpoint:  # it once worked, so its credentials can be mended
+            raise
+        raise run_error("StorageRefused", f"Cannot use {run.store.location}: {error}.") from None
+    return past if past.checkpoint or context.source is None else _inherited(job, context.source, code, notices)
+
+
+def _begin_attempt(context: AttemptContext, job: RLTrainingJob, past: ResumeState, notices: Notices) -> CodeVersion:
+    """Store run.json, the job and its code, and return the version of the code that this attempt runs."""
+    run, origin, code = context.run, context.run.origin(), _read_code(context, job, notices)
+    # A version that left no checkpoint has had no effect on the run.
+    learned_in = max(
+        (attempt_of(path) for shelf in (run.checkpoints, run.best) for path in shelf.finished()), default=0
+    )
+    versions = code_versions(run, learned_in)
+    for unused in origin.code_versions[len(versions) :]:
+        if unused.directory and unused.digests != code.digests:
+            run.store.delete(unused.directory)
+    directory = f"{CODE_DIRECTORY}-{context.attempt}" if any(each.directory for each in versions) else CODE_DIRECTORY
+    current = CodeVersion(
+        attempt=context.attempt,
+        digests=code.digests,
+        directory=directory if code.contents else None,
+        partial=len(code.digests) >= MOST_FILES,
+    )
+    if changed := sorted({name for each in versions for name in each.differences(current)}):
+        notices.add(_CODE_CHANGED, f"note: {listed(changed)} changed since this run began.")
+    if not versions or versions[-1].digests != code.digests or (code.contents and not versions[-1].directory):
+        versions.append(current)
+    origin = Origin(
+        format_version=FORMAT_VERSION,
+        attempt=context.attempt,
+        run_id=origin.run_id or token_hex(8),
+        code_path=None if context.copies_code else context.code_path,
+        code_digests=versions[0].digests,
+        code_versions=versions,
+    )
+    run.write_origin(origin, past.stored.env_steps if past.stored else None)
+    run.write_job(job)
+    if versions[-1].directory:
+        run.write_code(versions[-1].directory, code.contents)
+    run.remember_curve()
+    return current
+
+
+def _read_code(context: AttemptContext, job: RLTrainingJob, notices: Notices) -> CodeSnapshot:
+    if context.code_path is None:
+        return CodeSnapshot()
+    root = Path(context.code_path)
+    code = read_stored_code(root) if context.copies_code else read_local_code(job.spec, root)
+    warn_of_stale_imports(code.digests)
+    if code.left_out:
+        limits = f"It keeps up to {MOST_FILES:,} readable files and {MOST_KEPT_BYTES >> 20} MiB"
+        notices.add("CodeNotKept", f"note: the run keeps no copy of {listed(code.left_out)}. {limits}, modules first.")
+    return code
+
+
+def _own_past(context: AttemptContext, notices: Notices) -> ResumeState:
+    run, best, spare_best = context.run, None, None
+    lost_checkpoints = any("checkpoints" in lost for lost in run.losses)  # between two attempts in this process
+    run.losses.clear()
+    with suppress(RunError):  # a damaged best snapshot is replaced at the next evaluation
+        if found := run.best.newest():
+            best, spare_best = found[1].metadata.evaluation, spare_of(found[1])
+        del found  # so that it does not lie in memory beside the checkpoint
+    newest, result = run.checkpoints.newest(), run.result()
+    if newest is None:
+        if context.has_checkpoint or lost_checkpoints or (result and result.checkpoint):
+            message = f"The checkpoints in {run.store.location} are gone. Restore them, or start a new run."
+            raise run_error(CHECKPOINT_DAMAGED, message)
+        return ResumeState(best=best, spare_best=spare_best)
+    path, checkpoint = newest
+    if damaged := run.checkpoints.damaged:
+        notices.add(CHECKPOINT_DAMAGED, f"Falling back to {path}, past damage in {', '.join(damaged)}.")
+    log.info("Resuming from %s, at %s steps.", path, f"{checkpoint.metadata.env_steps:,}")
+    # A run's last evaluation is of its last checkpoint, so it comes too late to be in it.
+    last = result.evaluation if result and result.checkpoint == reference(path, checkpoint) else None
+    return ResumeState(
+        checkpoint, reference(path, checkpoint), last or checkpoint.metadata.evaluation, best, RESTORE_ALL, spare_best
+    )
+
+
+def _inherited(job: RLTrainingJob, source: RunDirectory, code: CodeVersion, notices: Notices) -> ResumeState:
+    try:
+        warm_start = inherit(job.spec, source)
+        earlier = code_versions(
+            source, max(made_by for shelf in source.checkpoint_directories for made_by, _ in shelf.pairs())
+        )
+    except InvalidSpec as refusal:
+        raise run_error(INVALID_SPEC, str(refusal)) from None
+    except PermissionError as error:
+        raise run_error("StorageRefused", f"{FIELD}: cannot read {source.store.location}: {error}.") from None
+    except OSError as error:
+        raise OSError(f"{FIELD} ({source.store.location}) fails: {error}") from None
+    if damaged := [*source.checkpoints.damaged, *source.best.damaged]:
+        notices.add(CHECKPOINT_DAMAGED, f"{FIELD}: falling back past damage in {', '.join(damaged)}.")
+    for note in warm_start.notes:
+        log.info("%s", note)
+    if changed := sorted({name for each in earlier for name in each.differences(code)}):
+        notices.add(_CODE_CHANGED, f"note: {listed(changed)} changed since the run in {source.store.location} began.")
+    return ResumeState(warm_start.checkpoint, inheritance=warm_start.inheritance)

@@ -1,0 +1,106 @@
+"""What a new run takes from the one in `checkpoint.resumeFrom`."""
+
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from kuberl_api.algorithms.q_learning import QLearningSettings
+from kuberl_api.edits import changes
+from kuberl_api.errors import InvalidSpec, Problem, refuse
+from kuberl_api.spec import JobSpec
+from kuberl_trainer.common.messages import EXTRA_SETTINGS, RestoreOptions, policy_part, split_shards
+from kuberl_trainer.storage.checkpoint_names import choose_checkpoint
+from kuberl_trainer.storage.checkpoints import Checkpoint
+from kuberl_trainer.storage.run_directory import JOB_FILE, RunDirectory
+
+FIELD = "spec.checkpoint.resumeFrom"
+# Settings that give a first value to something that a checkpoint then holds.
+_KEYS_OF_SETTING = {
+    "learningRate": [f"{name}optimiser.learning_rate" for name in ("", "actor_", "temperature_")],
+    "learningRateSchedule": ["optimiser.learning_rate"],
+    "worldModelLearningRate": ["optimiser.learning_rate"],
+    "actorLearningRate": ["actor_optimiser.learning_rate"],
+    "criticLearningRate": ["critic_optimiser.learning_rate"],
+    "klCoefficient": ["anchoring.kl_weight"],
+    "initialTemperature": ["temperature.log"],
+}
+_SPOIL_REPLAY = ("rewardScale", "clipRewards", "replay.prioritized", "replay.alpha")
+_SHAPE_THE_NETWORKS = ("size", "dueling", "twinCritics")
+
+
+@dataclass(frozen=True)
+class WarmStart:
+    checkpoint: Checkpoint
+    inheritance: RestoreOptions
+    notes: list[str]
+
+
+def inherit(spec: JobSpec, source: RunDirectory) -> WarmStart:
+    """Raises InvalidSpec if this job cannot start from that run. The spaces are compared once they are known."""
+    wanted, location = spec.checkpoint.resume_from, source.store.location
+    assert wanted is not None
+    if (earlier := source.job()) is None:
+        advice = "Name a run directory: an earlier --output, or a job's status.runDirectory."
+        if inside := re.search(r"^(.*)/((checkpoints|best|milestones)/\d+-\d+)", location):
+            advice = f"For one checkpoint of a run, end the path at {inside[1]} and set checkpoint: {inside[2]}."
+        raise refuse(FIELD, f"{location} has no {JOB_FILE}. {advice}")
+    before, name = earlier.spec, spec.algorithm.name
+    if before.algorithm.name != name:
+        raise refuse("spec.algorithm", f"is {name}, but {location} was trained by {before.algorithm.name}. Use that.")
+    differing = [path for path in changes(before, spec) if path.startswith(("environment.", "algorithm.", "model."))]
+    settings = [path.removeprefix(f"algorithm.{name}.") for path in differing]
+    advice = f"differs from the run in {location}, whose weights need it as it was."
+    if problems := [
+        Problem(f"spec.{path}", f"{advice} Set it to {_value(before, path)}.")
+        for path, setting in zip(differing, settings, strict=True)
+        if setting in _SHAPE_THE_NETWORKS or _changes_the_model(path, before, spec)
+    ]:
+        raise InvalidSpec(*problems)
+
+    path, checkpoint = choose_checkpoint(source, wanted.checkpoint, f"{FIELD}.checkpoint")
+    # Returns that were scored under other settings must not meet this job's targets.
+    metadata = checkpoint.metadata.model_copy(update={"mean_return": None, "recent_returns": [], "evaluation": None})
+    if wanted.weights_only or not spec.callbacks:
+        metadata = metadata.model_copy(update={"attributes": {}})
+    what = "Taking the weights of" if wanted.weights_only else "Going on from"
+    notes = [f"{what} {location}/{path}, at {metadata.env_steps:,} steps."]
+    notes += [f"{each} changes from {_value(before, each)} to {_value(spec, each)}." for each in differing]
+    if wanted.weights_only:
+        metadata = metadata.model_copy(update={"env_steps": 0, "updates": 0, "seconds": 0.0})
+        weights = {f"policy.{key}": array for key, array in policy_part(checkpoint.state).items()}
+        return WarmStart(Checkpoint(metadata, weights), RestoreOptions(weights_only=True), notes)
+
+    for field, budget, used in (
+        ("envSteps", spec.stop.env_steps, metadata.env_steps),
+        ("updates", spec.stop.updates, metadata.updates),
+    ):
+        if budget is not None and used >= budget:
+            raise refuse(
+                f"spec.stop.{field}", f"is used up, since {path} has {used:,} already. Raise it, or set weightsOnly."
+            )
+    state, (shared, shards) = checkpoint.state, split_shards(checkpoint.state)
+    if shards and any(each in _SPOIL_REPLAY or each.startswith("environment.") for each in settings):
+        state = shared
+        notes.append("Its replay no longer fits these settings, and is left behind.")
+    fresh_keys = tuple(key for setting in settings for key in _KEYS_OF_SETTING.get(setting, ()))
+    if EXTRA_SETTINGS in state and any(each.startswith(("algorithm.custom", "learningRate")) for each in settings):
+        fresh_keys += (EXTRA_SETTINGS,)
+        notes.append("Its own optimisers keep their moments. Their learning rates and schedulers start as this job's.")
+    return WarmStart(Checkpoint(metadata, state), RestoreOptions(fresh_keys=fresh_keys), notes)
+
+
+def _changes_the_model(path: str, before: JobSpec, spec: JobSpec) -> bool:
+    if path == "model.activation":
+        usual = "relu" if isinstance(spec.algorithm.settings, QLearningSettings) else "tanh"
+        return (before.model.activation or usual) != (spec.model.activation or usual)
+    if path == "model.hidden":  # the default depends on the spaces, so there the weights' shapes decide
+        return None not in (before.model.hidden, spec.model.hidden)
+    return path.startswith("model.") and path != "model.initialStd"
+
+
+def _value(spec: JobSpec, path: str) -> str:
+    value: Any = spec.to_dict()
+    for key in path.split("."):
+        value = value.get(key)
+    return json.dumps(value)[:200]

@@ -1,0 +1,175 @@
+"""The one interface through which the trainer steps environments."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from copy import deepcopy
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from kuberl_api.spec import Environment
+from kuberl_trainer.common.errors import ENVIRONMENT_ERROR, blamed_on
+from kuberl_trainer.common.metrics import MetricAccumulator
+from kuberl_trainer.envs.actions import ActionDecoder
+from kuberl_trainer.envs.observations import BadOutput, Column, Observation, ObservationReader
+from kuberl_trainer.envs.ranges import RangeCheck
+from kuberl_trainer.envs.spaces import describe, with_images
+from kuberl_trainer.envs.wrappers import set_attribute, setup_warnings
+from kuberl_trainer.hardware.compile import Eager
+from kuberl_trainer.hardware.devices import HOST
+from kuberl_trainer.spaces import MASK, Spaces
+
+_FLAG_TYPES, _REWARD_TYPES = (bool, np.bool_), (float, int, np.floating, np.integer)
+
+
+class Step(NamedTuple):
+    """Its arrays are the environment's to overwrite at the next step."""
+
+    obs: Observation
+    reward: Column
+    terminated: Column
+    truncated: Column
+    final: tuple[Column, Observation] | None = None
+    """Columns, among them all that ended, and their last observations. Never set if the environment idles."""
+    idle: Column | None = None
+    """Columns for which this step was no transition: they were being reset, or their agent is out of the game."""
+
+
+class BatchedEnv(ABC):
+    count: int
+    spaces: Spaces
+    obs: Observation
+    """The first observation after building or resetting."""
+    idles = False
+    """Whether an episode's last observation comes as `obs`, followed by one or more idle steps."""
+    packed_width: int | None = None
+    """Where a column can stay idle for long: how many trajectories to pack all columns' steps into."""
+    keeps_score = False
+    """Whether episodes are counted into `tally` here, because the rewards and ends that it returns are altered."""
+
+    def __init__(self) -> None:
+        self.tally = MetricAccumulator()
+        self.first_scores: dict[int, float] = {}
+        """Where it keeps score: that of each column's first episode since the last reset."""
+        self.warnings: dict[str, str] = {}
+        """By reason, the first sign that the environment is not used as its author would expect."""
+        self._attributes: dict[str, Any] = {}
+
+    def _declare(
+        self,
+        observation_space: Any,
+        action_space: Any,
+        settings: Environment,
+        first_info: Any,
+        tensors_on: torch.device | None = None,
+    ) -> None:
+        """Set up the spaces, and the checks that hold the environment to them. Call it after the first reset."""
+        mask_key, self._tensors_on = settings.action_mask_key, tensors_on
+        declared = describe(observation_space, action_space, mask_key, first_info, tensors_on is not None)
+        self.spaces = with_images(declared, settings.image_max or {})
+        self._decode = ActionDecoder(self.spaces, tensors_on)
+        self.reader = ObservationReader(observation_space, self.spaces, mask_key, self.warnings)
+        self.ranges = RangeCheck(observation_space, self.spaces, tensors_on or HOST, self.warnings)
+        for reason, message in setup_warnings(self.inner[0], self.spaces, mask_key):
+            self.warnings.setdefault(reason, message)
+
+    def arrange_like(self, other: Spaces) -> None:
+        """Present the parts of Dict spaces in the order that a policy has them. Call it before the first step."""
+        before, self.spaces = self.spaces, self.spaces.in_order_of(other)
+        if self.spaces == before:
+            return
+        self._decode = ActionDecoder(self.spaces, self._tensors_on)
+        self.ranges.follow(self.spaces)
+        self.obs = {leaf.key: self.obs[leaf.key] for leaf in self.spaces.observation}
+        if MASK in self.obs:
+            self.obs[MASK] = self.obs[MASK][:, self.spaces.mask_order_from(before)]
+            self.reader.mask_order = self.spaces.mask_order_from(self.reader.spaces)
+
+    @abstractmethod
+    def reset(self, seed: int) -> None:
+        """Start every column afresh, seeded with `seed`, `seed + 1` and so on."""
+
+    @abstractmethod
+    def step(self, action: Column) -> Step: ...
+
+    def compile(self, compiler: Eager) -> None:  # noqa: B027
+        """Only a simulator of tensors has anything to compile."""
+
+    @property
+    @abstractmethod
+    def inner(self) -> list[Any]:
+        """The user's own objects: each environment or game, or the one vector environment."""
+
+    def set_attributes(self, attributes: Mapping[str, Any]) -> None:
+        for name, value in attributes.items():
+            if name not in self._attributes or self._attributes[name] != value:
+                with blamed_on(ENVIRONMENT_ERROR):
+                    for env in self.inner:
+                        set_attribute(env, name, deepcopy(value))
+                self._attributes[name] = value
+
+    def close(self) -> None:
+        close_all(self.inner)
+
+
+def close_all(envs: Iterable[Any]) -> None:
+    """Close each one that can be closed, even if another raises."""
+    with ExitStack() as stack:
+        for env in envs:
+            if hasattr(env, "close"):
+                stack.callback(env.close)
+
+
+def checked_result(result: Any, method: str, length: int) -> Any:
+    if not isinstance(result, tuple | list) or len(result) != length:
+        wanted = "(obs, info)" if method == "reset" else "(obs, reward, terminated, truncated, info)"
+        raise BadOutput(f"{method}() must return {wanted}, as in Gymnasium. Wrap an old Gym environment with Shimmy.")
+    return result
+
+
+def checked_reward(value: Any) -> Any:
+    return value if isinstance(value, _REWARD_TYPES) else _one_number("reward", value)
+
+
+def checked_flag(value: Any, name: str) -> Any:
+    """Anything at all converts to a boolean, so a result whose parts are out of order would pass unnoticed."""
+    if isinstance(value, _FLAG_TYPES) or value is None:
+        return bool(value)
+    if (number := _one_number(name, value)) not in (0, 1) and not is_count(value):
+        raise BadOutput(f"{name} is {value!r:.60}, but must be true or false.")
+    return bool(number)
+
+
+def is_count(value: Any) -> bool:
+    """Whether a flag is given as a count, of collisions for example, in which any number above 0 means true."""
+    array = np.asarray(value)
+    return array.dtype.kind in "iu" and bool((array >= 0).all())
+
+
+def _one_number(name: str, value: Any) -> Any:
+    array = np.asarray(value.detach().cpu() if isinstance(value, torch.Tensor) else value)
+    if array.size != 1 or (array.dtype.kind not in "biuf" and not hasattr(type(array.item()), "__float__")):
+        raise BadOutput(f"{name} is {value!r:.60}, but must be one number.")
+    return float(array.item())
+
+
+def with_any_mask(info: Mapping[str, Any], spaces: Spaces) -> Mapping[str, Any]:
+    """For a last observation: environments often give no mask once there is nothing left to choose."""
+    if not spaces.mask_in_info:
+        return info
+    mask = spaces.observation[-1]
+    key = str(mask.path[0])
+    return info if info.get(key) is not None else {**info, key: np.ones(mask.shape, bool)}
+
+
+def note_numbers(tally: MetricAccumulator, keys: list[str], info: Mapping[str, Any]) -> None:
+    for key in keys:
+        if key in info:
+            try:
+                number = float(np.asarray(info[key], float).item())
+            except (TypeError, ValueError):
+                raise BadOutput(f"info[{key!r}] is {info[key]!r:.60}, but infoMetrics needs one number.") from None
+            if np.isfinite(number):
+                tally.observe(f"info/{key}", number)

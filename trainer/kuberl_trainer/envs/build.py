@@ -1,0 +1,89 @@
+"""From a job's `environment` to a batch of environments."""
+
+from contextlib import suppress
+from copy import deepcopy
+from inspect import signature
+from typing import Any
+
+import gymnasium
+import torch
+from gymnasium.envs.registration import load_env_creator
+
+from kuberl_api.spec import Atari, Environment
+from kuberl_trainer.common.errors import ENVIRONMENT_ERROR, blamed_on
+from kuberl_trainer.common.user_code import load_callable
+from kuberl_trainer.envs.atari import is_atari, make_atari
+from kuberl_trainer.envs.base import BatchedEnv, close_all
+from kuberl_trainer.envs.pettingzoo import ParallelGames, has_agents
+from kuberl_trainer.envs.registry import find_spec
+from kuberl_trainer.envs.serial import SerialEnvs
+from kuberl_trainer.envs.vector import VectorEnvs
+
+_FEWEST_TO_VECTORISE = 4  # below this, a loop is quicker than array arithmetic
+
+
+def build_envs(settings: Environment, count: int, seed: int, device: torch.device) -> BatchedEnv:
+    """Built and reset. A failure here would happen again, so it is not retryable."""
+    made: list[Any] = []
+    with blamed_on(ENVIRONMENT_ERROR):
+        try:
+            return _build(made, settings, count, seed, device)
+        except BaseException:
+            with suppress(Exception):  # the first error is the one to report
+                close_all(made)
+            raise
+
+
+def _build(made: list[Any], settings: Environment, count: int, seed: int, device: torch.device) -> BatchedEnv:
+    """`made` holds the outermost layer of each environment so far."""
+
+    def add(env: Any) -> None:
+        made.append(env)
+        for wrapper in settings.wrappers:
+            made[-1] = load_callable(wrapper.factory)(made[-1], **deepcopy(wrapper.kwargs))
+
+    if settings.vector_factory is not None:
+        add(load_callable(settings.vector_factory)(num_envs=count, device=device, **deepcopy(settings.kwargs)))
+    elif count >= _FEWEST_TO_VECTORISE and (native := _native_vector(settings, count)) is not None:
+        add(native)
+    if made:
+        return VectorEnvs(made[0], count, settings, seed, device)
+    add(_single(settings))
+    copies = max(count // len(made[0].possible_agents), 1) if has_agents(made[0]) else count
+    for _ in range(copies - 1):
+        add(_single(settings))
+    return ParallelGames(made, count, settings, seed) if has_agents(made[0]) else SerialEnvs(made, settings, seed)
+
+
+def _single(settings: Environment) -> Any:
+    kwargs = deepcopy(settings.kwargs)
+    if settings.factory is not None:
+        env = load_callable(settings.factory)(**kwargs)
+        if not hasattr(env, "step") or hasattr(env, "single_action_space"):
+            advice = "Name it as vectorFactory." if hasattr(env, "step") else "It must return a gymnasium.Env."
+            raise TypeError(f"environment.factory {settings.factory} returned a {type(env).__name__}. {advice}")
+        return env
+    assert settings.id is not None
+    spec, kwargs = find_spec(settings.id), {"disable_env_checker": True, **kwargs}
+    if settings.atari is not None and not is_atari(spec):
+        raise ValueError(f"environment.atari is set, but {settings.id} is not an ale-py game. Remove it.")
+    if is_atari(spec):
+        return make_atari(spec, settings.atari or Atari(), kwargs)
+    return gymnasium.make(spec.id, **kwargs)
+
+
+def _native_vector(settings: Environment, count: int) -> Any:
+    """The id's own vector environment, if it has one that is the same task."""
+    if settings.id is None or settings.wrappers or settings.atari:
+        return None
+    spec = find_spec(settings.id)
+    # ale-py's vector entry point has a preprocessing of its own.
+    if spec.vector_entry_point is None or spec.additional_wrappers or is_atari(spec):
+        return None
+    entry = spec.vector_entry_point
+    creator = entry if callable(entry) else load_env_creator(entry)
+    try:
+        signature(creator).bind_partial(**settings.kwargs)
+    except TypeError:
+        return None
+    return gymnasium.make_vec(spec.id, count, "vector_entry_point", **deepcopy(settings.kwargs))

@@ -1,0 +1,120 @@
+"""From Gymnasium spaces to the trainer's description of them."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces as gym
+
+from kuberl_trainer.common.errors import INVALID_SPEC, UNSUPPORTED_SPACE, RunError, run_error
+from kuberl_trainer.spaces import MASK, Leaf, Path, Spaces, key_of
+
+_AS_GOOD_AS_UNBOUNDED = 1e30  # some environments write float32's largest value for infinity
+_SMALLEST_IMAGE_SIDE = 3
+
+
+def describe(observation_space: Any, action_space: Any, mask_key: str, info: Any, tensors: bool = False) -> Spaces:
+    """`info` is that of the first reset, where a mask may be."""
+    action = tuple(_action_leaf(path, space) for path, space in _walk(action_space, (), "action"))
+    parts = dict(_walk(observation_space, (), "obs"))
+    width = sum(count for leaf in action for count in leaf.choices)
+    masked = bool(mask_key and width)
+    in_observation = masked and (mask_key,) in parts
+    in_info = masked and not in_observation and isinstance(info, Mapping) and mask_key in info
+    if in_observation and (size := int(np.prod(parts.pop((mask_key,)).shape))) != width:
+        raise _unsupported(
+            f"obs.{mask_key} has {size} entries, but there are {width} discrete choices. Give one entry for each, "
+            'or set environment.actionMaskKey to "".'
+        )
+    if not parts or not action:
+        raise _unsupported(f"The {'action' if parts else 'observation'} space is empty. Give it at least one entry.")
+    observation = [_observation_leaf(path, space) for path, space in parts.items()]
+    if in_observation or in_info:
+        observation.append(Leaf(key=MASK, path=(mask_key,), kind="mask", shape=(width,), dtype="bool"))
+    return Spaces(observation=tuple(observation), action=action, mask_in_info=in_info, tensors=tensors)
+
+
+def with_images(spaces: Spaces, image_max: Mapping[str, float]) -> Spaces:
+    """The spaces as `environment.imageMax` changes them."""
+    boxes = [leaf.key for leaf in spaces.inputs if leaf.kind in ("box", "image") and len(leaf.shape) in (2, 3, 4)]
+    if (key := min(image_max.keys() - boxes, default=None)) is not None:
+        advice = f"Name one of: {', '.join(boxes)}." if boxes else "There is none, so remove the setting."
+        message = f"spec.environment.imageMax: {key!r} is not an observed Box with two to four axes. {advice}"
+        raise run_error(INVALID_SPEC, message)
+    observation = tuple(
+        leaf.model_copy(update={"kind": "image", "high": (image_max[leaf.key],)}) if leaf.key in image_max else leaf
+        for leaf in spaces.observation
+    )
+    return spaces.model_copy(update={"observation": observation})
+
+
+def difference(first: Spaces, second: Spaces) -> str | None:
+    """In words, how two copies of an environment in one process differ in their spaces, if they do."""
+    if second.in_order_of(first) != first:
+        same_words = ", with other bounds or types" if first.summary() == second.summary() else ""
+        return f"{first.summary()}, but also {second.summary()}{same_words}"
+    if first.observation[-1].kind == "mask" and first.mask_entries() != second.mask_entries():
+        return "their actions come in different orders, so their masks do too"
+    return None
+
+
+def _unsupported(message: str) -> RunError:
+    return run_error(UNSUPPORTED_SPACE, message)
+
+
+def _walk(space: Any, path: Path, root: str) -> Iterator[tuple[Path, Any]]:
+    if isinstance(space, gym.Dict) and all(isinstance(name, str) for name in space):
+        for name, child in space.items():
+            yield from _walk(child, (*path, name), root)
+    elif isinstance(space, gym.Tuple):
+        for index, child in enumerate(space):
+            yield from _walk(child, (*path, index), root)
+    elif isinstance(space, gym.Box | gym.Discrete | gym.MultiDiscrete | gym.MultiBinary):
+        yield path, space
+    else:
+        kind = f"{type(space).__module__.partition('.')[0]} {type(space).__name__}"
+        raise _unsupported(
+            f"{key_of(root, path)} is a {kind} space. Wrap the environment so that it uses Gymnasium's Box, Discrete, "
+            "MultiDiscrete or MultiBinary, alone or in a Tuple or a Dict with text keys."
+        )
+
+
+def _leaf(root: str, path: Path, space: Any, **fields: Any) -> Leaf:
+    return Leaf(key=key_of(root, path), path=path, shape=space.shape, dtype=space.dtype.name, **fields)
+
+
+def _discrete(root: str, path: Path, space: Any, choices: Any, starts: Any) -> Leaf:
+    return _leaf(
+        root, path, space, kind="discrete", choices=np.ravel(choices).tolist(), starts=np.ravel(starts).tolist()
+    )
+
+
+def _observation_leaf(path: Path, space: Any) -> Leaf:
+    if isinstance(space, gym.Discrete | gym.MultiDiscrete):
+        return _discrete("obs", path, space, space.n if isinstance(space, gym.Discrete) else space.nvec, space.start)
+    if isinstance(space, gym.MultiBinary):
+        return _leaf("obs", path, space, kind="binary")
+    if _is_image(space):
+        return _leaf("obs", path, space, kind="image", high=(float(space.high.max()),))
+    return _leaf("obs", path, space, kind="box")
+
+
+def _is_image(space: gym.Box) -> bool:
+    shape, bytes_ = space.shape, space.dtype in (np.uint8, np.bool_)
+    if len(shape) == 2:
+        return bytes_ and min(shape) >= 8 and space.high.max() > 0
+    if len(shape) not in (3, 4) or sorted(shape)[-2] < _SMALLEST_IMAGE_SIDE or space.high.max() <= 0:
+        return False
+    return bytes_ or bool((space.low == 0).all() and np.isin(space.high, (1, 255)).all())
+
+
+def _action_leaf(path: Path, space: Any) -> Leaf:
+    if isinstance(space, gym.Discrete | gym.MultiDiscrete):
+        return _discrete("action", path, space, space.n if isinstance(space, gym.Discrete) else space.nvec, space.start)
+    if isinstance(space, gym.MultiBinary):
+        return _discrete("action", path, space, np.full(space.shape, 2), np.zeros(space.shape, int))
+    low, high = (
+        [bound if abs(bound) < _AS_GOOD_AS_UNBOUNDED else None for bound in side.astype(float).ravel().tolist()]
+        for side in (space.low, space.high)
+    )
+    return _leaf("action", path, space, kind="box", low=low, high=high)

@@ -1,0 +1,79 @@
+"""A small MLP policy's steps in NumPy. At that size, torch spends most of a step on dispatch."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kuberl_trainer.models.distributions import RULED_OUT, ActionHead
+from kuberl_trainer.models.layers import MLP
+from kuberl_trainer.models.normalizers import CLIP, ObservationNormalizer
+from kuberl_trainer.models.policy import NumpyPolicy
+from kuberl_trainer.spaces import MASK
+
+_MOST_MULTIPLICATIONS = 2**21  # in a step; beyond this, torch's kernels make up for its dispatch
+_ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
+    "tanh": lambda x: np.tanh(x, out=x),
+    "relu": lambda x: np.maximum(x, 0, out=x),
+}
+
+
+def array_chooser(
+    normalizer: ObservationNormalizer,
+    mlp: MLP,
+    head: ActionHead,
+    obs: dict[str, Tensor],
+    action: Tensor,
+    explore: bool,
+    drawn: Tensor | None,
+) -> NumpyPolicy | None:
+    """For vector observations [R + 1, B, ...] and actions [R, B, A] on the host."""
+    length, count, _ = action.shape
+    work = count * sum(layer.weight.numel() for layer in mlp.layers)
+    if mlp.activation not in _ACTIVATIONS or work > _MOST_MULTIPLICATIONS:
+        return None
+    activate, mask = _ACTIVATIONS[mlp.activation], obs[MASK].numpy() if MASK in obs else None
+    *hidden, (last_weight, last_bias) = [
+        (layer.weight.detach().numpy().T.copy(), layer.bias.detach().numpy()) for layer in mlp.layers
+    ]
+    leaves = [
+        (rows.numpy().reshape(length + 1, count, -1), normalizer.as_arrays(key))
+        for key, rows in obs.items()
+        if key != MASK
+    ]
+    recorded = action.new_empty((length, count, head.width))
+    if drawn is None:
+        drawn = head.noise(length, count) if explore else torch.zeros_like(recorded)
+    noise = drawn.numpy()
+    outputs, actions, scores = recorded.numpy(), action.numpy(), np.empty((count, head.width), np.float32)
+    logits, means = scores[:, : head.options], scores[:, head.options :]
+    runs, column, option = [], 0, 0
+    for choices, options in head.runs:
+        own = scores[:, option : option + choices * options].reshape(count, choices, options)
+        runs.append((own, actions[:, :, column : column + choices]))
+        column, option = column + choices, option + choices * options
+
+    def choose(row: int) -> None:
+        parts = []
+        for rows, moments in leaves:
+            part = rows[row]
+            if moments is not None:
+                part = part * moments[0] + moments[1]
+                np.maximum(np.minimum(part, CLIP, out=part), -CLIP, out=part)
+            parts.append(part)
+        values = parts[0] if len(parts) == 1 else np.concatenate(parts, 1)
+        for weight, bias in hidden:
+            values = values.dot(weight)
+            values += bias
+            activate(values)
+        np.add(np.add(values.dot(last_weight), last_bias, out=outputs[row]), noise[row], out=scores)
+        if mask is not None:
+            np.copyto(logits, RULED_OUT, where=~mask[row])
+        for own, chosen in runs:
+            chosen[row] = own.argmax(2)
+        if means.size:
+            actions[row, :, column:] = means
+
+    return NumpyPolicy(choose, {"outputs": recorded}, drawn)

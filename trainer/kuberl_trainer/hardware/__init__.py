@@ -1,0 +1,1 @@
+"""Devices, collectives, compilation and memory limits."""

@@ -1,0 +1,40 @@
+"""A policy as a file that needs no KubeRL."""
+
+import logging
+import warnings
+from io import BytesIO
+from pathlib import Path
+
+import torch
+
+from kuberl_trainer.common.errors import blamed_on
+from kuberl_trainer.inference.standalone import Standalone
+from kuberl_trainer.storage.store import DiskStore
+
+
+def export(module: Standalone, path: Path) -> None:
+    """ONNX if the suffix is .onnx, and otherwise a torch.export program. Either takes batches of any size."""
+    examples, batch = tuple(module.inputs.values()), torch.export.Dim("batch", min=1)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it names each operator of torchvision that it lacks
+    with blamed_on("ExportError"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        shapes = (tuple({0: batch} for _ in examples),)
+        if path.suffix == ".onnx":
+            names = {"input_names": list(module.inputs), "output_names": module.outputs}
+            program = torch.onnx.export(module, examples, dynamic_shapes=shapes, verbose=False, **names)  # type: ignore[arg-type]
+            assert program is not None
+            data = program.model_proto.SerializeToString()
+        else:
+            torch.export.save(torch.export.export(module, examples, dynamic_shapes=shapes), buffer := BytesIO())
+            data = buffer.getvalue()
+    DiskStore(path.parent).write(path.name, data)
+
+
+def signature(module: Standalone) -> list[tuple[str, str, str, str]]:
+    """The direction, name, type and shape of each input and output."""
+    results = dict(zip(module.outputs, module.forward(*module.inputs.values()), strict=True))
+    return [
+        (way, name, str(value.dtype).removeprefix("torch."), f"[{', '.join(['batch', *map(str, value.shape[1:])])}]")
+        for way, values in (("in", module.inputs), ("out", results))
+        for name, value in values.items()
+    ]

@@ -1,0 +1,125 @@
+"""Scoring a stored run."""
+
+import logging
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from shlex import quote
+from tempfile import TemporaryDirectory
+from zipfile import BadZipFile
+from zlib import error as ZlibError
+
+from kuberl_api.base import PATTERN_WORDS, S3_PATTERN
+from kuberl_api.code_digests import read_local_code, read_stored_code
+from kuberl_api.contract import BUNDLE_FILE
+from kuberl_api.errors import refuse
+from kuberl_api.origin import CodeVersion, changes_between, listed
+from kuberl_api.report import EvaluationResult
+from kuberl_api.spec import Evaluation, JobSpec
+from kuberl_api.storage import Place
+from kuberl_api.text import printable
+from kuberl_trainer.common.errors import RunError, blamed_on
+from kuberl_trainer.common.messages import policy_part
+from kuberl_trainer.common.rpc import Slot
+from kuberl_trainer.common.seeds import Use
+from kuberl_trainer.common.user_code import warn_of_stale_imports
+from kuberl_trainer.driver.evaluation import summarise
+from kuberl_trainer.local.checks import check_names
+from kuberl_trainer.storage.checkpoint_names import choose_checkpoint
+from kuberl_trainer.storage.checkpoints import Checkpoint
+from kuberl_trainer.storage.code_copies import attempt_of, code_versions, fetch_code
+from kuberl_trainer.storage.places import open_store
+from kuberl_trainer.storage.run_directory import JOB_FILE, RunDirectory
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class StoredPolicy:
+    spec: JobSpec
+    path: str
+    checkpoint: Checkpoint
+    code_path: str | None
+    fetched_code: TemporaryDirectory[str] | None = None
+    """Lasts as long as this does."""
+    changed_files: list[str] = field(default_factory=list)
+    """Those in `code_path` that differ from what the checkpoint was trained with."""
+
+
+def open_policy(directory: Path | str, which: str | None = None, code_path: str | None = None) -> StoredPolicy:
+    """`directory` may be an s3:// URI. `which` is as for `choose_checkpoint`."""
+    location, fetched = str(directory), None
+    remote = location.startswith("s3://")
+    if remote and not re.fullmatch(S3_PATTERN, location):
+        raise refuse(location, f"must be {PATTERN_WORDS[S3_PATTERN]}.")
+    run = RunDirectory(open_store(Place.model_construct(uri=location) if remote else None, Path(directory), ""))
+    try:
+        if not (run.origin().attempt or run.checkpoints.pairs()):
+            files = (file for depth in ("*", "*/*") for file in Path(directory).glob(f"{depth}/run.json"))
+            inside = sorted(str(file.parent) for file in files)
+            advice = f"Did you mean {inside[-1]}?" if inside else "Give the one that `kuberl run` or the status names."
+            raise refuse(location, f"is not a run directory. {advice}")
+        if (job := run.job()) is None:
+            raise refuse(f"{location}/{JOB_FILE}", "is missing. Put a copy of the run's job file there.")
+        path, checkpoint = choose_checkpoint(run, which, "--checkpoint")
+        versions = code_versions(run, attempt_of(path)) or [CodeVersion(digests={})]
+        trained, kept = versions[-1], None
+        if trained.directory and run.store.names(trained.directory):
+            kept = f"{location.rstrip('/')}/{trained.directory}"
+        if code_path is None:
+            code_path = run.origin().code_path
+            if trained.directory and kept and not _has_modules(code_path, trained):
+                fetched = fetch_code(run.store, trained.directory) if remote else None
+                code_path, kept = fetched.name if fetched else kept, None
+        if mixed := changes_between(versions):
+            log.warning("note: %s was trained on more than one version of %s.", path, listed(mixed))
+        if changed := _changed_files(job.spec, code_path, trained):
+            advice = f" To use the code that it ran, add --code {printable(quote(kept))}" if kept and not remote else ""
+            log.warning("note: %s changed since this run was trained.%s", listed(changed), advice)
+        return StoredPolicy(job.spec, path, checkpoint, code_path, fetched, changed)
+    except (RunError, OSError) as error:
+        raise refuse(location, str(error)) from None
+
+
+def _has_modules(directory: str | None, version: CodeVersion) -> bool:
+    """The user's own directory is preferred while it has them, since it may hold data that the copy lacks."""
+    modules = (name for name in version.digests if name.endswith(".py"))
+    return directory is not None and all(Path(directory, name).is_file() for name in modules)
+
+
+def _changed_files(spec: JobSpec, directory: str | None, trained: CodeVersion) -> list[str]:
+    if directory is None:
+        return []
+    root = Path(directory)
+    try:
+        packed = (root / BUNDLE_FILE).is_file()
+        code = read_stored_code(root) if packed else read_local_code(spec, root, also=trained.digests)
+    except (BadZipFile, ZlibError):
+        advice = "Fetch the run again, or name the directory of your modules with --code."
+        raise refuse(str(root / BUNDLE_FILE), f"is damaged. {advice}") from None
+    warn_of_stale_imports(code.digests)
+    return trained.differences(CodeVersion(digests=code.digests))
+
+
+def score(policy: StoredPolicy, episodes: int, seed: int, cap: int | None = None) -> EvaluationResult:
+    """On seeds that neither training nor its evaluations can have used. `cap` replaces the job's maxEpisodeSteps."""
+    check_names(policy.spec, policy.code_path)
+    from kuberl_trainer.envs.ranges import applying_to
+    from kuberl_trainer.rollout.evaluator import Evaluator
+
+    settings = policy.spec.evaluation or Evaluation()
+    settings = settings.model_copy(
+        update={"episodes": episodes, "max_episode_steps": cap or settings.max_episode_steps}
+    )
+    metadata, weights = policy.checkpoint.metadata, policy_part(policy.checkpoint.state)
+    with blamed_on("EvaluationError"):
+        evaluator = Evaluator(Slot("driver", 0, code_path=policy.code_path))
+        try:
+            evaluator.seed_everything(seed)
+            returns = evaluator.evaluate(policy.spec, settings, metadata.spaces, weights, Use.SCORING, seed)
+            assert evaluator.env is not None
+            for message in applying_to(policy.spec.model, evaluator.env.warnings).values():
+                log.warning("%s", message)
+        finally:
+            evaluator.close()
+    return summarise(returns, metadata.env_steps)

@@ -1,0 +1,42 @@
+"""What `kuberl.load_policy` returns."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from kuberl_trainer.envs.observations import read_leaf
+from kuberl_trainer.inference.load import StoredPolicy
+from kuberl_trainer.inference.standalone import Standalone
+from kuberl_trainer.spaces import nest
+
+
+class TrainedPolicy:
+    """Acts in one environment, without exploration."""
+
+    def __init__(self, stored: StoredPolicy) -> None:
+        self.module, self.spec, self.checkpoint = Standalone(stored), stored.spec, stored.path
+        self.reset()
+
+    def reset(self) -> None:
+        """Call it at the start of each episode, for a policy with memory."""
+        self._memory = [example[:1] for example in self.module.inputs.values()][len(self.module.spaces.observation) :]
+
+    @torch.no_grad()
+    def act(self, obs: Any, info: Mapping[str, Any] | None = None) -> Any:
+        """From what the environment's `reset` or `step` gave, to what its `step` takes. Only a mask needs `info`."""
+        spaces = self.module.spaces
+        try:
+            arrays = [
+                np.array(read_leaf(leaf, spaces, obs, info or {}), leaf.stored_dtype) for leaf in spaces.observation
+            ]
+        except ValueError as error:
+            advice = "Pass one observation, and then its info, as in `act(*env.reset())`."
+            raise ValueError(f"{error} It was given a {type(obs).__name__}. {advice}") from None
+        if spaces.observation[-1].kind == "mask" and not arrays[-1].any():
+            raise ValueError("The mask allows no action.")
+        outputs = list(self.module.forward(*(torch.from_numpy(array)[None] for array in arrays), *self._memory))
+        if self._memory:
+            self._memory = [outputs.pop(), torch.zeros(1, dtype=torch.bool)]
+        return nest([leaf.path for leaf in spaces.action], [output.numpy()[0] for output in outputs])

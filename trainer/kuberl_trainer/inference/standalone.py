@@ -1,0 +1,42 @@
+"""A stored policy as one torch module, from raw observations to the environment's own actions."""
+
+import torch
+from torch import Tensor, nn
+
+from kuberl_trainer.algorithms.state import load_state
+from kuberl_trainer.common.errors import blamed_on
+from kuberl_trainer.common.messages import policy_part
+from kuberl_trainer.common.user_code import make_importable
+from kuberl_trainer.envs.actions import ActionDecoder
+from kuberl_trainer.hardware.devices import HOST
+from kuberl_trainer.inference.load import StoredPolicy
+from kuberl_trainer.models.encoders import example_batch
+from kuberl_trainer.registry import make_policy
+
+
+class Standalone(nn.Module):
+    """Takes a batch of each of `inputs`, in order, and gives a batch of each of `outputs`."""
+
+    def __init__(self, stored: StoredPolicy) -> None:
+        super().__init__()
+        make_importable(stored.code_path)
+        self.spaces = stored.checkpoint.metadata.spaces
+        with blamed_on("ModelError"), torch.random.fork_rng([]):
+            self.policy = make_policy(stored.spec, self.spaces)
+        load_state(self.policy, policy_part(stored.checkpoint.state))
+        self.requires_grad_(False).eval()
+        self._decode, remembers = ActionDecoder(self.spaces, HOST), self.policy.remembers
+        self.inputs = {leaf.key: example_batch(leaf) for leaf in self.spaces.observation}
+        """An example of each, for two environments."""
+        if remembers:
+            self.inputs |= {"state": torch.zeros(2, self.policy.state_size), "first": torch.ones(2, dtype=torch.bool)}
+        self.outputs = [leaf.key for leaf in self.spaces.action] + ["next_state"] * remembers
+
+    def forward(self, *values: Tensor) -> tuple[Tensor, ...]:
+        obs, count = dict(zip(self.inputs, values, strict=True)), values[0].shape[0]
+        if self.policy.remembers:
+            state, first = obs.pop("state"), obs.pop("first")
+        else:
+            state, first = torch.zeros(count, self.policy.state_size), torch.ones(count, dtype=torch.bool)
+        action, state, _ = self.policy.act(obs, state, first, explore=False)
+        return *self._decode.leaves(action), *[state] * self.policy.remembers

@@ -1,0 +1,84 @@
+"""The one training loop. Before each step of it the ranks agree on what to do, so that none waits alone."""
+
+from collections import Counter
+from math import isfinite
+from time import monotonic
+from typing import Any
+
+from kuberl_trainer.algorithms.base import Algorithm, Metrics
+from kuberl_trainer.common.errors import run_error
+from kuberl_trainer.common.messages import TrainResult
+from kuberl_trainer.common.metrics import MetricAccumulator
+from kuberl_trainer.envs.ranges import applying_to
+from kuberl_trainer.learner.collectors import Collector
+
+_PATIENCE = 0.05
+_TURN_SECONDS = 0.2  # of updates, between chances to stop
+
+
+class TrainingLoop:
+    def __init__(self, algorithm: Algorithm[Any]) -> None:
+        self.algorithm, self._clock = algorithm, algorithm.clock
+        self._earlier_steps = algorithm.clock.env_steps
+        # Updates that were agreed on run before the next exchange, so the clock never changes the order of the two.
+        self._agreed = 0
+        self._turn = 1
+        self._feed: Collector | None = None
+        self._steps_not_dropped = 0
+
+    def advance(self, feed: Collector, seconds: float, env_steps: int | None) -> TrainResult:
+        algorithm, clock, metrics, deadline = self.algorithm, self._clock, Metrics(), monotonic() + seconds
+        if self._feed is not None and self._feed is not feed:
+            self._feed.flush()
+        self._feed = feed
+        while True:
+            wants_out = bool(feed.faults) or monotonic() >= deadline
+            own = [algorithm.ready(), algorithm.steps_used, wants_out, self._turn]
+            ready, used, want_out, turns = algorithm.collectives.gather(own)
+            clock.env_steps = self._earlier_steps + int(sum(used))
+            self._agreed = int(min(self._agreed or min(ready), *ready))
+            updates_left = self._agreed if clock.updates_budget is None else clock.updates_budget - clock.updates
+            enough_steps = env_steps is not None and clock.env_steps >= env_steps and algorithm.between_batches
+            if any(want_out) or enough_steps or (clock.updates_budget is not None and updates_left <= 0):
+                break
+            if self._agreed:
+                metrics.absorb(self._train(min(self._agreed, updates_left, int(min(turns)))))
+            if not self._agreed:
+                feed.exchange(_PATIENCE)
+        started = monotonic()
+        metrics.read_into(algorithm.tally)
+        if algorithm.tally.totals["update_seconds"]:  # a GPU may only now finish them
+            algorithm.tally.count("update_seconds", monotonic() - started)
+        tally, faults, feed.faults = self._take_tally(), feed.faults, []
+        if broken := [name for name, mean in tally.means().items() if not isfinite(mean)]:
+            advice = "Lower learningRate, or scale the environment's rewards and observations down."
+            raise run_error("Diverged", f"{', '.join(broken)} became NaN or infinite. {advice}", retryable=True)
+        return TrainResult(clock.env_steps, clock.updates, algorithm.between_batches, tally, faults)
+
+    def finish(self) -> TrainResult:
+        """End the attempt's training. Steps that are on their way, or that wait in a queue, count as dropped."""
+        algorithm, clock = self.algorithm, self._clock
+        if self._feed is not None:
+            self._feed.drop_pending()
+        tally = self._take_tally()
+        tally.count("discarded_steps", max(self._steps_not_dropped - algorithm.steps_used, 0))
+        steps = MetricAccumulator(
+            totals=Counter({name: tally.totals[name] for name in ("sampled_steps", "discarded_steps")})
+        )
+        return TrainResult(clock.env_steps, clock.updates, algorithm.between_batches, steps)
+
+    def _take_tally(self) -> MetricAccumulator:
+        tally = self.algorithm.tally.take()
+        self._steps_not_dropped += tally.totals["sampled_steps"] - tally.totals["discarded_steps"]
+        for reason, message in applying_to(self.algorithm.setup.model, tally.warnings).items():
+            self.algorithm.setup.warn(reason, message)
+        return tally
+
+    def _train(self, updates: int) -> Metrics:
+        started = monotonic()
+        metrics = self.algorithm.train(updates)
+        seconds = monotonic() - started
+        self.algorithm.tally.count("update_seconds", seconds)
+        self._agreed -= updates
+        self._turn = max(1, int(updates * _TURN_SECONDS / max(seconds, 1e-6)))
+        return metrics

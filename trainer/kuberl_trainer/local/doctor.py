@@ -1,0 +1,120 @@
+"""What `kuberl doctor` finds on this machine."""
+
+import platform
+import shutil
+from collections.abc import Iterator
+from importlib.metadata import PackageNotFoundError, version
+from time import perf_counter
+
+import torch
+
+from kuberl_api.findings import Finding
+from kuberl_api.sizes import counted
+from kuberl_api.spec import JobSpec
+from kuberl_trainer.common.errors import RunError, blamed_on
+from kuberl_trainer.driver.driver import check_mask
+from kuberl_trainer.envs.build import build_envs
+from kuberl_trainer.envs.ranges import applying_to
+from kuberl_trainer.hardware.devices import identify
+from kuberl_trainer.hardware.preflight.checks import check_precision, checked_device
+from kuberl_trainer.hardware.preflight.smoke_tests import SMOKE_TESTS
+from kuberl_trainer.hardware.preflight.versions import driver_cuda_version
+from kuberl_trainer.local.slots import LocalSlots, gpus_wanted, usable_cores
+from kuberl_trainer.registry import make_policy
+from kuberl_trainer.rollout.base_actor import BaseActor
+from kuberl_trainer.rollout.sampler import Sampler
+
+_SMALL_SHARED_MEMORY = 256 * 2**20
+_STEPS_AT_A_TIME, _MOST_STEPS, _CHECK_SECONDS = 8, 512, 3
+
+
+def examine_machine() -> Iterator[Finding]:
+    yield Finding(
+        "ok", "machine", f"{platform.platform()}, {counted(usable_cores(), 'core')}, Python {platform.python_version()}"
+    )
+    yield Finding("ok", "torch", _describe_build())
+    try:
+        yield Finding("ok", "Ray", version("ray"))
+    except PackageNotFoundError:
+        yield Finding("warning", "Ray", "It is missing, so only --serial works. Install KubeRL's [trainer] extra.")
+    yield from _shared_memory()
+    yield from _cards()
+
+
+def _describe_build() -> str:
+    if torch.version.cuda is None:
+        return f"{torch.__version__}, for {f'ROCm {torch.version.hip}' if torch.version.hip else 'the CPU'}"
+    driver = driver_cuda_version()
+    found = f"the driver supports CUDA {driver[0]}.{driver[1]}" if driver else "there is no driver"
+    return f"{torch.__version__}, for CUDA {torch.version.cuda}; {found}"
+
+
+def _shared_memory() -> Iterator[Finding]:
+    try:
+        free = shutil.disk_usage("/dev/shm").free
+    except OSError:  # only Linux has it
+        return
+    if free < _SMALL_SHARED_MEMORY:
+        advice = "Ray's object store and NCCL need more. In Docker, pass --shm-size=2g."
+        yield Finding("warning", "/dev/shm", f"Only {free // 2**20} MiB are free. {advice}")
+    else:
+        yield Finding("ok", "/dev/shm", f"{free / 2**30:.1f} GiB free")
+
+
+def _cards() -> Iterator[Finding]:
+    if not (count := torch.cuda.device_count()):
+        yield Finding("ok", "GPUs", "none are visible, so jobs with gpusPerPod need --cpu")
+    warnings: list[str] = []
+    for index in range(count):
+        try:
+            device, warnings = checked_device(index, count)
+        except RunError as error:
+            yield Finding("error", f"cuda:{index}", str(error))
+            continue
+        uuid, model = identify(device)
+        passed = ", ".join(exercise.name for exercise in SMOKE_TESTS)
+        yield Finding("ok", str(device), f"{model} ({uuid}) passed {passed} and their backward passes")
+    yield from (Finding("warning", "libraries", warning) for warning in warnings)
+
+
+def examine_job(spec: JobSpec, code_path: str) -> Iterator[Finding]:
+    """Takes the slots of the first rank and the first sampler, as a run would."""
+    slot_provider, subject = LocalSlots(code_path, 1), "job's GPUs"
+    try:
+        with blamed_on("StartError"):
+            rank = BaseActor(slot_provider.slots("learner", spec)[0])
+            sampler = next(map(BaseActor, slot_provider.slots("rollout", spec)), rank)
+            yield from (
+                Finding("warning", subject, text) for text in check_precision(rank.device, spec.learner.precision)
+            )
+            if wanted := gpus_wanted(spec):
+                yield Finding("ok", subject, f"asks for {wanted}, and sees {torch.cuda.device_count()}")
+            subject = "environment"
+            yield from _step_environment(spec, sampler)
+    except RunError as error:
+        yield Finding(
+            "error",
+            subject,
+            "\n".join([str(error), *[frame for frame in error.failure.frames if "kuberl_trainer" not in frame][-3:]]),
+        )
+
+
+def _step_environment(spec: JobSpec, seated: BaseActor) -> Iterator[Finding]:
+    """With the same sampler, and so the same checks, as a run."""
+    seated.seed_everything(spec.seed)
+    try:
+        env = seated.env = build_envs(spec.environment, spec.rollout.envs_per_worker, spec.seed, seated.device)
+        check_mask(spec.environment, env.spaces)
+        sampler = Sampler(env, make_policy(spec, env.spaces).to(seated.device), seated.device)
+        steps, deadline = 0, perf_counter() + _CHECK_SECONDS
+        while not steps or (steps < _MOST_STEPS and perf_counter() < deadline):
+            sampler.sample_all(_STEPS_AT_A_TIME)
+            steps += _STEPS_AT_A_TIME
+    finally:
+        seated.close()
+    summary = f"{env.count} built, and took {steps} steps with the policy on {seated.device}; {env.spaces.summary()}"
+    yield Finding("ok", "environment", summary)
+    warnings = applying_to(spec.model, env.warnings)
+    yield from (Finding("warning", "spaces", message) for message in warnings.values())
+    if not warnings:
+        yield Finding("ok", "spaces", "every observation lay in its declared space")

@@ -1,0 +1,100 @@
+"""Taking a directory for a run: a new one, or one that holds the same job."""
+
+import fcntl
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from kuberl_api.base import Edit
+from kuberl_api.edits import changes
+from kuberl_api.errors import InvalidSpec, Problem, refuse
+from kuberl_api.job import RLTrainingJob
+from kuberl_api.text import printable
+from kuberl_trainer.common.errors import RunError
+from kuberl_trainer.storage.run_directory import JOB_FILE, RunDirectory
+from kuberl_trainer.storage.store import DiskStore
+
+_ONLY_FOR_CLUSTERS = ("storage", "code")
+log = logging.getLogger(__name__)
+
+
+class _Lock:
+    """A lock on whichever directory is at a path, which is another one after it is deleted or moved."""
+
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
+        self._descriptor: int | None = None
+
+    def hold(self) -> bool:
+        """Return false if another run has the directory."""
+        self._directory.mkdir(parents=True, exist_ok=True)
+        if self._descriptor is not None and os.path.samestat(os.fstat(self._descriptor), self._directory.stat()):
+            return True
+        self.close()
+        descriptor = os.open(self._directory, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(descriptor)
+            return False
+        self._descriptor = descriptor
+        return True
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+        self._descriptor = None
+
+
+@contextmanager
+def claimed(directory: Path, job: RLTrainingJob) -> Iterator[RunDirectory]:
+    if directory.parts[:1] == ("s3:",):
+        raise refuse("--output", "must be a directory on this machine. Only a cluster stores a run in S3.")
+    with closing(_Lock(directory)) as lock:
+        try:
+            held = lock.hold()
+        except OSError as error:
+            advice = f"cannot be a run directory ({error.strerror}). Choose another."
+            raise refuse("--output", f"{directory} {advice}") from None
+        if not held:
+            raise refuse("--output", f"another run is using {directory}. Stop it, or choose another.")
+        if not os.access(directory, os.W_OK):
+            raise refuse("--output", f"{directory} cannot be written to. Choose another.")
+        run = RunDirectory(DiskStore(directory), lock.hold)
+        try:
+            _check_contents(run, job)
+        except RunError as error:
+            raise refuse("--output", str(error)) from None
+        yield run
+
+
+def _check_contents(run: RunDirectory, job: RLTrainingJob) -> None:
+    names, location = {name for name in run.store.names("") if not name.startswith(".")}, run.store.location
+    if "run.json" not in names and not run.checkpoints.pairs():
+        if names - {"lost+found"}:
+            raise refuse("--output", f"{location} holds files that are not a run's. Choose a new or empty directory.")
+        return
+    try:
+        earlier = run.job()
+    except InvalidSpec:
+        log.warning("warning: %s/%s is damaged, so this job replaces it unchecked.", printable(location), JOB_FILE)
+        return
+    if earlier is None or not (run.checkpoints.finished() or run.best.finished()):
+        return  # nothing was learned there, so a corrected job may take its place
+    differing = [
+        path
+        for path, edit in changes(earlier.spec, job.spec).items()
+        if edit is Edit.FIXED and not path.startswith(_ONLY_FOR_CLUSTERS)
+    ]
+    if any(path.startswith("checkpoint.resumeFrom") for path in differing) and job.spec.checkpoint.resume_from:
+        raise refuse(
+            "spec.checkpoint.resumeFrom", f"starts a new run, but {location} holds one. Choose another --output."
+        )
+    if differing := [path for path in differing if not path.startswith("checkpoint.resumeFrom")]:
+        advice = (
+            f"differs from the run in {location}, and cannot change on a resume. Undo it, or choose another "
+            "--output and set checkpoint.resumeFrom."
+        )
+        raise InvalidSpec(*(Problem(f"spec.{path}", advice) for path in differing))

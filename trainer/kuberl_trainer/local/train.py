@@ -1,0 +1,143 @@
+"""A job, trained on this machine by the same driver as on a cluster."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from itertools import count
+from math import inf
+from pathlib import Path
+from time import monotonic, sleep
+
+from kuberl_api.errors import refuse
+from kuberl_api.job import RLTrainingJob, parse_job
+from kuberl_api.plan import make_plan
+from kuberl_api.pods import plan_pods
+from kuberl_api.report import STORAGE_UNAVAILABLE, Report, backoff_seconds
+from kuberl_api.spec import JobSpec
+from kuberl_trainer.common.errors import RunError, blamed_on
+from kuberl_trainer.common.log_tail import TAIL
+from kuberl_trainer.common.rpc import ActorBackend
+from kuberl_trainer.driver.driver import Driver
+from kuberl_trainer.driver.resume import AttemptContext
+from kuberl_trainer.driver.status import JobVersion, StatusSnapshot
+from kuberl_trainer.driver.warm_start import FIELD, inherit
+from kuberl_trainer.local.run_lock import claimed
+from kuberl_trainer.local.slots import LocalSlots, usable_cores
+from kuberl_trainer.storage.places import open_store
+from kuberl_trainer.storage.run_directory import RunDirectory
+
+log = logging.getLogger(__name__)
+
+
+def adapted(job: RLTrainingJob, *, cpu: bool, serial: bool) -> RLTrainingJob:
+    """The job as `--cpu` and `--serial` change it."""
+    document = job.to_dict()
+    learner, rollout = document["spec"]["learner"], document["spec"]["rollout"]
+    if cpu:
+        learner.update(ranksPerPod=job.spec.learner.slots)
+        for role in (learner, rollout):
+            role.update(gpusPerPod=0, gpuResourceName=None, gpuClaimTemplate=None)
+    if serial:
+        learner.update(replicas=1, ranksPerPod=None, gpusPerPod=min(learner["gpusPerPod"], 1))
+    return parse_job(document)
+
+
+def train(
+    job: RLTrainingJob,
+    directory: Path,
+    code_path: str | None = None,
+    *,
+    serial: bool = False,
+    told_to_stop: Callable[[], bool] = lambda: False,
+    publish: Callable[[StatusSnapshot], None] = lambda status: None,
+) -> Report:
+    """Raises InvalidSpec if the directory cannot take this job, and RunError if Ray cannot start."""
+    spec, orders, slot_provider = job.spec, JobVersion(job), LocalSlots(code_path, usable_cores())
+    deadline = monotonic() + (spec.active_deadline_seconds or inf)
+
+    def stopping() -> bool:
+        return told_to_stop() or monotonic() >= deadline
+
+    with _log_tail_kept(), claimed(directory, job) as run:
+        source, setbacks = _source(spec, run), 0
+        with _serial_backend() if serial else _ray_backend(spec, slot_provider) as backend:
+            for failed in count(1):
+                context = AttemptContext(run, run.next_attempt(), source, code_path=code_path)
+                report = Driver(backend, slot_provider, context, lambda: orders, stopping, publish).run()
+                # A debugger wants the first failure, and the driver has already waited for storage.
+                if serial or failed > spec.backoff_limit or not _worth_retrying(report) or stopping():
+                    break
+                backend.close()
+                setbacks = 1 if report.checkpoint and report.checkpoint.made_by(report.attempt) else setbacks + 1
+                _back_off(
+                    report, f"{failed} of backoffLimit ({spec.backoff_limit})", backoff_seconds(setbacks), stopping
+                )
+        if report.phase == "Suspended" and not told_to_stop():
+            message = f"The job reached activeDeadlineSeconds ({spec.active_deadline_seconds})."
+            report = report.model_copy(update={"phase": "Failed", "reason": "DeadlineExceeded", "message": message})
+            with blamed_on(STORAGE_UNAVAILABLE):
+                run.write_result(report)
+        return report
+
+
+def _source(spec: JobSpec, run: RunDirectory) -> RunDirectory | None:
+    """Tried here, so that a mistake is refused before anything starts."""
+    if (wanted := spec.checkpoint.resume_from) is None or run.checkpoints.finished():
+        return None
+    path = wanted.path or ""
+    source = RunDirectory(open_store(wanted, Path(), path if wanted.uri else os.path.expanduser(path)))  # noqa: PTH111
+    try:
+        inherit(spec, source)
+    except (RunError, OSError) as error:
+        raise refuse(FIELD, f"cannot use {source.store.location}: {error}") from None
+    return source
+
+
+def _worth_retrying(report: Report) -> bool:
+    return report.phase == "Failed" and report.retryable and report.reason != STORAGE_UNAVAILABLE
+
+
+def _back_off(report: Report, retry: str, seconds: int, stopping: Callable[[], bool]) -> None:
+    log.warning("Attempt %d failed (%s). %s", report.attempt, report.reason, report.message)
+    for frame in report.failure.frames if report.failure else ():
+        log.warning("  %s", frame)
+    log.warning("Retry %s begins in %d s.", retry, seconds)
+    resume_at = monotonic() + seconds
+    while monotonic() < resume_at and not stopping():
+        sleep(0.1)
+
+
+@contextmanager
+def _log_tail_kept() -> Iterator[None]:
+    TAIL.clear()  # of an earlier run in this process
+    (logger := logging.getLogger("kuberl_trainer")).addHandler(TAIL)
+    try:
+        yield
+    finally:
+        logger.removeHandler(TAIL)
+
+
+@contextmanager
+def _serial_backend() -> Iterator[ActorBackend]:
+    from kuberl_trainer.local.serial import SerialBackend
+
+    with closing(SerialBackend()) as backend:
+        yield backend
+
+
+@contextmanager
+def _ray_backend(spec: JobSpec, slot_provider: LocalSlots) -> Iterator[ActorBackend]:
+    from kuberl_trainer.runtime.workspace import workspace
+
+    pods = plan_pods(spec, make_plan(spec).batch_size)
+    store_bytes = min(pods["learner"].object_store_bytes * spec.learner.replicas * 2, 2**31)
+    with blamed_on("StartError"), workspace() as scratch:
+        from kuberl_trainer.runtime.actors import RayBackend
+        from kuberl_trainer.runtime.node import connect, running_node
+
+        with running_node(scratch, "127.0.0.1", store_bytes, max(slot_provider.cores, 2)) as node:
+            connect(node)
+            slot_provider.host = node.node_id
+            with closing(RayBackend()) as backend:
+                yield backend

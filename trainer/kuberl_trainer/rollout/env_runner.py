@@ -1,0 +1,142 @@
+"""The inner loop: act, step, and write into preallocated rows."""
+
+from functools import partial
+from math import inf
+from time import perf_counter
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kuberl_trainer.common.errors import ENVIRONMENT_ERROR, from_exception
+from kuberl_trainer.envs.base import BatchedEnv
+from kuberl_trainer.envs.observations import BadOutput
+from kuberl_trainer.hardware.compile import EAGER, Eager
+from kuberl_trainer.hardware.devices import HOST
+from kuberl_trainer.models.policy import Policy
+from kuberl_trainer.rollout.buffer import RolloutBuffer
+
+
+class EnvRunner:
+    """Continues the environments' episodes from one call to the next."""
+
+    def __init__(self, env: BatchedEnv, policy: Policy, device: torch.device, compiler: Eager = EAGER) -> None:
+        self._env, self._policy, self._device = env, policy, device
+        self._act = compiler(policy.act) if env.spaces.tensors else policy.act
+        self.home = device if env.spaces.tensors else HOST
+        self._obs = {key: self._as_tensor(value).clone() for key, value in env.obs.items()}
+        self._first = torch.ones(env.count, dtype=torch.bool, device=self.home)
+        self._state = torch.zeros(env.count, policy.state_size, device=device)
+        self._has_stepped = False
+        self._spare_noise: Tensor | None = None
+        self.environment_seconds = 0.0
+
+    def _as_tensor(self, column: Any) -> Tensor:
+        return column if isinstance(column, Tensor) else torch.tensor(column)
+
+    def _as_column(self, tensor: Tensor) -> Any:
+        """A view of the kind that the environment works in. Writing to an array is also far quicker."""
+        return tensor if self._env.spaces.tensors else tensor.numpy()
+
+    def _allocate(self, length: int) -> RolloutBuffer:
+        shape, home = (length, self._env.count), self.home
+        obs = {key: value.new_empty((length + 1, *value.shape)) for key, value in self._obs.items()}
+        for key, value in self._obs.items():
+            obs[key][0] = value
+        first = self._first.expand(length + 1, -1).clone()
+        flags = (torch.zeros(shape, dtype=torch.bool, device=home) for _ in range(3))
+        return RolloutBuffer(
+            obs,
+            first,
+            self._state.new_empty((*shape, self._policy.state_size)),
+            torch.empty((*shape, self._env.spaces.action_width), device=home),
+            torch.empty(shape, device=home),
+            next(flags),
+            next(flags),
+            next(flags),
+            extras={},
+            final_at=torch.zeros(0, dtype=torch.int64, device=home),
+            final_obs={key: value[:0] for key, value in self._obs.items()},
+        )
+
+    @torch.no_grad()
+    def record(self, length: int, explore: bool, deadline: float = inf) -> RolloutBuffer:
+        """Up to `length` rows: at least one, and no more once `perf_counter()` passes the deadline."""
+        noise = None if self._spare_noise is None else self._spare_noise[:length]
+        length = length if noise is None else len(noise)
+        env, rows, finals = self._env, self._allocate(length), []
+        obs = {key: self._as_column(value) for key, value in rows.obs.items()}
+        first, action, reward, terminated, truncated, idle = map(
+            self._as_column, (rows.first, rows.action, rows.reward, rows.terminated, rows.truncated, rows.idle)
+        )
+        quick = self._policy.chooser(rows.obs, rows.action, explore, noise) if self._device == HOST else None
+        choose, rows.extras = quick[:2] if quick else (partial(self._choose, rows, explore), {})
+        for t in range(length):
+            try:
+                choose(t)
+            except Exception:
+                self._check({key: value[t] for key, value in rows.obs.items()})
+                raise
+            acted = perf_counter()
+            try:
+                step = env.step(action[t])
+            except (Exception, SystemExit) as error:
+                # The likelier cause, since a NaN observation makes a NaN action.
+                self._check({key: value[t] for key, value in rows.obs.items()})
+                raise from_exception(error, ENVIRONMENT_ERROR, retryable=self._has_stepped) from error
+            self._has_stepped, stepped = True, perf_counter()
+            self.environment_seconds += stepped - acted
+            for key, column in step.obs.items():
+                obs[key][t + 1] = column
+            reward[t], terminated[t], truncated[t] = step.reward, step.terminated, step.truncated
+            first[t + 1] = step.terminated | step.truncated
+            if step.idle is not None:
+                idle[t] = step.idle
+                first[t + 1] |= step.idle
+            if step.final is not None:
+                finals.append((step.final[0] + t * env.count, step.final[1]))
+            if stepped > deadline:
+                break
+        # Used by the next call, so that where a deadline falls never changes a seeded run.
+        self._spare_noise = quick.noise[t + 1 :] if quick and explore and t + 1 < length else None
+        return self._finish(rows, t + 1, finals)
+
+    def _choose(self, rows: RolloutBuffer, explore: bool, t: int) -> None:
+        fresh = self._first
+        if self._policy.state_size:
+            rows.state[t], fresh = self._state, rows.first[t].to(self._device)
+        seen = {key: value[t].to(self._device) for key, value in rows.obs.items()}
+        rows.action[t], self._state, extras = self._act(seen, self._state, fresh, explore)
+        for key, value in extras.items():
+            if not t:
+                rows.extras[key] = value.new_empty((len(rows.action), *value.shape))
+            rows.extras[key][t] = value
+
+    def _finish(self, rows: RolloutBuffer, length: int, finals: list[tuple[Any, dict[str, Any]]]) -> RolloutBuffer:
+        if length < len(rows.reward):
+            rows.obs = {key: value[: length + 1] for key, value in rows.obs.items()}
+            rows.extras = {key: value[:length] for key, value in rows.extras.items()}
+            rows.first = rows.first[: length + 1]
+            for name in ("state", "action", "reward", "terminated", "truncated", "idle"):
+                setattr(rows, name, getattr(rows, name)[:length])
+        if finals:
+            rows.final_at = self._concatenated([places for places, _ in finals])
+            rows.final_obs = {key: self._concatenated([obs[key] for _, obs in finals]) for key in rows.obs}
+        if self.home != self._device:
+            rows.state = rows.state.to(self.home)
+            rows.extras = {key: value.to(self.home) for key, value in rows.extras.items()}
+        self._check({**rows.obs, "reward": rows.reward})
+        self._check(rows.final_obs if finals else {})
+        self._env.ranges.warn_of_doubtful(rows.obs, rows.idle)
+        self._obs, self._first = {key: value[-1] for key, value in rows.obs.items()}, rows.first[-1]
+        return rows
+
+    def _concatenated(self, parts: list[Any]) -> Tensor:
+        return torch.cat(parts if self._env.spaces.tensors else list(map(torch.from_numpy, parts)))
+
+    def _check(self, values: dict[str, Tensor]) -> None:
+        try:
+            self._env.reader.check_tensors()
+            self._env.ranges.refuse_unusable(values)
+        except BadOutput as error:
+            raise from_exception(error, ENVIRONMENT_ERROR, retryable=True) from None

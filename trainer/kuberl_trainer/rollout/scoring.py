@@ -1,0 +1,50 @@
+"""Playing whole episodes without exploration."""
+
+import torch
+
+from kuberl_trainer.common.episode_cap import CutOff, default_cap
+from kuberl_trainer.common.errors import ENVIRONMENT_ERROR, blamed_on
+from kuberl_trainer.envs.base import BatchedEnv
+from kuberl_trainer.models.policy import Policy
+from kuberl_trainer.rollout.env_runner import EnvRunner
+
+MOST_ENVS = 32
+_BLOCK = 25  # steps between looks at which episodes are over
+
+
+def play(
+    env: BatchedEnv, policy: Policy, device: torch.device, episodes: int, cap: int | None, seed: int
+) -> list[float]:
+    """Return each episode's return, which is a `CutOff` if the episode had not ended after `cap` steps.
+
+    Only each column's first episode after a reset counts: taking the first to finish would favour short ones.
+    """
+    cap = cap or default_cap(env.inner[0])
+    returns: list[float] = []
+    while len(returns) < episodes:
+        with blamed_on(ENVIRONMENT_ERROR, retryable=True):
+            env.reset(seed + len(returns))
+        returns += _first_episodes(env, EnvRunner(env, policy, device), min(episodes - len(returns), env.count), cap)
+    env.tally.take()
+    return returns
+
+
+def _first_episodes(env: BatchedEnv, runner: EnvRunner, count: int, cap: int) -> list[float]:
+    total = torch.zeros(count, dtype=torch.float64, device=runner.home)
+    over = torch.zeros(count, dtype=torch.bool, device=runner.home)
+    began = torch.zeros_like(over)  # an agent may never join its game
+    for played in range(0, cap, _BLOCK):
+        rows = runner.record(min(_BLOCK, cap - played), explore=False)
+        done = rows.done[:, :count]
+        counted = ~over & ~rows.idle[:, :count] & (done.cumsum(0) == done)
+        total += rows.reward[:, :count].masked_fill(~counted, 0).sum(0, dtype=torch.float64)
+        over |= done.any(0)
+        began |= counted.any(0)
+        if (len(env.first_scores.keys() & range(count)) == count) if env.keeps_score else over.all():
+            break
+    # Where the environment keeps score, `done` may mark only a lost life.
+    unfinished = (began if env.keeps_score else began & ~over).tolist()
+    return [
+        env.first_scores.get(column, CutOff.after(cap, summed) if unfinished[column] else summed)
+        for column, summed in enumerate(total.tolist())
+    ]
