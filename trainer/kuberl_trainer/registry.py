@@ -1,4 +1,4 @@
-"""Which class trains each field of `spec.algorithm`."""
+"""Chooses and builds the class that trains a job's `spec.algorithm`."""
 
 from contextlib import nullcontext
 from copy import deepcopy
@@ -12,10 +12,12 @@ from kuberl_trainer.algorithms.dreamer.algorithm import DreamerV3
 from kuberl_trainer.algorithms.impala import APPO, IMPALA
 from kuberl_trainer.algorithms.ppo import PPO
 from kuberl_trainer.algorithms.sac import SAC
-from kuberl_trainer.algorithms.state import live_state, load_state
+from kuberl_trainer.algorithms.state import load_state
 from kuberl_trainer.common.errors import ALGORITHM_ERROR, INVALID_SPEC, blamed_on, run_error
-from kuberl_trainer.common.messages import RestoreOptions, State, split_shards
+from kuberl_trainer.common.messages import State
 from kuberl_trainer.common.user_code import load_callable
+from kuberl_trainer.fastpath.ppo import FastPPO
+from kuberl_trainer.fastpath.sac import FastSAC
 from kuberl_trainer.models.policy import Policy
 from kuberl_trainer.spaces import Spaces
 
@@ -28,6 +30,8 @@ ALGORITHMS: dict[str, type[Algorithm[Any]]] = {
     "sac": SAC,
     "dreamerv3": DreamerV3,
 }
+# Each replaces only that exact class, so a user's subclass always runs the reference code.
+FAST_PATHS: dict[type[Algorithm[Any]], type[Algorithm[Any]]] = {PPO: FastPPO, SAC: FastSAC}
 
 
 def algorithm_class(spec: JobSpec) -> type[Algorithm[Any]]:
@@ -52,18 +56,10 @@ def make_policy(spec: JobSpec, spaces: Spaces) -> Policy:
     return algorithm_class(spec).make_policy(spec.algorithm.settings, spec.model, spaces)
 
 
-def restored(algorithm: Algorithm[Any], state: dict[str, Any], inheritance: RestoreOptions) -> Algorithm[Any]:
-    """`state` holds arrays, or tensors of the algorithm that already have their values."""
-    (shared, shards), ranks = split_shards(state), algorithm.collectives
-    fresh = live_state(algorithm) if inheritance.fresh_keys else {}
-    load_state(algorithm, {**shared, **{key: fresh[key] for key in inheritance.fresh_keys if key in fresh}})
-    algorithm.load_shards(shards[ranks.rank :: ranks.size])
-    return algorithm
-
-
-def built(spec: JobSpec, setup: Setup, weights: State | None = None) -> Algorithm[Any]:
-    """The policy gets `weights` as soon as it is made, so target networks start as copies of them."""
+def build_algorithm(spec: JobSpec, setup: Setup, weights: State | None = None) -> Algorithm[Any]:
+    """The policy is given `weights` as soon as it is made, so that target networks start as copies of them."""
     kind, custom = algorithm_class(spec), spec.algorithm.custom
+    kind = FAST_PATHS.get(kind, kind)
     with nullcontext() if custom is None else blamed_on(ALGORITHM_ERROR):
         arguments, kwargs = (spec.algorithm.settings, setup), deepcopy(custom.kwargs) if custom else {}
         if weights is None:
@@ -74,7 +70,7 @@ def built(spec: JobSpec, setup: Setup, weights: State | None = None) -> Algorith
             load_state(policy, weights)
             return policy
 
-        # The method is replaced on the instance: a subclass would lose the CPU fast path, which checks the exact type.
+        # Replacing the method on the instance keeps the class that the user named.
         algorithm: Any = kind.__new__(kind)
         vars(algorithm)["make_policy"] = make_policy
         algorithm.__init__(*arguments, **kwargs)

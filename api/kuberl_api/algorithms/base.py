@@ -11,6 +11,10 @@ class AlgorithmSettings(Section):
     unused_model_fields: ClassVar[tuple[str, ...]] = ()
     """Those of `spec.model` that this algorithm has no use for. Setting one is refused rather than ignored."""
     model_advice: ClassVar[str] = "Remove it, or use ppo."
+    network_fields: ClassVar[tuple[str, ...]] = ()
+    """The settings that change the networks' shapes, and so must match a checkpoint's."""
+    replay_fields: ClassVar[tuple[str, ...]] = ()
+    """The settings that stored replay depends on. If one changes, `resumeFrom` leaves the replay behind."""
 
     @property
     def replay_capacity(self) -> int:

@@ -21,6 +21,7 @@ NETWORK_SIZES = {  # recurrent units, channels, dense units, layers, latents and
 class DreamerV3Settings(OffPolicySettings):
     unused_model_fields: ClassVar[tuple[str, ...]] = ("hidden", "activation", "encoder", "recurrent")
     model_advice: ClassVar[str] = "Remove it: dreamerv3.size sets its networks."
+    network_fields: ClassVar[tuple[str, ...]] = ("size",)
 
     size: Literal["tiny", "XS", "S", "M", "L", "XL"] = "S"
     """The size of every network. `tiny` is for CPUs."""

@@ -36,6 +36,7 @@ class PrioritizedReplay(Replay):
 
 class OffPolicySettings(AlgorithmSettings):
     unused_model_fields: ClassVar[tuple[str, ...]] = ("recurrent",)
+    replay_fields: ClassVar[tuple[str, ...]] = ("rewardScale", "clipRewards", "replay.prioritized", "replay.alpha")
 
     batch_size: int = Field(256, ge=1, le=MAX_BATCH)
     """Environment steps in one update, over all ranks."""

@@ -1,6 +1,6 @@
 """The settings of DQN, DDPG and SAC."""
 
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
@@ -53,6 +53,8 @@ class ActionNoise(Ladder):
 
 
 class DQNSettings(QLearningSettings):
+    network_fields: ClassVar[tuple[str, ...]] = ("dueling",)
+
     n_step: int = Field(3, ge=1, le=100)
     """Rewards summed before a target bootstraps. The sum stops at the end of an episode."""
     double: bool = True
@@ -64,6 +66,8 @@ class DQNSettings(QLearningSettings):
 
 
 class DDPGSettings(QLearningSettings):
+    network_fields: ClassVar[tuple[str, ...]] = ("twinCritics",)
+
     exploration: ActionNoise = ActionNoise()
     """The noise on workers' actions. Until learningStarts they act at random instead, unless the noise drifts."""
     twin_critics: bool = False

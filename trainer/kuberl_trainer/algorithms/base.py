@@ -1,9 +1,11 @@
-"""What every algorithm provides, and what it is given."""
+"""The interface that every algorithm implements, and the `Setup` that it is built with."""
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from functools import cached_property
+from typing import ClassVar, Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -26,7 +28,7 @@ Settings = TypeVar("Settings", bound=AlgorithmSettings)
 
 @dataclass
 class Clock:
-    """How far the run has come, over all ranks, and the budgets that schedules run to."""
+    """The run's progress over all ranks, and the budgets at which its schedules end."""
 
     env_steps: int = 0
     updates: int = 0
@@ -41,13 +43,28 @@ class Clock:
 
 @dataclass(frozen=True)
 class Memory:
+    """The host memory that one rank may use for replay."""
+
     bytes_for_a_rank: float
     source: str
-    """The limit, in words."""
+    """Names the limit, for an error message."""
+
+
+@dataclass
+class SamplerInfo:
+    """Describes the samplers that send fragments to this rank. The learner updates it as the job is scaled."""
+
+    num_envs: int
+    fragment_length: int
+    """The length that the plan wants now. An algorithm adopts it as soon as it can."""
+    remote: bool = False
+    """Whether they are rollout workers, and so can sample while this rank trains."""
 
 
 @dataclass(frozen=True)
 class Setup:
+    """Everything that an algorithm is built from, other than its settings."""
+
     spaces: Spaces
     model: Model
     plan: Plan
@@ -60,15 +77,19 @@ class Setup:
     compiler: Eager = EAGER
     warn: Warn = lambda reason, message: None
 
+    @cached_property
+    def samplers(self) -> SamplerInfo:
+        return SamplerInfo(self.plan.envs_per_worker, self.plan.fragment_length)
+
     @property
     def plain_cpu(self) -> bool:
-        """Whether updates run as they are written, in float32, on a CPU, with no image or user's encoder to train."""
+        """Whether updates run uncompiled, in float32, on a CPU, with no image encoder or custom encoder to train."""
         encodes = self.model.encoder is not None or any(leaf.kind == "image" for leaf in self.spaces.inputs)
         return self.device == HOST and self.precision != "bf16" and self.compiler is EAGER and not encodes
 
 
 class Metrics:
-    """Means of numbers that stay on the device until a report wants them."""
+    """Losses and other scalars to average. They stay on the device until a report, so adding one never waits."""
 
     def __init__(self) -> None:
         self._rows: defaultdict[tuple[str, ...], list[Tensor]] = defaultdict(list)
@@ -87,7 +108,9 @@ class Metrics:
 
 
 class Algorithm(ABC, Generic[Settings]):
-    """Owns its buffer and optimisers.
+    """An algorithm owns its buffer and optimisers. Each rank has one, and the training loop calls it.
+
+    Implement `make_policy`, `room`, `ingest`, `ready` and `train`. The other methods have defaults.
 
     A checkpoint holds every attribute that is a torch module, parameter, optimiser or scheduler, also inside a list, a
     dict or an object of your own. Create them in `__init__`, so that they exist when a run resumes.
@@ -95,47 +118,53 @@ class Algorithm(ABC, Generic[Settings]):
 
     policy: Policy
     ingests_on_host = False
+    """Whether `ingest` wants fragments on the host, and not on the rank's device."""
     orders_ahead: float = 2
-    """The most that one worker may owe: by default one in hand and one waiting, so that it does not idle."""
+    """The most requests that one worker may have pending. With two, it starts the next as it finishes one."""
+    state_keys_of_setting: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        "learningRate": tuple(f"{name}optimiser.learning_rate" for name in ("", "actor_", "temperature_")),
+        "learningRateSchedule": ("optimiser.learning_rate",),
+    }
+    """The checkpoint keys that each setting initialises. `resumeFrom` does not restore them if the setting changed."""
 
     def __init__(self, settings: Settings, setup: Setup) -> None:
         self.settings, self.setup, self.clock, self.collectives = settings, setup, setup.clock, setup.collectives
         self.tally = MetricAccumulator()
         self.version = 0
-        """Rises whenever samplers should have new weights."""
+        """The policy version. Increment it when samplers should get new weights."""
         self.steps_used = 0
         """This rank's environment steps that count towards envSteps, in this attempt."""
-        self.fragment_length = self.planned_length = setup.plan.fragment_length
-        """What to ask samplers for now, and what the plan would like once that can change."""
-        self.envs_feeding = setup.plan.envs_per_worker
-        """Environments that sample for this rank."""
-        self.fed_by_workers = False
+        self.fragment_length = setup.plan.fragment_length
+        """The length of the fragments to ask samplers for."""
         self.autocast = torch.autocast(setup.device.type, torch.bfloat16, enabled=setup.precision == "bf16")
 
     @classmethod
     @abstractmethod
     def make_policy(cls, settings: Settings, model: Model, spaces: Spaces) -> Policy:
-        """On the host. Samplers and evaluators build it alone."""
+        """Build the policy, on the host. Workers and the evaluator call this without building the algorithm."""
 
     @abstractmethod
     def ingest(self, fragment: Batch) -> None:
-        """Never a collective."""
+        """Add a fragment to the buffer. It must not communicate with other ranks."""
 
     @abstractmethod
     def room(self) -> int:
-        """How many more environment steps this rank can take: its samplers' credit."""
+        """Return how many more environment steps the buffer can accept. No more than that are requested."""
 
     @abstractmethod
     def ready(self) -> int:
-        """Updates that this rank could run now."""
+        """Return how many updates this rank could run now."""
 
     @abstractmethod
     def train(self, updates: int) -> Metrics:
-        """At most that many updates, each counted on the clock, with the same collectives on every rank."""
+        """Run at most that many updates, and count each in `clock.updates`.
+
+        Every rank must make the same collective calls in the same order.
+        """
 
     @property
     def sampling_version(self) -> int:
-        """That of the weights that workers should sample with now."""
+        """The version of the weights that workers should sample with now."""
         return self.version
 
     def sampling_weights(self) -> Tensor:
@@ -156,12 +185,17 @@ class Algorithm(ABC, Generic[Settings]):
         self.modules().load_state_dict(state)
 
     def shard(self) -> State:
-        """What a checkpoint should hold of that which differs between the ranks."""
+        """Return the state that only this rank holds, such as its replay shard."""
         return {}
 
     def load_shards(self, shards: list[State]) -> None:
-        """This rank's share of a checkpoint's, which may come from another number of ranks."""
+        """Load this rank's share of the stored shards. There may be none or several, if the rank count changed."""
 
     def reseed(self) -> None:
-        """Randomness follows from the counters, so a checkpoint resumes it on any device and any number of ranks."""
+        """Seed torch from the rank and the update count, so that a checkpoint needs no random state."""
         seed_generators(self.setup.device, derived(self.setup.seed, self.collectives.rank, self.clock.updates))
+
+    # Version 0.1.0's names for the fields of `setup.samplers`, which users' subclasses may read.
+    envs_feeding = property(lambda self: self.setup.samplers.num_envs)
+    fed_by_workers = property(lambda self: self.setup.samplers.remote)
+    planned_length = property(lambda self: self.setup.samplers.fragment_length)

@@ -6,7 +6,7 @@ from torch import Tensor
 from kuberl_api.algorithms.q_learning import DDPGSettings
 from kuberl_api.spec import Model
 from kuberl_trainer.algorithms.base import Metrics, Setup
-from kuberl_trainer.algorithms.off_policy import frozen_copy, move_towards
+from kuberl_trainer.algorithms.off_policy import frozen_copy, polyak_update
 from kuberl_trainer.algorithms.q_learning import PolicyWithCritic, QLearning, weighted_mean
 from kuberl_trainer.models.policy import Act
 from kuberl_trainer.models.q_networks import Critics, Network, require_bounded_actions
@@ -15,7 +15,10 @@ from kuberl_trainer.spaces import Spaces
 
 
 class NoisyPolicy(PolicyWithCritic[DDPGSettings]):
-    """Its state is the drifting noise. It carries the critics only if workers need them for priorities."""
+    """A deterministic actor with exploration noise. Its state holds the Ornstein-Uhlenbeck noise, if any.
+
+    It includes the critics only if workers need them to compute priorities.
+    """
 
     def __init__(self, settings: DDPGSettings, model: Model, spaces: Spaces) -> None:
         require_bounded_actions(spaces, "ddpg")
@@ -40,7 +43,7 @@ class NoisyPolicy(PolicyWithCritic[DDPGSettings]):
         noise = torch.randn_like(action) * self.noise_scale
         if self.state_size:
             state = noise = noise + state.masked_fill(first[:, None], 0) * (1 - self.settings.exploration.theta)
-        elif self.briefing.env_steps < self.settings.learning_starts:
+        elif self.exploration_context.env_steps < self.settings.learning_starts:
             return Act(action.uniform_(-1, 1), state, {})
         return Act((action + noise).clamp_(-1, 1), state, {})
 
@@ -53,6 +56,8 @@ class NoisyPolicy(PolicyWithCritic[DDPGSettings]):
 
 
 class DDPG(QLearning[DDPGSettings]):
+    """To change the update, override `learn`."""
+
     policy: NoisyPolicy
 
     def __init__(self, settings: DDPGSettings, setup: Setup) -> None:
@@ -62,36 +67,39 @@ class DDPG(QLearning[DDPGSettings]):
         self.target_actor, self.target_critics = frozen_copy(self.policy.actor), frozen_copy(self.critics)
         self.modules().to(setup.device)
         self.optimiser, self.actor_optimiser = self.adam(self.critics), self.adam(self.policy.actor)
-        self._assess, self._policy_loss = setup.compiler(self._values_and_target), setup.compiler(self._actor_loss)
+        self._compute_values, self._policy_loss = (
+            setup.compiler(self._values_and_target),
+            setup.compiler(self._actor_loss),
+        )
 
     @classmethod
     def make_policy(cls, settings: DDPGSettings, model: Model, spaces: Spaces) -> NoisyPolicy:
         return NoisyPolicy(settings, model, spaces)
 
-    def _values_and_target(self, drawn: Transitions[Tensor]) -> tuple[Tensor, Tensor]:
+    def _values_and_target(self, batch: Transitions[Tensor]) -> tuple[Tensor, Tensor]:
         scale, clip = self.settings.target_noise, self.settings.target_noise_clip
         with self.autocast:
             with torch.no_grad():
-                action = self.target_actor.forward(drawn.next_obs).tanh()
+                action = self.target_actor.forward(batch.next_obs).tanh()
                 if scale:
                     action = (action + (torch.randn_like(action) * scale).clamp(-clip, clip)).clamp(-1, 1)
-                next_value = self.target_critics.forward(drawn.next_obs, action).amin(0)
-            return self.critics.forward(drawn.obs, drawn.action), drawn.reward + drawn.discount * next_value
+                next_value = self.target_critics.forward(batch.next_obs, action).amin(0)
+            return self.critics.forward(batch.obs, batch.action), batch.reward + batch.discount * next_value
 
     def _actor_loss(self, obs: dict[str, Tensor]) -> Tensor:
         with self.autocast:
             return -self.critics.forward(obs, self.policy.actor.forward(obs).tanh(), only_first=True).mean()
 
-    def learn(self, drawn: Transitions[Tensor], weights: Tensor | None, metrics: Metrics) -> Tensor:
-        settings, (values, target) = self.settings, self._assess(drawn)
+    def learn(self, batch: Transitions[Tensor], weights: Tensor | None, metrics: Metrics) -> Tensor:
+        settings, (values, target) = self.settings, self._compute_values(batch)
         value_loss = weighted_mean((target - values).square().sum(0), weights)
         metrics.add(value_loss=value_loss, q_value=values.mean(), gradient_norm=self.optimiser.step(value_loss))
 
         if (self.clock.updates + 1) % settings.policy_delay == 0:
-            policy_loss = self._policy_loss(drawn.obs)
+            policy_loss = self._policy_loss(batch.obs)
             self.actor_optimiser.step(policy_loss)
             metrics.add(policy_loss=policy_loss)
             if self.targets_due():
-                move_towards(self.target_critics, self.critics, settings.tau)
-                move_towards(self.target_actor, self.policy.actor, settings.tau)
+                polyak_update(self.target_critics, self.critics, settings.tau)
+                polyak_update(self.target_actor, self.policy.actor, settings.tau)
         return target - values[0]

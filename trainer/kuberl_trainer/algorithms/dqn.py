@@ -7,7 +7,7 @@ from torch.nn.functional import huber_loss
 from kuberl_api.algorithms.q_learning import DQNSettings
 from kuberl_api.spec import Model
 from kuberl_trainer.algorithms.base import Metrics, Setup
-from kuberl_trainer.algorithms.off_policy import frozen_copy, move_towards
+from kuberl_trainer.algorithms.off_policy import frozen_copy, polyak_update
 from kuberl_trainer.algorithms.q_learning import PolicyWithCritic, QLearning, weighted_mean
 from kuberl_trainer.models.policy import Act
 from kuberl_trainer.models.q_networks import Network, require_one_choice
@@ -16,6 +16,8 @@ from kuberl_trainer.spaces import MASK, Spaces
 
 
 class ActionValues(Network):
+    """Maps observations to the Q value of each action."""
+
     def __init__(self, spaces: Spaces, model: Model, dueling: bool) -> None:
         super().__init__(spaces, model, spaces.choices[0] + dueling)
         self._dueling = dueling
@@ -26,11 +28,13 @@ class ActionValues(Network):
 
 
 def best_allowed(scores: Tensor, obs: dict[str, Tensor]) -> Tensor:
-    """[N, 1]."""
+    """Return the index [N, 1] of each row's highest score among the actions that the mask allows."""
     return (scores.where(obs[MASK], -torch.inf) if MASK in obs else scores).argmax(1, keepdim=True)
 
 
 class GreedyPolicy(PolicyWithCritic[DQNSettings]):
+    """An epsilon-greedy policy."""
+
     def __init__(self, settings: DQNSettings, model: Model, spaces: Spaces) -> None:
         require_one_choice(spaces, "dqn")
         super().__init__(settings, model, spaces)
@@ -41,7 +45,9 @@ class GreedyPolicy(PolicyWithCritic[DQNSettings]):
         rates = self.settings.exploration
         if (rung := self.rung(rates)) is not None:
             return float(rates.ladder_top ** (1 + rates.ladder_span * rung))
-        return rates.initial + (rates.final - rates.initial) * min(self.briefing.env_steps / rates.decay_env_steps, 1)
+        return rates.initial + (rates.final - rates.initial) * min(
+            self.exploration_context.env_steps / rates.decay_env_steps, 1
+        )
 
     def act(self, obs: dict[str, Tensor], state: Tensor, first: Tensor, explore: bool) -> Act:
         scores = self.values.forward(self.normalizer.forward(obs))
@@ -58,6 +64,8 @@ class GreedyPolicy(PolicyWithCritic[DQNSettings]):
 
 
 class DQN(QLearning[DQNSettings]):
+    """To change the update, override `learn`."""
+
     policy: GreedyPolicy
 
     def __init__(self, settings: DQNSettings, setup: Setup) -> None:
@@ -66,24 +74,24 @@ class DQN(QLearning[DQNSettings]):
         self.target = frozen_copy(self.policy.values)
         self.modules().to(setup.device)
         self.optimiser = self.adam(self.policy.values)
-        self._assess = setup.compiler(self._value_and_target)
+        self._compute_values = setup.compiler(self._value_and_target)
 
     @classmethod
     def make_policy(cls, settings: DQNSettings, model: Model, spaces: Spaces) -> GreedyPolicy:
         return GreedyPolicy(settings, model, spaces)
 
-    def _value_and_target(self, drawn: Transitions[Tensor]) -> tuple[Tensor, Tensor]:
+    def _value_and_target(self, batch: Transitions[Tensor]) -> tuple[Tensor, Tensor]:
         with self.autocast:
             with torch.no_grad():
-                next_values = self.target.forward(drawn.next_obs)
-                judge = self.policy.values.forward(drawn.next_obs) if self.settings.double else next_values
-                next_value = next_values.gather(1, best_allowed(judge, drawn.next_obs)).squeeze(1)
-            return self.policy.value_of(drawn.obs, drawn.action), drawn.reward + drawn.discount * next_value
+                next_values = self.target.forward(batch.next_obs)
+                selection_values = self.policy.values.forward(batch.next_obs) if self.settings.double else next_values
+                next_value = next_values.gather(1, best_allowed(selection_values, batch.next_obs)).squeeze(1)
+            return self.policy.value_of(batch.obs, batch.action), batch.reward + batch.discount * next_value
 
-    def learn(self, drawn: Transitions[Tensor], weights: Tensor | None, metrics: Metrics) -> Tensor:
-        value, target = self._assess(drawn)
+    def learn(self, batch: Transitions[Tensor], weights: Tensor | None, metrics: Metrics) -> Tensor:
+        value, target = self._compute_values(batch)
         loss = weighted_mean(huber_loss(value, target, reduction="none"), weights)
         metrics.add(value_loss=loss, q_value=value.mean(), gradient_norm=self.optimiser.step(loss))
         if self.targets_due():
-            move_towards(self.target, self.policy.values, self.settings.tau)
+            polyak_update(self.target, self.policy.values, self.settings.tau)
         return target - value

@@ -21,13 +21,13 @@ from kuberl_trainer.common.messages import EXTRA_PREFIX, EXTRA_SETTINGS
 from kuberl_trainer.hardware.devices import HOST
 
 _MOMENTS = f"{EXTRA_PREFIX}moments"
-_DEEPEST, _LONGEST = 6, 1024  # a longer list holds data, and searching it would slow every checkpoint
+_MAX_DEPTH, _MAX_LENGTH = 6, 1024  # a longer list holds data, and searching it would slow every checkpoint
 _LIBRARIES = ("kuberl_api", "kuberl_trainer", "torch", "numpy", "builtins", "logging", "threading")
 _CONTAINERS = {"counter": Counter, "dict": dict, "tuple": tuple, "list": list}
 
 
 class ExtraState:
-    """Each thing is named by the path to it, such as `optimisers.0`."""
+    """Finds, saves and loads that state. Each item is keyed by its attribute path, such as `optimisers.0`."""
 
     def __init__(self, algorithm: Algorithm[Any]) -> None:
         self._tensors: dict[str, Tensor] = {}
@@ -44,7 +44,7 @@ class ExtraState:
             path = f"{parent}{name}"
             if isinstance(value, Tensor):
                 self._add_tensors(parent, [(name, value)] if isinstance(value, nn.Parameter) else [])
-            elif id(value) not in self._seen and depth < _DEEPEST:
+            elif id(value) not in self._seen and depth < _MAX_DEPTH:
                 self._seen.add(id(value))
                 if isinstance(value, Optimizer | LRScheduler | GradScaler):
                     self._stateful[path] = value
@@ -97,9 +97,9 @@ def _stored_json(state: dict[str, Tensor], key: str) -> dict[str, Any]:
 
 def _members(value: Any) -> Iterable[tuple[Any, Any]]:
     if isinstance(value, dict):
-        return value.items() if len(value) <= _LONGEST else ()
+        return value.items() if len(value) <= _MAX_LENGTH else ()
     if isinstance(value, list | tuple):
-        return enumerate(value) if len(value) <= _LONGEST else ()
+        return enumerate(value) if len(value) <= _MAX_LENGTH else ()
     if isinstance(value, nn.Module):
         return [*value.named_children(), *(each for each in vars(value).items() if each[0] != "_modules")]
     is_users = type(value).__module__.partition(".")[0] not in _LIBRARIES
@@ -111,7 +111,7 @@ def _is_data(value: Any) -> bool:
 
 
 def _encoded(value: Any, key: str, tensors: dict[str, Tensor] | None) -> Any:
-    """As JSON that keeps tuples and integer keys. Tensors go into `tensors` if that is given, or else into the JSON.
+    """Encode as JSON that keeps tuples and integer keys. Tensors go into `tensors` if given, or else into the JSON.
 
     A dict's functions and other objects are left out: a scheduler keeps those that it was built with.
     """

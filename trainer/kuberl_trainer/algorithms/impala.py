@@ -1,10 +1,11 @@
 """IMPALA (Espeholt et al., arXiv:1802.01561), and APPO as its extension (Luo et al., arXiv:1912.00167).
 
 Workers sample with weights that are a few batches old, and V-trace corrects for that. APPO passes over each batch
-several times: a target network then stands in for the learner in V-trace, and anchors a clipped loss and a KL term.
+several times. It uses a target policy in V-trace, and as the reference of a clipped loss and a KL penalty.
 """
 
-from typing import NamedTuple, TypeVar
+from collections.abc import Mapping
+from typing import ClassVar, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -21,27 +22,29 @@ from kuberl_trainer.models.distributions import Distribution
 from kuberl_trainer.models.normalizers import standardised
 
 Settings = TypeVar("Settings", bound=IMPALASettings)
-_BATCHES_HELD = 2  # with this many waiting, more sampling would only add lag
-_LARGEST_WEIGHT = 2.0  # APPO's cap on the target network's probability over the sampler's
+_MAX_QUEUED_BATCHES = 2  # with this many waiting, more sampling would only add lag
+_MAX_IMPORTANCE_WEIGHT = 2.0  # APPO's cap on the target network's probability over the sampler's
 
 
-class _Looks(NamedTuple):
+class _ForwardPass(NamedTuple):
     log_prob: Tensor
     entropy: Tensor
     prediction: Tensor
     states: Tensor | None
-    anchor_log_prob: Tensor
-    divergence: Tensor | None
+    target_log_prob: Tensor
+    kl: Tensor | None
 
 
 class IMPALA(ActorCritic[Settings]):
+    """To change the objective, override `rewards` or `policy_loss`."""
+
     epochs = 1
 
     def __init__(self, settings: Settings, setup: Setup) -> None:
         super().__init__(settings, setup)
         self._minibatches = setup.plan.batch_size // setup.plan.minibatch_size
         self._pending: list[Batch] = []
-        self._look, self._vtrace = setup.compiler(self._look_at), setup.compiler(vtrace)
+        self._compiled_forward, self._vtrace = setup.compiler(self._forward), setup.compiler(vtrace)
 
     def ingest(self, fragment: Batch) -> None:
         if self._stale(fragment):
@@ -54,7 +57,7 @@ class IMPALA(ActorCritic[Settings]):
 
     def room(self) -> int:
         held = self.queue.steps
-        if held >= _BATCHES_HELD * self.rank_batch:
+        if held >= _MAX_QUEUED_BATCHES * self.rank_batch:
             return 0
         return max(self.settings.steps_in_flight(self.rank_batch) - held, 0)
 
@@ -82,27 +85,29 @@ class IMPALA(ActorCritic[Settings]):
             self.finish_batch()
         return metrics
 
-    def _look_at(self, obs: dict[str, Tensor], state0: Tensor, first: Tensor, action: Tensor) -> _Looks:
-        """All that has the same shape in every batch."""
+    def _forward(self, obs: dict[str, Tensor], state0: Tensor, first: Tensor, action: Tensor) -> _ForwardPass:
+        """The forward pass. Its shapes are static, so it can be compiled."""
         obs, action = self.policy.normalizer.forward(obs), action.flatten(0, 1)
         with self.autocast:
             features, states = self.policy.unroll(obs, state0, first)
             distribution = _distribution(self.policy, features, obs)
             prediction = self.critic.forward(features)
-            anchor = self.anchor(obs, state0, first)
+            target = self.anchor(obs, state0, first)
         log_prob, entropy = distribution.log_prob(action), distribution.entropy().mean()
-        if anchor is None:
-            return _Looks(log_prob, entropy, prediction, states, log_prob.detach(), None)
-        return _Looks(log_prob, entropy, prediction, states, anchor.log_prob(action), anchor.kl(distribution).mean())
+        if target is None:
+            return _ForwardPass(log_prob, entropy, prediction, states, log_prob.detach(), None)
+        return _ForwardPass(
+            log_prob, entropy, prediction, states, target.log_prob(action), target.kl(distribution).mean()
+        )
 
     def _update(self, batch: Batch, metrics: Metrics) -> None:
         settings, shape = self.settings, batch.reward.shape
-        looks = self._look(batch.obs, batch.state0, batch.first, batch.action)
-        log_prob, entropy, prediction, states, anchor_log_prob, divergence = looks
+        outputs = self._compiled_forward(batch.obs, batch.state0, batch.first, batch.action)
+        log_prob, entropy, prediction, states, target_log_prob, kl = outputs
         value = self.critic.restore(prediction.detach())
         with self.autocast:
             next_value = self.next_values(batch, value, states)
-        log_ratio = anchor_log_prob.detach().view(shape) - batch.extras["log_prob"]
+        log_ratio = target_log_prob.detach().view(shape) - batch.extras["log_prob"]
         target, advantage = self._vtrace(
             log_ratio,
             self.rewards(batch),
@@ -119,7 +124,7 @@ class IMPALA(ActorCritic[Settings]):
             advantage = standardised(advantage, self.collectives)
 
         policy_loss = self.policy_loss(
-            log_prob - anchor_log_prob.detach(), log_ratio.flatten(), advantage.flatten(), divergence, metrics
+            log_prob - target_log_prob.detach(), log_ratio.flatten(), advantage.flatten(), kl, metrics
         )
         value_target = self.critic.units.forward(target) * self.critic.has_units
         value_loss = mse_loss(prediction[:-1], value_target) * self.critic.has_units
@@ -140,20 +145,20 @@ class IMPALA(ActorCritic[Settings]):
         )
 
     def anchor(self, obs: dict[str, Tensor], state0: Tensor, first: Tensor) -> Distribution | None:
-        """The policy that V-trace evaluates, if it is not the one being trained."""
+        """Return the target policy's distribution, or None if V-trace evaluates the policy being trained."""
         return None
 
     def policy_loss(
-        self, log_step: Tensor, log_ratio: Tensor, advantage: Tensor, divergence: Tensor | None, metrics: Metrics
+        self, log_step: Tensor, log_ratio: Tensor, advantage: Tensor, kl: Tensor | None, metrics: Metrics
     ) -> Tensor:
-        """`log_step` is of the policy over the anchor, and `log_ratio` of the anchor over the sampler."""
+        """`log_step` is log(policy / target policy), and `log_ratio` is log(target policy / sampler's policy)."""
         return -(log_step.exp() * log_ratio.exp().clamp(max=self.settings.rho_clip) * advantage).mean()
 
     def finish_batch(self) -> None:
         """Runs on every rank after the last update of a batch."""
 
 
-class _Anchoring(nn.Module):
+class _TargetPolicy(nn.Module):
     kl_weight: Tensor
 
     def __init__(self, target: Actor, kl_weight: float) -> None:
@@ -163,13 +168,20 @@ class _Anchoring(nn.Module):
 
 
 class APPO(IMPALA[APPOSettings]):
+    """IMPALA with a target policy, a clipped loss and several epochs."""
+
+    state_keys_of_setting: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        **IMPALA.state_keys_of_setting,
+        "klCoefficient": ("anchoring.kl_weight",),
+    }
+
     def __init__(self, settings: APPOSettings, setup: Setup) -> None:
         super().__init__(settings, setup)
         self.epochs = settings.epochs
         target = self.make_policy(settings, setup.model, setup.spaces)
-        self.anchoring = _Anchoring(target, settings.kl_coefficient).to(setup.device)
+        self.anchoring = _TargetPolicy(target, settings.kl_coefficient).to(setup.device)
         self.anchoring.target.load_flat_weights(self.policy.flat_weights())
-        self._divergence = self.anchoring.kl_weight.new_zeros(())
+        self._last_kl = self.anchoring.kl_weight.new_zeros(())
 
     @torch.no_grad()
     def anchor(self, obs: dict[str, Tensor], state0: Tensor, first: Tensor) -> Distribution:
@@ -177,23 +189,23 @@ class APPO(IMPALA[APPOSettings]):
         return _distribution(target, target.unroll(obs, state0, first)[0], obs)
 
     def policy_loss(
-        self, log_step: Tensor, log_ratio: Tensor, advantage: Tensor, divergence: Tensor | None, metrics: Metrics
+        self, log_step: Tensor, log_ratio: Tensor, advantage: Tensor, kl: Tensor | None, metrics: Metrics
     ) -> Tensor:
-        assert divergence is not None
+        assert kl is not None
         surrogate = clipped_surrogate(
-            log_step, log_ratio.exp().clamp(max=_LARGEST_WEIGHT) * advantage, self.settings.clip_range
+            log_step, log_ratio.exp().clamp(max=_MAX_IMPORTANCE_WEIGHT) * advantage, self.settings.clip_range
         )
-        metrics.add(clipfrac=surrogate.clipfrac, target_network_kl=divergence)
-        self._divergence = divergence.detach()
-        return surrogate.loss + self.anchoring.kl_weight * divergence
+        metrics.add(clipfrac=surrogate.clipfrac, target_network_kl=kl)
+        self._last_kl = kl.detach()
+        return surrogate.loss + self.anchoring.kl_weight * kl
 
     def finish_batch(self) -> None:
-        # Counted by updates, which a checkpoint holds, so that a resumed run keeps the rhythm.
+        # Counted by updates, which a checkpoint holds, so that a resumed run keeps the schedule.
         if self.clock.updates // (self.epochs * self._minibatches) % self.settings.target_update_every_batches:
             return
         self.anchoring.target.load_flat_weights(self.policy.flat_weights())
         if (wanted := self.settings.target_kl) is not None:
-            kl = self.collectives.mean(self._divergence.view(1).clone())[0]
+            kl = self.collectives.mean(self._last_kl.view(1).clone())[0]
             factor = torch.where(kl > 1.5 * wanted, 2.0, torch.where(kl < wanted / 1.5, 0.5, 1.0))
             self.anchoring.kl_weight.mul_(factor).clamp_(1e-4, 1e3)
 

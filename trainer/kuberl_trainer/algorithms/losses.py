@@ -1,4 +1,4 @@
-"""Policy-gradient losses, and the numbers that people watch beside them."""
+"""Policy-gradient losses, and their diagnostics."""
 
 from typing import NamedTuple
 
@@ -7,6 +7,8 @@ from torch import Tensor
 
 
 class Surrogate(NamedTuple):
+    """A policy loss, with the diagnostics of its probability ratios."""
+
     loss: Tensor
     approx_kl: Tensor
     clipfrac: Tensor
@@ -23,14 +25,7 @@ def clipped_surrogate(log_ratio: Tensor, advantage: Tensor, clip_range: float | 
     return Surrogate(-(ratio * advantage).clamp(max=clipped * advantage.detach()).mean(), approx_kl, clipfrac)
 
 
-def clipped_surrogate_backward(log_ratio: Tensor, advantage: Tensor, clip_range: float) -> Tensor:
-    """The gradient of its loss with respect to `log_ratio`."""
-    ratio = log_ratio.exp()
-    gain = ratio * advantage
-    return gain.mul_(gain <= ratio.clamp_(1 - clip_range, 1 + clip_range).mul_(advantage)).div_(-len(gain))
-
-
 def explained_variance(value: Tensor, target: Tensor) -> Tensor:
-    """Where the targets do not vary, it is 0."""
+    """Return the share of the targets' variance that the values predict, or 0 if the targets are constant."""
     unexplained, whole = (target - value).double().var(correction=0), target.double().var(correction=0)
     return torch.where(whole > 1e-12 * unexplained, 1 - unexplained / whole, 0.0).float()

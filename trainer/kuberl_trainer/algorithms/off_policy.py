@@ -1,4 +1,4 @@
-"""What algorithms that learn from replay share: the buffer, and the pace between sampling and learning."""
+"""The base class of algorithms that learn from a replay buffer."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from kuberl_api.algorithms.off_policy import OffPolicySettings, PrioritizedReplay
 from kuberl_trainer.algorithms.base import Algorithm, Metrics, Setup
+from kuberl_trainer.algorithms.flow_control import ReplayPacer
 from kuberl_trainer.common.errors import run_error
 from kuberl_trainer.common.messages import State
 from kuberl_trainer.common.seeds import derived
@@ -23,7 +24,6 @@ from kuberl_trainer.replay.storage import Array, observation_bytes, slot_bytes
 
 Settings = TypeVar("Settings", bound=OffPolicySettings)
 Network = TypeVar("Network", bound=torch.nn.Module)
-_UPDATES_BETWEEN_EXCHANGES = 8
 _REPLAY_SHARE_OF_MEMORY = 0.8
 
 
@@ -32,41 +32,34 @@ def learned_rewards(reward: Tensor, settings: OffPolicySettings) -> Tensor:
 
 
 class OffPolicy(Algorithm[Settings]):
+    """Fills `replay` and keeps to the replay ratio. A subclass implements `make_policy` and `update`."""
+
     ingests_on_host = True
 
     def __init__(self, settings: Settings, setup: Setup) -> None:
         super().__init__(settings, setup)
         ranks, replay = self.collectives.size, settings.replay
-        home = _home_of_observations(settings, setup)
-        _check_memory(settings, setup, home)
+        device = _replay_device(settings, setup)
+        _check_memory(settings, setup, device)
         alpha = replay.alpha if isinstance(replay, PrioritizedReplay) and replay.prioritized else None
-        self.replay = ReplayBuffer(setup.spaces, replay.capacity // ranks, alpha, home)
+        self.replay = ReplayBuffer(setup.spaces, replay.capacity // ranks, alpha, device)
         self.rank_batch = setup.plan.batch_size // ranks
-        self._unpaid = -float(ceil(settings.learning_starts / ranks))
-        """Steps sampled beyond those that updates have made up for. Learning starts when this first reaches 0."""
-        self._started = False
+        self._pacer = ReplayPacer(settings.replay_ratio, self.rank_batch, ceil(settings.learning_starts / ranks))
         self._uploader = Uploader(setup.device)
 
     def ingest(self, fragment: Batch) -> None:
         self.replay.add(replace(fragment, reward=learned_rewards(fragment.reward, self.settings)).map(to_array))
         self.steps_used += fragment.steps
-        self._unpaid += fragment.steps
-        self._started |= self._unpaid >= 0
-        self.fragment_length = self.planned_length
+        self._pacer.count_sampled(fragment.steps)
+        self.fragment_length = self.setup.samplers.fragment_length
         self.tally.observe("policy_lag", max(self.version - fragment.policy_version, 0))
         self.tally.note_peak("policy_lag_max", max(self.version - fragment.policy_version, 0))
 
     def room(self) -> int:
-        """Enough beyond the ratio to keep every worker busy during the updates."""
-        busy = self.fragment_length * self.envs_feeding
-        if not self.settings.replay_ratio:
-            return 2 * busy
-        return max(ceil(busy + self.rank_batch / self.settings.replay_ratio - self._unpaid), 0)
+        return self._pacer.room(self.fragment_length * self.setup.samplers.num_envs)
 
     def ready(self) -> int:
-        if not self._started or not self.settings.replay_ratio:
-            return _UPDATES_BETWEEN_EXCHANGES * self._started
-        return max(int(self._unpaid * self.settings.replay_ratio / self.rank_batch + 1e-9), 0)
+        return self._pacer.updates_due()
 
     def train(self, updates: int) -> Metrics:
         metrics = Metrics()
@@ -77,15 +70,15 @@ class OffPolicy(Algorithm[Settings]):
             )
             self.clock.updates += 1
             self.version += self.clock.updates % self.settings.publish_every_updates == 0
-            self._unpaid -= self.rank_batch / (self.settings.replay_ratio or np.inf)
+            self._pacer.count_update()
         return metrics
 
     @abstractmethod
     def update(self, random: np.random.Generator, metrics: Metrics) -> None:
-        """One update, on what it draws from the replay."""
+        """Sample a batch from `replay` with `random`, and run one update on it."""
 
-    def uploaded(self, drawn: Any) -> Any:
-        """Arrays, in dicts and a named tuple, as tensors on the device."""
+    def uploaded(self, batch: Any) -> Any:
+        """Copy arrays to the device as tensors. They may be nested in dicts and named tuples."""
 
         def send(value: Any, upload: Callable[[Array], Tensor]) -> Any:
             if isinstance(value, tuple):
@@ -95,7 +88,7 @@ class OffPolicy(Algorithm[Settings]):
             return value if isinstance(value, Tensor) else upload(value)
 
         with self._uploader.copying() as upload:
-            return send(drawn, upload)
+            return send(batch, upload)
 
     def shard(self) -> State:
         return self.replay.export() if self.settings.replay.save_in_checkpoints else {}
@@ -104,11 +97,10 @@ class OffPolicy(Algorithm[Settings]):
         for shard in shards:
             self.replay.extend(shard)
         if held := int(self.replay.storage.acted.sum()):
-            self._unpaid = min(self._unpaid + held, 0)
-            self._started = self._unpaid == 0
+            self._pacer.count_restored(held)
 
 
-def _home_of_observations(settings: OffPolicySettings, setup: Setup) -> torch.device:
+def _replay_device(settings: OffPolicySettings, setup: Setup) -> torch.device:
     if not settings.replay.on_device or setup.device == HOST:
         return HOST
     each, ranks = observation_bytes(setup.spaces), setup.collectives.size
@@ -120,11 +112,11 @@ def _home_of_observations(settings: OffPolicySettings, setup: Setup) -> torch.de
     return HOST
 
 
-def _check_memory(settings: OffPolicySettings, setup: Setup, home: torch.device) -> None:
+def _check_memory(settings: OffPolicySettings, setup: Setup, device: torch.device) -> None:
     if setup.memory is None:
         return
     each, ranks = slot_bytes(setup.spaces) + PRIORITY_BYTES * settings.prioritized, setup.collectives.size
-    if home != HOST and not settings.replay.save_in_checkpoints:
+    if device != HOST and not settings.replay.save_in_checkpoints:
         each -= observation_bytes(setup.spaces)
     # A stored buffer is copied as it leaves the rank.
     usable = setup.memory.bytes_for_a_rank * _REPLAY_SHARE_OF_MEMORY / (3 if settings.replay.save_in_checkpoints else 1)
@@ -142,5 +134,8 @@ def frozen_copy(network: Network) -> Network:
 
 
 @torch.no_grad()
-def move_towards(target: torch.nn.Module, trained: torch.nn.Module, share: float) -> None:
+def polyak_update(target: torch.nn.Module, trained: torch.nn.Module, share: float) -> None:
     torch._foreach_lerp_(list(target.parameters()), list(trained.parameters()), share)
+
+
+move_towards = polyak_update  # its name in version 0.1.0

@@ -1,4 +1,4 @@
-"""The networks, optimiser and queue that PPO, APPO and IMPALA share."""
+"""The networks, optimiser, trajectory queue and schedules that PPO, APPO and IMPALA share."""
 
 from collections import deque
 from collections.abc import Callable
@@ -20,6 +20,8 @@ Settings = TypeVar("Settings", bound=OnPolicySettings)
 
 
 class ActorCritic(Algorithm[Settings]):
+    """An actor and a critic that share an encoder and one optimiser."""
+
     policy: Actor
 
     def __init__(self, settings: Settings, setup: Setup) -> None:
@@ -39,7 +41,7 @@ class ActorCritic(Algorithm[Settings]):
         return Actor(spaces, model)
 
     def begin_batch(self, batch: Batch) -> None:
-        """Count it, and bring schedules and the observation normaliser up to date."""
+        """Count the batch's steps, and update the schedules and the observation normaliser."""
         settings, fraction = self.settings, self.clock.fraction
         if settings.learning_rate_schedule != "adaptive":
             rate = scheduled(settings.learning_rate, settings.learning_rate_schedule, fraction)
@@ -52,17 +54,18 @@ class ActorCritic(Algorithm[Settings]):
         self.policy.normalizer.update({key: value[:-1] for key, value in batch.obs.items()}, self.collectives)
 
     def rewards(self, batch: Batch) -> Tensor:
+        """Return the rewards [T, B] to learn from. Override this to shape them."""
         reward = batch.reward.sign() if self.settings.clip_rewards else batch.reward
         return reward * self.settings.reward_scale
 
     @torch.no_grad()
     def next_values(self, batch: Batch, value: Tensor, states: Tensor | None) -> Tensor:
-        """From the values of `obs` [T + 1, B], those of what each step led to [T, B]."""
+        """Return the value of the observation that each step led to [T, B], given those of `obs` [T + 1, B]."""
         return following(batch, value, self.critic.value(self.policy.final_features(batch, states)))
 
 
 class TrajectoryQueue:
-    """Its bound is the credit that its algorithm gives to samplers."""
+    """Trajectories that wait to be trained on. The algorithm's `room` bounds it."""
 
     def __init__(self) -> None:
         self._waiting: deque[Batch] = deque()
@@ -75,7 +78,7 @@ class TrajectoryQueue:
         self._waiting.append(batch)
 
     def take(self, trajectories: int) -> Batch:
-        """The oldest, splitting a fragment if need be."""
+        """Remove and return that many of the oldest trajectories, splitting a fragment if necessary."""
         parts = []
         while trajectories:
             batch = self._waiting.popleft()
@@ -86,7 +89,7 @@ class TrajectoryQueue:
         return join(parts)
 
     def discard(self, unwanted: Callable[[Batch], bool]) -> int:
-        """Gives the number of steps discarded."""
+        """Remove the unwanted fragments, and return their number of steps."""
         before = self.steps
         self._waiting = deque(batch for batch in self._waiting if not unwanted(batch))
         return before - self.steps
@@ -100,7 +103,7 @@ def scheduled(value: float, schedule: str, fraction: float) -> float:
     return value
 
 
-def adapted(learning_rate: Tensor, kl: Tensor, target: float) -> Tensor:
-    """Rudin et al., arXiv:2109.11978, algorithm 1. It stays on the device."""
+def adapt_learning_rate(learning_rate: Tensor, kl: Tensor, target: float) -> Tensor:
+    """Adapt the rate to the KL divergence, on the device (Rudin et al., arXiv:2109.11978, algorithm 1)."""
     factor = torch.where(kl > 2 * target, 1 / 1.5, torch.where(kl < target / 2, 1.5, 1.0))
     return (learning_rate * factor).clamp(1e-6, 1e-2)

@@ -12,7 +12,7 @@ _MOST_JOINED_AT_ONCE = 2**22  # weights
 
 
 def flattened(parameters: list[nn.Parameter]) -> Tensor:
-    """One buffer, of which the parameters become views."""
+    """Copy the parameters into one flat buffer, and make each a view of it."""
     weights = torch.cat([parameter.detach().reshape(-1) for parameter in parameters])
     for parameter, view in zip(parameters, weights.split([each.numel() for each in parameters]), strict=True):
         parameter.data = view.view_as(parameter)
@@ -20,7 +20,7 @@ def flattened(parameters: list[nn.Parameter]) -> Tensor:
 
 
 class FlatAdam(nn.Module):
-    """The parameters become views of its buffer, so make it once they are on their device.
+    """Adam with gradient clipping. The parameters become views of its buffer, so move them to their device first.
 
     torch.optim would do the same arithmetic, but building one imports the compiler, which takes seconds.
     """
@@ -48,7 +48,7 @@ class FlatAdam(nn.Module):
         self.register_buffer("learning_rate", self.weights.new_full((), learning_rate))
 
     def step(self, loss: Tensor) -> Tensor:
-        """Descend the mean of the ranks' losses. Gives the gradient's norm before clipping."""
+        """Take a step on the mean of the ranks' losses. Return the gradient's norm before clipping."""
         parts = list(torch.autograd.grad(loss, self._trained, allow_unused=True, materialize_grads=True))
         if self.weights.numel() <= _MOST_JOINED_AT_ONCE or self.weights.device != HOST:
             return self.descend(torch.cat([part.reshape(-1) for part in parts]))
@@ -59,7 +59,7 @@ class FlatAdam(nn.Module):
         return self.descend(gradient)
 
     def descend(self, gradient: Tensor) -> Tensor:
-        """As `step`, from this rank's flat gradient, which it overwrites."""
+        """Like `step`, but apply this rank's flat gradient, which is overwritten."""
         gradient = self._collectives.mean(gradient)
         norm: Tensor = torch.linalg.vector_norm(gradient)
         gradient.mul_((self._max_norm / (norm + 1e-6)).clamp_(max=1))

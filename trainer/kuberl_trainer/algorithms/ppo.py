@@ -5,6 +5,7 @@ advantages standardised over the whole batch and all ranks; values learned in st
 one gradient norm for actor and critic; and ratios taken to the probabilities that the sampler really had.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import inf
 
@@ -14,26 +15,20 @@ from torch.nn.functional import mse_loss
 
 from kuberl_api.algorithms.ppo import PPOSettings
 from kuberl_trainer.algorithms.base import Metrics, Setup
-from kuberl_trainer.algorithms.losses import (
-    Surrogate,
-    clipped_surrogate,
-    clipped_surrogate_backward,
-    explained_variance,
-)
-from kuberl_trainer.algorithms.on_policy import ActorCritic, adapted, scheduled
+from kuberl_trainer.algorithms.flow_control import SyncBatcher
+from kuberl_trainer.algorithms.losses import Surrogate, clipped_surrogate, explained_variance
+from kuberl_trainer.algorithms.on_policy import ActorCritic, adapt_learning_rate, scheduled
 from kuberl_trainer.algorithms.returns import gae
 from kuberl_trainer.common.errors import ALGORITHM_ERROR, run_error
-from kuberl_trainer.fastpath.ppo import WrittenOutHeads, can_be_written_out
 from kuberl_trainer.fragment import Batch, columns
 from kuberl_trainer.models.actor_critic import flat
 from kuberl_trainer.models.distributions import Distribution
 from kuberl_trainer.models.normalizers import standardised
-from kuberl_trainer.spaces import MASK
 
 
 @dataclass
-class _Prepared:
-    """A batch as [T, B, ...]. Without memory each step stands alone, and T is 1."""
+class PreparedBatch:
+    """A batch with its advantages, as [T, B, ...]. Without a recurrent layer each step is a column, and T is 1."""
 
     obs: dict[str, Tensor]
     first: Tensor
@@ -41,89 +36,64 @@ class _Prepared:
     action: Tensor
     numbers: Tensor  # [3, T, B]: the sampler's log-probability, the advantage and the value target
 
-    def numbers_of(self, chosen: Tensor) -> Tensor:
-        return self.numbers.flatten(0, 1).index_select(1, chosen).view(3, -1)
+    def numbers_of(self, indices: Tensor) -> Tensor:
+        """Return the log-probabilities, advantages and value targets of those columns, as [3, N]."""
+        return self.numbers.flatten(0, 1).index_select(1, indices).view(3, -1)
 
-    def steps_of(self, chosen: Tensor) -> tuple[dict[str, Tensor], Tensor]:
-        """Observations and actions, where T is 1."""
-        obs = {key: rows[0].index_select(0, chosen) for key, rows in self.obs.items()}
-        return obs, self.action[0].index_select(0, chosen)
+    def steps_of(self, indices: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+        """Return the observations and actions of those columns. T must be 1."""
+        obs = {key: rows[0].index_select(0, indices) for key, rows in self.obs.items()}
+        return obs, self.action[0].index_select(0, indices)
 
 
 class PPO(ActorCritic[PPOSettings]):
+    """To change the objective, override `rewards`, `surrogate` or `losses`."""
+
     def __init__(self, settings: PPOSettings, setup: Setup) -> None:
         super().__init__(settings, setup)
         self._minibatches = setup.plan.batch_size // setup.plan.minibatch_size
         self._clip_range: float | Tensor = settings.clip_range
-        self._batch: _Prepared | None = None
-        self._updates_left = 0
-        self._epoch: list[Tensor] = []  # the columns of each minibatch still to come
-        self._epoch_kl: list[Tensor] = []
-        self._gathered: Batch | None = None  # whole, and next to be trained on
-        self._ahead: tuple[int, Tensor] | None = None  # with overlap, the version and weights for the batch after it
-        self.orders_ahead = inf if settings.overlap else self.orders_ahead
         self._losses = setup.compiler(self.losses)
-        plain = type(self) is PPO and setup.plain_cpu and can_be_written_out(self.policy)
-        self._written_out = WrittenOutHeads(self.policy, self.critic, self.optimiser.weights) if plain else None
-
-    @property
-    def sampling_version(self) -> int:
-        return self._ahead[0] if self._ahead else self.version
-
-    def sampling_weights(self) -> Tensor:
-        return self._ahead[1] if self._ahead else super().sampling_weights()
-
-    def ingest(self, fragment: Batch) -> None:
-        if self.room() and (fragment.policy_version, fragment.length) == (self.sampling_version, self.fragment_length):
-            self.queue.put(fragment)
-            self._gather()
-        else:
-            self.tally.count("discarded_steps", fragment.steps)
-
-    def _gather(self) -> None:
-        """Between batches, sets a whole one aside. With overlap, that opens the queue for the next."""
-        if self._gathered is None and self.between_batches and self.queue.steps >= self.rank_batch:
-            self._gathered = self.queue.take(self.rank_batch // self.fragment_length)
-            self.tally.count("discarded_steps", self.queue.discard(lambda _: True))
-            overlaps = self.settings.overlap and self.fed_by_workers
-            self._ahead = (self.version, self.policy.flat_weights()) if overlaps else None
-            self.fragment_length = self.planned_length
-
-    def room(self) -> int:
-        is_open = self._ahead is not None or (self._gathered is None and self.between_batches)
-        return max(self.rank_batch - self.queue.steps, 0) if is_open else 0
-
-    def ready(self) -> int:
-        return self._updates_left or (0 if self._gathered is None else self.settings.epochs * self._minibatches)
-
-    @property
-    def between_batches(self) -> bool:
-        return self._batch is None
+        self._batcher = SyncBatcher(self, settings.overlap)
+        self._updates_left = 0
+        self.orders_ahead = inf if settings.overlap else self.orders_ahead
 
     def train(self, updates: int) -> Metrics:
-        metrics = Metrics()
-        if self._batch is None:
-            assert self._gathered is not None
-            self._updates_left, gathered, self._gathered = self.ready(), self._gathered, None
-            self.begin_batch(gathered)
-            self._batch = self._prepare(gathered, metrics)
-        while updates and self._updates_left:
-            if not self._epoch:
-                self.reseed()
-                order = torch.randperm(self._batch.first.shape[1], device=self.setup.device)
-                self._epoch, self._epoch_kl = list(order.chunk(self._minibatches)), []
-            self._update(self._batch, self._epoch.pop(), metrics)
-            updates, self._updates_left = updates - 1, self._updates_left - 1
-            if not self._epoch:
-                self._heed_kl()
-        if not self._updates_left:
-            self._batch, self.version = None, self.version + 1
-            self.fragment_length = self.fragment_length if self._ahead else self.planned_length
-            self._gather()
-        return metrics
+        self._metrics = Metrics()
+        if not self._batcher.training:
+            self._updates = self._train_on(self._batcher.start_batch())
+            next(self._updates)
+        for _ in range(updates):
+            next(self._updates, None)
+        return self._metrics
+
+    def _train_on(self, batch: Batch) -> Iterator[None]:
+        """Run every update of one batch. It pauses before each, so that the training loop can stop between any two."""
+        self._updates_left = self.settings.epochs * self._minibatches
+        self.begin_batch(batch)
+        prepared = self._prepare(batch)
+        del batch  # its observations are as large as the normalised ones
+        for _ in range(self.settings.epochs):
+            self.reseed()
+            shuffled = torch.randperm(prepared.first.shape[1], device=self.setup.device)
+            kls = []
+            for indices in reversed(shuffled.chunk(self._minibatches)):
+                yield
+                terms = self._step(prepared, indices)
+                self._metrics.add(**terms)
+                self.clock.updates += 1
+                self._updates_left -= 1
+                if self.settings.target_kl is not None:
+                    kls.append(self._approx_kl(terms))
+            if self.settings.target_kl is not None and self._apply_kl_target(kls, self.settings.target_kl):
+                break
+        self._updates_left = 0
+        self.version += 1
+        self._batcher.finish_batch()
 
     @torch.no_grad()
-    def _prepare(self, batch: Batch, metrics: Metrics) -> _Prepared:
+    def _prepare(self, batch: Batch) -> PreparedBatch:
+        """Compute advantages and value targets."""
         settings = self.settings
         clip_range = scheduled(settings.clip_range, settings.clip_range_schedule, self.clock.fraction)
         self._clip_range = self.setup.compiler.number(clip_range)
@@ -139,7 +109,9 @@ class PPO(ActorCritic[PPOSettings]):
             lam=settings.gae_lambda,
         )
         target = value + advantage
-        metrics.add(explained_variance=explained_variance(value, target), learning_rate=self.optimiser.learning_rate)
+        self._metrics.add(
+            explained_variance=explained_variance(value, target), learning_rate=self.optimiser.learning_rate
+        )
         if settings.normalize_values:
             self.critic.adapt_units(target, self.collectives)
         if settings.normalize_advantages:
@@ -147,13 +119,14 @@ class PPO(ActorCritic[PPOSettings]):
         numbers = torch.stack([batch.extras["log_prob"], advantage, self.critic.units.forward(target)])
         obs, first = {key: rows[:-1] for key, rows in obs.items()}, batch.first[:-1]
         if self.policy.core is not None:
-            return _Prepared(obs, first, batch.state0, batch.action, numbers)
+            return PreparedBatch(obs, first, batch.state0, batch.action, numbers)
         steps = {key: rows[None] for key, rows in flat(obs).items()}
-        return _Prepared(
+        return PreparedBatch(
             steps, first.reshape(1, -1), batch.state0, batch.action.flatten(0, 1)[None], numbers.view(3, 1, -1)
         )
 
     def _values(self, batch: Batch, obs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """Return the value before and after each step."""
         # Images go a minibatch at a time: their activations for a whole batch might not fit.
         small = all(leaf.kind != "image" for leaf in self.setup.spaces.inputs)
         width = batch.width if small else max(batch.width // self._minibatches, 1)
@@ -168,31 +141,22 @@ class PPO(ActorCritic[PPOSettings]):
             values.append(value[:-1])
         return torch.cat(values, 1), torch.cat(next_values, 1)
 
-    def _update(self, batch: _Prepared, chosen: Tensor, metrics: Metrics) -> None:
-        if self._written_out:
-            gradient, numbers = self._gradient(self._written_out, batch, chosen)
-            metrics.add(**numbers, gradient_norm=self.optimiser.descend(gradient))
-        else:
-            loss, numbers = self._losses(batch, chosen)
-            metrics.add(**numbers, gradient_norm=self.optimiser.step(loss))
-        self.clock.updates += 1
-        if self.settings.target_kl is not None:
-            if "approx_kl" not in numbers:
-                cause = f"{type(self).__name__}.losses reports no approx_kl. Return it, or unset targetKl."
-                raise run_error(ALGORITHM_ERROR, f"spec.algorithm.ppo.targetKl: {cause}")
-            self._epoch_kl.append(numbers["approx_kl"].detach())
+    def _step(self, batch: PreparedBatch, indices: Tensor) -> dict[str, Tensor]:
+        """Take one optimiser step on a minibatch, and return the numbers to report."""
+        loss, terms = self._losses(batch, indices)
+        return {**terms, "gradient_norm": self.optimiser.step(loss)}
 
-    def losses(self, batch: _Prepared, chosen: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        """The loss of those columns, and the numbers to report. All but `clipfrac` carry their gradients."""
-        old_log_prob, advantage, target = batch.numbers_of(chosen)
+    def losses(self, batch: PreparedBatch, indices: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """Return the loss of those columns, and its terms. Every term but `clipfrac` carries a gradient."""
+        old_log_prob, advantage, target = batch.numbers_of(indices)
         with self.autocast:
             if self.policy.core is None:
-                obs, action = batch.steps_of(chosen)
+                obs, action = batch.steps_of(indices)
                 features = self.policy.encoder.forward(obs)
             else:
-                obs = {key: rows[:, chosen] for key, rows in batch.obs.items()}
-                features = self.policy.unroll(obs, batch.state0[chosen], batch.first[:, chosen])[0].flatten(0, 1)
-                obs, action = flat(obs), batch.action[:, chosen].flatten(0, 1)
+                obs = {key: rows[:, indices] for key, rows in batch.obs.items()}
+                features = self.policy.unroll(obs, batch.state0[indices], batch.first[:, indices])[0].flatten(0, 1)
+                obs, action = flat(obs), batch.action[:, indices].flatten(0, 1)
             distribution, value = self.policy.distribution(features, obs), self.critic.forward(features)
 
         terms = self._terms(distribution, distribution.log_prob(action) - old_log_prob, advantage, value, target)
@@ -200,20 +164,6 @@ class PPO(ActorCritic[PPOSettings]):
         if isinstance(self.entropy_weight, Tensor) or self.entropy_weight:  # a weight of 0 saves a backward pass
             loss = loss - self.entropy_weight * terms["entropy"]
         return loss, terms
-
-    @torch.no_grad()
-    def _gradient(self, heads: WrittenOutHeads, batch: _Prepared, chosen: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        """That of `losses`, without autograd."""
-        (old_log_prob, advantage, target), (obs, action) = batch.numbers_of(chosen), batch.steps_of(chosen)
-        distribution, value = heads.forward(self.policy.encoder.forward(obs), obs.get(MASK))
-        log_ratio, count = distribution.log_prob(action) - old_log_prob, len(action)
-        gradient = heads.backward(
-            action,
-            of_log_prob=clipped_surrogate_backward(log_ratio, advantage, float(self._clip_range)),
-            of_entropy=-float(self.entropy_weight) / count,
-            of_value=(value - target).mul_(2 * self.settings.value_coefficient / count),
-        )
-        return gradient, self._terms(distribution, log_ratio, advantage, value, target)
 
     def _terms(
         self, distribution: Distribution, log_ratio: Tensor, advantage: Tensor, value: Tensor, target: Tensor
@@ -228,13 +178,41 @@ class PPO(ActorCritic[PPOSettings]):
         }
 
     def surrogate(self, log_ratio: Tensor, advantage: Tensor) -> Surrogate:
+        """Return the policy loss. `log_ratio` is the new log-probability of each action minus the sampler's."""
         return clipped_surrogate(log_ratio, advantage, self._clip_range)
 
-    def _heed_kl(self) -> None:
-        if (target := self.settings.target_kl) is None:
-            return
-        kl = self.collectives.mean(torch.stack(self._epoch_kl).mean(0, keepdim=True))[0]
+    def _approx_kl(self, terms: dict[str, Tensor]) -> Tensor:
+        if "approx_kl" not in terms:
+            cause = f"{type(self).__name__}.losses reports no approx_kl. Return it, or unset targetKl."
+            raise run_error(ALGORITHM_ERROR, f"spec.algorithm.ppo.targetKl: {cause}")
+        return terms["approx_kl"].detach()
+
+    def _apply_kl_target(self, kls: list[Tensor], target: float) -> bool:
+        """After an epoch, adapt the learning rate, or else return whether the batch should stop early."""
+        kl = self.collectives.mean(torch.stack(kls).mean(0, keepdim=True))[0]
         if self.settings.learning_rate_schedule == "adaptive":
-            self.optimiser.learning_rate.copy_(adapted(self.optimiser.learning_rate, kl, target))
-        elif kl > 1.5 * target:  # the one wait for the device within a batch, and only if asked for
-            self._updates_left = 0
+            self.optimiser.learning_rate.copy_(adapt_learning_rate(self.optimiser.learning_rate, kl, target))
+            return False
+        return bool(kl > 1.5 * target)  # the only wait for the device within a batch
+
+    # The batcher decides when to sample and when to train.
+
+    def room(self) -> int:
+        return self._batcher.room()
+
+    def ingest(self, fragment: Batch) -> None:
+        self._batcher.add(fragment)
+
+    def ready(self) -> int:
+        return self._updates_left or self._batcher.has_batch * self.settings.epochs * self._minibatches
+
+    @property
+    def between_batches(self) -> bool:
+        return not self._batcher.training
+
+    @property
+    def sampling_version(self) -> int:
+        return frozen.version if (frozen := self._batcher.frozen_policy) else self.version
+
+    def sampling_weights(self) -> Tensor:
+        return frozen.weights if (frozen := self._batcher.frozen_policy) else super().sampling_weights()

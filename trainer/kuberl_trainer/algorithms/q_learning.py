@@ -1,4 +1,4 @@
-"""What DQN, DDPG and SAC share: n-step transitions, priorities, target networks, and Ape-X's part for workers."""
+"""The parts that DQN, DDPG and SAC share: n-step transitions, priorities, target networks and Ape-X's workers."""
 
 from abc import abstractmethod
 from dataclasses import replace
@@ -31,20 +31,23 @@ _TARGETS_OWED, _UNSEEN = "targets_owed", "unseen."
 
 
 class QPolicy(Policy, Generic[Settings]):
+    """The base of the policies of DQN, DDPG and SAC."""
+
     def __init__(self, settings: Settings, model: Model, spaces: Spaces) -> None:
         super().__init__()
         self.settings = settings
         self.normalizer = ObservationNormalizer(spaces, model.normalize_observations)
 
-    def rung(self, exploration: Ladder) -> float | None:
-        """This worker's place on Ape-X's ladder, from 0 to 1, if it is on one (Horgan et al., arXiv:1803.00933)."""
-        worker, workers, _ = self.briefing
-        wanted = self.settings.prioritized if exploration.ladder is None else exploration.ladder
+    def rung(self, settings: Ladder) -> float | None:
+        """Return this worker's position, from 0 to 1, in Ape-X's range of exploration rates, or None if all workers
+        explore alike (Horgan et al., arXiv:1803.00933)."""
+        worker, workers, _ = self.exploration_context
+        wanted = self.settings.prioritized if settings.ladder is None else settings.ladder
         return min(worker / (workers - 1), 1) if wanted and workers > 1 else None
 
 
 class PolicyWithCritic(QPolicy[Settings]):
-    """One that can value actions, and so gives each step's n-step error as its first priority."""
+    """A policy that can value actions, so that workers can send each step's n-step error as its first priority."""
 
     def annotate(self, batch: Batch) -> Batch:
         if not self.settings.prioritized:
@@ -67,6 +70,8 @@ class PolicyWithCritic(QPolicy[Settings]):
 
 
 class QLearning(OffPolicy[Settings]):
+    """Samples transitions from replay, normalises them, and passes them to `learn`."""
+
     policy: QPolicy[Settings]
 
     def __init__(self, settings: Settings, setup: Setup) -> None:
@@ -74,7 +79,7 @@ class QLearning(OffPolicy[Settings]):
         self._box_keys = [
             leaf.key for leaf in setup.spaces.inputs if leaf.kind == "box" and setup.model.normalize_observations
         ]
-        self._unseen: list[dict[str, Array]] = []  # by the normaliser
+        self._unseen: list[dict[str, Array]] = []  # observations that the normaliser has not yet been updated with
         self._errors: list[tuple[Array, Tensor]] = []
         self._target_period = self._period()
 
@@ -94,10 +99,10 @@ class QLearning(OffPolicy[Settings]):
         if self._box_keys and self.clock.updates % _UPDATES_BETWEEN_MOMENTS == 0:
             self._update_normalizer()
         slots = self.replay.draw(self.rank_batch, random)
-        drawn: Transitions[Tensor] = self.uploaded(self.replay.transitions(slots, settings.n_step, settings.gamma))
+        batch: Transitions[Tensor] = self.uploaded(self.replay.transitions(slots, settings.n_step, settings.gamma))
         normalize = self.policy.normalizer.forward
-        drawn = drawn._replace(obs=normalize(drawn.obs), next_obs=normalize(drawn.next_obs))
-        errors = self.learn(drawn, self.uploaded(self._weights(slots)) if settings.prioritized else None, metrics)
+        batch = batch._replace(obs=normalize(batch.obs), next_obs=normalize(batch.next_obs))
+        errors = self.learn(batch, self.uploaded(self._weights(slots)) if settings.prioritized else None, metrics)
         if settings.prioritized:
             self._errors.append((slots, errors.detach()))
             self.store_priorities(at_least=_UPDATES_BETWEEN_PRIORITIES)
@@ -111,28 +116,31 @@ class QLearning(OffPolicy[Settings]):
         return {key: np.concatenate([nothing[key], *(part[key] for part in self._unseen)]) for key in self._box_keys}
 
     def _weights(self, slots: Array) -> Array:
-        """Every rank draws equally many, so a step's chance overall is its chance here over the count of ranks. That
-        factor, and the buffer's size, cancel when weights are scaled by the largest of any rank."""
+        """Return the importance weights, scaled by the largest on any rank.
+
+        That scaling cancels the buffer's size and the number of ranks, so only this rank's probabilities are needed.
+        """
         weights = self.replay.chances(slots) ** -self.settings.replay.beta
         (largest,) = self.collectives.gather([float(weights.max())])
         scaled: Array = (weights / max(largest)).astype(np.float32)
         return scaled
 
     def store_priorities(self, at_least: int = 1) -> None:
-        """Several updates' at a time, since reading errors waits for the device."""
+        """Write pending TD errors to the buffer. They are batched, since reading them waits for the device."""
         if len(self._errors) >= at_least:
             slots, errors = zip(*self._errors, strict=True)
             self.replay.set_errors(np.concatenate(slots), to_array(torch.cat(errors)))
             self._errors = []
 
     @abstractmethod
-    def learn(self, drawn: Transitions[Tensor], weights: Tensor | None, metrics: Metrics) -> Tensor:
-        """One step of each optimiser, on normalised observations. Gives each transition's error."""
+    def learn(self, batch: Transitions[Tensor], weights: Tensor | None, metrics: Metrics) -> Tensor:
+        """Take one step of each optimiser, and return each transition's TD error. Observations are normalised."""
 
     def _period(self) -> int:
         return self.clock.env_steps // (self.settings.target_update_every_env_steps or 1)
 
     def targets_due(self) -> bool:
+        """Return whether the target networks should be updated now. Call it once in an update."""
         earlier, self._target_period = self._target_period, self._period()
         return self.settings.target_update_every_env_steps is None or self._target_period != earlier
 

@@ -4,7 +4,9 @@ Actions, and so their densities, are on the scale where the bounds are -1 and 1.
 temperature therefore mean the same whatever the environment's bounds are.
 """
 
+from collections.abc import Mapping
 from math import log
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -12,9 +14,8 @@ from torch import Tensor, nn
 from kuberl_api.algorithms.q_learning import SACSettings
 from kuberl_api.spec import Model
 from kuberl_trainer.algorithms.base import Metrics, Setup
-from kuberl_trainer.algorithms.off_policy import frozen_copy, move_towards
+from kuberl_trainer.algorithms.off_policy import frozen_copy, polyak_update
 from kuberl_trainer.algorithms.q_learning import QLearning, QPolicy, weighted_mean
-from kuberl_trainer.fastpath.sac import Stepped, WrittenOutSteps
 from kuberl_trainer.models.policy import Act
 from kuberl_trainer.models.q_networks import Critics, Network, require_bounded_actions
 from kuberl_trainer.models.squashed import noise_for, squashed, squashed_action
@@ -23,11 +24,13 @@ from kuberl_trainer.spaces import Spaces
 
 
 def squashed_sample(outputs: Tensor) -> tuple[Tensor, Tensor]:
-    """From means and log standard deviations [N, 2A], an action and its log-density."""
+    """Sample from means and log standard deviations [N, 2A]. Return the action and its log-density."""
     return squashed(outputs, noise_for(outputs))
 
 
 class SquashedPolicy(QPolicy[SACSettings]):
+    """A tanh-squashed Gaussian policy. It acts uniformly at random until learning starts."""
+
     def __init__(self, settings: SACSettings, model: Model, spaces: Spaces) -> None:
         require_bounded_actions(spaces, "sac")
         super().__init__(settings, model, spaces)
@@ -36,7 +39,7 @@ class SquashedPolicy(QPolicy[SACSettings]):
     def act(self, obs: dict[str, Tensor], state: Tensor, first: Tensor, explore: bool) -> Act:
         outputs = self.actor.forward(self.normalizer.forward(obs))
         action = squashed_action(outputs, noise_for(outputs)) if explore else outputs.chunk(2, 1)[0].tanh()
-        at_random = explore and self.briefing.env_steps < self.settings.learning_starts
+        at_random = explore and self.exploration_context.env_steps < self.settings.learning_starts
         return Act(action.uniform_(-1, 1) if at_random else action, state, {})
 
 
@@ -46,8 +49,25 @@ class Temperature(nn.Module):
         self.log = nn.Parameter(torch.tensor(log(initial)))
 
 
+class StepResult(NamedTuple):
+    """The numbers from one step of the critics and the actor."""
+
+    values: Tensor  # [2, N]
+    target: Tensor
+    log_prob: Tensor
+    value_loss: Tensor
+    policy_loss: Tensor
+    gradient_norm: Tensor
+
+
 class SAC(QLearning[SACSettings]):
+    """To change the update, override `learn`."""
+
     policy: SquashedPolicy
+    state_keys_of_setting: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        **QLearning.state_keys_of_setting,
+        "initialTemperature": ("temperature.log",),
+    }
 
     def __init__(self, settings: SACSettings, setup: Setup) -> None:
         super().__init__(settings, setup)
@@ -61,11 +81,11 @@ class SAC(QLearning[SACSettings]):
         self.optimiser, self.actor_optimiser = self.adam(self.critics), self.adam(self.policy.actor)
         self.temperature_optimiser = self.adam(self.temperature)
         self._target_entropy = -setup.spaces.continuous if settings.target_entropy is None else settings.target_entropy
-        self._sample, self._assess = setup.compiler(self._sample_actions), setup.compiler(self._values_and_target)
-        self._criticise = setup.compiler(self.critics.forward)
-        networks = self.policy.actor, self.actor_optimiser, self.optimiser, self.target_critics
-        plain = type(self) is SAC and setup.plain_cpu and self.policy.actor.mlp.can_be_written_out
-        self._written_out = WrittenOutSteps(*networks) if plain else None
+        self._sample, self._compute_values = (
+            setup.compiler(self._sample_actions),
+            setup.compiler(self._values_and_target),
+        )
+        self._compute_q = setup.compiler(self.critics.forward)
 
     @classmethod
     def make_policy(cls, settings: SACSettings, model: Model, spaces: Spaces) -> SquashedPolicy:
@@ -75,42 +95,42 @@ class SAC(QLearning[SACSettings]):
         with self.autocast:
             return squashed_sample(self.policy.actor.forward(obs))
 
-    def _values_and_target(self, drawn: Transitions[Tensor], temperature: Tensor) -> tuple[Tensor, Tensor]:
+    def _values_and_target(self, batch: Transitions[Tensor], temperature: Tensor) -> tuple[Tensor, Tensor]:
         with self.autocast:
             with torch.no_grad():
-                action, log_prob = squashed_sample(self.policy.actor.forward(drawn.next_obs))
-                next_value = self.target_critics.forward(drawn.next_obs, action).amin(0) - temperature * log_prob
-            return self.critics.forward(drawn.obs, drawn.action), drawn.reward + drawn.discount * next_value
+                action, log_prob = squashed_sample(self.policy.actor.forward(batch.next_obs))
+                next_value = self.target_critics.forward(batch.next_obs, action).amin(0) - temperature * log_prob
+            return self.critics.forward(batch.obs, batch.action), batch.reward + batch.discount * next_value
 
-    def _step_networks(self, drawn: Transitions[Tensor], weights: Tensor | None, temperature: Tensor) -> Stepped:
-        action, log_prob = self._sample(drawn.obs)
-        values, target = self._assess(drawn, temperature)
+    def _step_networks(self, batch: Transitions[Tensor], weights: Tensor | None, temperature: Tensor) -> StepResult:
+        action, log_prob = self._sample(batch.obs)
+        values, target = self._compute_values(batch, temperature)
         value_loss = 0.5 * weighted_mean((target - values).square().sum(0), weights)
         gradient_norm = self.optimiser.step(value_loss)
 
         with self.autocast:
-            policy_loss = (temperature * log_prob - self._criticise(drawn.obs, action).amin(0)).mean()
+            policy_loss = (temperature * log_prob - self._compute_q(batch.obs, action).amin(0)).mean()
         self.actor_optimiser.step(policy_loss)
-        return Stepped(values, target, log_prob, value_loss, policy_loss, gradient_norm)
+        return StepResult(values, target, log_prob, value_loss, policy_loss, gradient_norm)
 
-    def learn(self, drawn: Transitions[Tensor], weights: Tensor | None, metrics: Metrics) -> Tensor:
+    def _update_targets(self) -> None:
+        polyak_update(self.target_critics, self.critics, self.settings.tau)
+
+    def learn(self, batch: Transitions[Tensor], weights: Tensor | None, metrics: Metrics) -> Tensor:
         temperature = self.temperature.log.detach().exp()
-        stepped = (self._written_out or self._step_networks)(drawn, weights, temperature)
-        entropy = -stepped.log_prob.detach().mean()
+        result = self._step_networks(batch, weights, temperature)
+        entropy = -result.log_prob.detach().mean()
         if self.settings.tune_temperature:  # the gradient of log(temperature) * (entropy - target)
             self.temperature_optimiser.descend((entropy - self._target_entropy).view(1))
 
         if self.targets_due():
-            if self._written_out:
-                self._written_out.move_targets(self.settings.tau)
-            else:
-                move_towards(self.target_critics, self.critics, self.settings.tau)
+            self._update_targets()
         metrics.add(
-            value_loss=stepped.value_loss,
-            policy_loss=stepped.policy_loss,
+            value_loss=result.value_loss,
+            policy_loss=result.policy_loss,
             entropy=entropy,
             temperature=temperature,
-            q_value=stepped.values.mean(),
-            gradient_norm=stepped.gradient_norm,
+            q_value=result.values.mean(),
+            gradient_norm=result.gradient_norm,
         )
-        return (stepped.target - stepped.values).abs().mean(0)
+        return (result.target - result.values).abs().mean(0)

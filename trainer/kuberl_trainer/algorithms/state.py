@@ -1,4 +1,4 @@
-"""A module's state as arrays, which is how it crosses processes and enters checkpoints."""
+"""Reads and loads the state of an algorithm or a module as arrays, for checkpoints and for other processes."""
 
 import warnings
 from collections.abc import Mapping
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from kuberl_trainer.algorithms.base import Algorithm
 from kuberl_trainer.algorithms.extra_state import ExtraState
 from kuberl_trainer.common.errors import run_error
-from kuberl_trainer.common.messages import EXTRA_PREFIX, State
+from kuberl_trainer.common.messages import EXTRA_PREFIX, EXTRA_SETTINGS, RestoreOptions, State, split_shards
 from kuberl_trainer.hardware.devices import to_array
 
 _CHECKED_AT_ONCE = 2**20  # isfinite makes temporaries larger than its input
@@ -25,7 +25,7 @@ def live_state(module: nn.Module | Algorithm[Any]) -> dict[str, Tensor]:
 
 
 def finite_state(module: nn.Module | Algorithm[Any]) -> dict[str, Tensor]:
-    """As `live_state`, but raises if training has diverged."""
+    """Like `live_state`, but raise if training has diverged."""
     state = live_state(module)
     for key, tensor in state.items():
         if not all(part.isfinite().all() for part in tensor.reshape(-1).split(_CHECKED_AT_ONCE)):
@@ -42,10 +42,10 @@ def load_state(module: nn.Module | Algorithm[Any], state: Mapping[str, NDArray[A
     # torch's own loading only reads. A user's load_state_dict may keep a tensor and write to it later.
     only_reads = type(module).load_state_dict.__module__.startswith(("torch.", "kuberl_trainer."))
     tensors = {key: as_tensor(value, only_reads) for key, value in state.items()}
-    held = {key: tensors.pop(key) for key in state if key.startswith(EXTRA_PREFIX)}
+    extra = {key: tensors.pop(key) for key in state if key.startswith(EXTRA_PREFIX)}
     try:
         module.load_state_dict(tensors)
-        if isinstance(module, Algorithm) and (unmatched := ExtraState(module).load_state_dict(held)):
+        if isinstance(module, Algorithm) and (unmatched := ExtraState(module).load_state_dict(extra)):
             names = ", ".join(unmatched[:_MOST_NAMES]) + (" and more" if unmatched[_MOST_NAMES:] else "")
             module.setup.warn(
                 "StateNotRestored",
@@ -54,6 +54,20 @@ def load_state(module: nn.Module | Algorithm[Any], state: Mapping[str, NDArray[A
             )
     except RuntimeError as error:
         raise run_error("IncompatibleCheckpoint", f"The checkpoint does not fit the model. {error}") from None
+
+
+def keys_not_restored(algorithm: Algorithm[Any], options: RestoreOptions) -> set[str]:
+    """Return the keys that keep their initial values, because the settings behind them have changed."""
+    keys = {key for setting in options.changed_settings for key in algorithm.state_keys_of_setting.get(setting, ())}
+    return keys | {EXTRA_SETTINGS} if options.resets_schedulers else keys
+
+
+def restore(algorithm: Algorithm[Any], state: dict[str, Any], options: RestoreOptions) -> None:
+    """Load a whole checkpoint. `state` holds arrays, or the algorithm's own tensors that are already filled."""
+    (shared, shards), ranks, keys = split_shards(state), algorithm.collectives, keys_not_restored(algorithm, options)
+    initial = {key: tensor for key, tensor in live_state(algorithm).items() if key in keys} if keys else {}
+    load_state(algorithm, {**shared, **initial})
+    algorithm.load_shards(shards[ranks.rank :: ranks.size])
 
 
 def as_tensor(value: NDArray[Any] | Tensor, only_read: bool) -> Tensor:

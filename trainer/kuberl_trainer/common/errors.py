@@ -20,7 +20,7 @@ _PLUMBING = re.compile(r"^<frozen importlib|/importlib/__init__\.py$|/contextlib
 
 
 class RunError(Exception):
-    """`retryable` says whether doing the same again could end differently."""
+    """A failure with a reason for the job's status. `retryable` says whether a retry could succeed."""
 
     def __init__(self, reason: str, failure: Failure, retryable: bool = False) -> None:
         super().__init__(reason, failure, retryable)
@@ -30,7 +30,7 @@ class RunError(Exception):
         return self.failure.summary()
 
     def at(self, **place: Any) -> "RunError":
-        """The same error, saying where it happened. What it already says stands."""
+        """Return the error with the role, pod, rank or worker filled in, where it has none yet."""
         unknown = {key: value for key, value in place.items() if getattr(self.failure, key) is None}
         return RunError(self.reason, self.failure.model_copy(update=unknown), self.retryable)
 
@@ -56,6 +56,7 @@ def from_exception(error: BaseException, reason: str, *, retryable: bool) -> Run
 
 @contextmanager
 def blamed_on(reason: str, *, retryable: bool = False) -> Iterator[None]:
+    """Turn any other exception in the block into a `RunError` with this reason."""
     try:
         yield
     except RunError:

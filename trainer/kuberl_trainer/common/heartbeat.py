@@ -1,4 +1,4 @@
-"""A process's sign of life. Another process reads it, so a hang shows even if it holds the interpreter's lock."""
+"""An actor's heartbeat, in shared memory. Its node's watchdog reads it, and so sees a hang that holds the GIL."""
 
 import mmap
 import os
@@ -20,18 +20,18 @@ _SIZE = _BEAT.size + _ALLOWANCE.size
 
 class Timeout(NamedTuple):
     seconds: int = 0
-    """The longest silence. With 0, the process is at rest and nothing is asked of it."""
+    """The longest time between two heartbeats. With 0, the process is idle and needs none."""
     compiling_seconds: int = 0
     field: str = ""
-    """Of the spec, which sets `seconds`."""
+    """The field of the spec that sets `seconds`, for the error message."""
 
 
 class Heartbeat:
     def __init__(self) -> None:
         self._memory = mmap.mmap(-1, _SIZE)
-        self._allowance = Timeout()
+        self._timeout = Timeout()
 
-    def show_in(self, path: Path) -> None:
+    def publish_to(self, path: Path) -> None:
         with path.open("w+b") as file:
             os.truncate(file.fileno(), _SIZE)
             self._memory = mmap.mmap(file.fileno(), _SIZE)
@@ -39,30 +39,30 @@ class Heartbeat:
     def beat(self) -> None:
         self._memory[: _BEAT.size] = _BEAT.pack(monotonic())
 
-    def beating(self, work: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-        def after_a_beat(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+    def wrap(self, work: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+        def beat_first(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
             self.beat()
             return work(*args, **kwargs)
 
-        return after_a_beat
+        return beat_first
 
     @contextmanager
-    def allowed(self, allowance: Timeout) -> Iterator[None]:
-        earlier = self._allowance
-        self._allow(allowance)
+    def within(self, timeout: Timeout) -> Iterator[None]:
+        earlier = self._timeout
+        self._set_timeout(timeout)
         try:
             yield
         finally:
-            self._allow(earlier)
+            self._set_timeout(earlier)
 
-    def _allow(self, allowance: Timeout) -> None:
+    def _set_timeout(self, timeout: Timeout) -> None:
         self.beat()
-        self._allowance = seconds, compiling_seconds, field = allowance
+        self._timeout = seconds, compiling_seconds, field = timeout
         self._memory[_BEAT.size :] = _ALLOWANCE.pack(seconds, compiling_seconds, field.encode())
 
 
 def read_heartbeat(path: Path) -> tuple[float, Timeout]:
-    """A number that changes with each beat, and what is allowed until the next."""
+    """Return a number that changes with each heartbeat, and the timeout for the next one."""
     data = path.read_bytes().ljust(_SIZE, b"\0")
     seconds, compiling_seconds, field = _ALLOWANCE.unpack_from(data, _BEAT.size)
     return _BEAT.unpack_from(data)[0], Timeout(seconds, compiling_seconds, field.rstrip(b"\0").decode())
@@ -81,4 +81,4 @@ def learning_timeout(spec: JobSpec) -> Timeout:
 
 def step_timeout(spec: JobSpec) -> Timeout:
     own = Timeout(spec.rollout.step_deadline_seconds, spec.start_deadline_seconds, "rollout.stepDeadlineSeconds")
-    return min(own, learning_timeout(spec), key=lambda allowance: allowance.seconds)
+    return min(own, learning_timeout(spec), key=lambda timeout: timeout.seconds)

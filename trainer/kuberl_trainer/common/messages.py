@@ -1,19 +1,24 @@
-"""What the driver, ranks and workers say to one another: arrays and plain numbers, never tensors."""
+"""The methods that one trainer process calls on another, and their arguments: arrays and numbers, never tensors."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
-from kuberl_api.spec import JobSpec
+from kuberl_api.plan import Plan
+from kuberl_api.report import RankDevice
+from kuberl_api.spec import Evaluation, JobSpec
 from kuberl_trainer.common.errors import RunError
 from kuberl_trainer.common.metrics import MetricAccumulator
+from kuberl_trainer.common.pieces import Outline
 from kuberl_trainer.common.rpc import ActorHandle
+from kuberl_trainer.common.seeds import Use
+from kuberl_trainer.spaces import Spaces
 
 State = dict[str, NDArray[Any]]
-Attributes = dict[str, Any]  # of the environments, as callbacks set them
+Attributes = dict[str, Any]  # that callbacks set on the environments
 POLICY_PREFIX = "policy."
-EXTRA_PREFIX = "held/"  # what a user's algorithm holds outside its module attributes
+EXTRA_PREFIX = "held/"  # state that a user's algorithm holds outside its module attributes
 EXTRA_SETTINGS = f"{EXTRA_PREFIX}settings"  # its optimisers' learning rates and the like, and its schedulers
 _SHARD_PREFIX = "shard."
 
@@ -23,7 +28,7 @@ def policy_part(state: State) -> State:
 
 
 def with_shards(state: State, shards: list[State]) -> State:
-    """What all ranks share, and beside it what each holds alone."""
+    """Combine the state that all ranks share with each rank's own shard."""
     return state | {
         f"{_SHARD_PREFIX}{rank}.{key}": array for rank, own in enumerate(shards) for key, array in own.items()
     }
@@ -39,7 +44,7 @@ def split_shards(state: State) -> tuple[State, list[State]]:
 
 
 def shard_owners(state: State, ranks: int) -> dict[str, int]:
-    """Return the rank that loads each key of a shard. The shards are dealt out in turn."""
+    """Return the rank that loads each key of a shard. Shards are assigned round-robin."""
     stored_by = {key: int(key.split(".")[1]) for key in state if key.startswith(_SHARD_PREFIX)}
     order = sorted(set(stored_by.values()))
     return {key: order.index(rank) % ranks for key, rank in stored_by.items()}
@@ -47,18 +52,20 @@ def shard_owners(state: State, ranks: int) -> dict[str, int]:
 
 @dataclass(frozen=True)
 class RestoreOptions:
-    """How much of a checkpoint's state applies. By default, all of it."""
+    """How much of a checkpoint to restore. By default, all of it."""
 
     weights_only: bool = False
-    fresh_keys: tuple[str, ...] = ()
-    """Those that start from a setting which has changed."""
+    changed_settings: tuple[str, ...] = ()
+    """The algorithm's settings that differ from those of the run that stored it."""
+    resets_schedulers: bool = False
+    """Whether the learning rates and schedulers of a user's own optimisers start afresh."""
 
 
 RESTORE_ALL = RestoreOptions()
 
 
 class ExplorationContext(NamedTuple):
-    """What a policy's exploration may depend on."""
+    """The facts that a policy's exploration may depend on."""
 
     worker: int = 0
     workers: int = 1
@@ -67,14 +74,14 @@ class ExplorationContext(NamedTuple):
 
 @dataclass(frozen=True)
 class TrainRequest:
-    """One short stretch of training. The ranks end it together, at whichever limit comes first."""
+    """Asks a rank to train for a short while. The ranks stop together, at `seconds` or `env_steps`."""
 
     spec: JobSpec
     seconds: float
     env_steps: int | None
     fragment_length: int
-    workers: dict[int, ActorHandle] | None
-    """This rank's, by a key that is new for each replacement. None leaves them as they were."""
+    workers: "dict[int, ActorHandle[WorkerApi]] | None"
+    """This rank's workers, each with a key that changes when it is replaced. None leaves them as they were."""
     samples_itself: bool
     attributes: Attributes = field(default_factory=dict)
 
@@ -82,7 +89,7 @@ class TrainRequest:
 @dataclass
 class WorkerFault:
     key: int | None
-    """None for a rank's own sampler."""
+    """The worker's key in `TrainRequest.workers`, or None for a rank's own sampler."""
     error: RunError
 
 
@@ -90,13 +97,15 @@ class WorkerFault:
 class GpuUse:
     utilization: float | None
     reserved_bytes: int
-    """By this rank's torch. The other numbers are the whole card's."""
+    """Reserved by this rank's torch. The other numbers are for the whole GPU."""
     used_bytes: int
     total_bytes: int
 
 
 @dataclass
 class TrainResult:
+    """A rank's answer to a `TrainRequest`."""
+
     env_steps: int
     updates: int
     between_batches: bool
@@ -104,4 +113,84 @@ class TrainResult:
     faults: list[WorkerFault] = field(default_factory=list)
     gpu: GpuUse | None = None
     notices: dict[str, str] = field(default_factory=dict)
-    """The first of each reason so far."""
+    """The first warning so far for each reason."""
+
+
+class SampleResult(NamedTuple):
+    fragments: list[Any]
+    tally: MetricAccumulator
+    seconds: float
+
+
+class LearnerApi(Protocol):
+    """The methods that the driver calls on a learner rank, in the order of a run."""
+
+    def start(self, spec: JobSpec, env_steps: int, updates: int) -> tuple[RankDevice, list[str]]:
+        """Return where this rank runs, and the warnings of its preflight."""
+
+    def host_rendezvous(self, one_machine: bool) -> tuple[str, int] | str:
+        """On rank 0, open the rendezvous and return its address."""
+
+    def join_process_group(self, rendezvous: tuple[str, int] | str, ranks: int, backend: str) -> float:
+        """Connect to the other ranks, and return the all-reduce's measured bytes per second."""
+
+    def spaces(self) -> Spaces:
+        """Build this rank's own environments, and return their spaces."""
+
+    def build(self, plan: Plan, spaces: Spaces, state: Outline | None, options: RestoreOptions = RESTORE_ALL) -> None:
+        """Build the algorithm. If any of `state` is pending, follow with `take_piece` and `finish_building`."""
+
+    def take_piece(self, key: str, span: slice, piece: NDArray[Any]) -> None:
+        """Receive one piece of a large array of the checkpoint."""
+
+    def finish_building(self) -> None:
+        """Load the checkpoint, once all of its pieces have arrived."""
+
+    def advance(self, request: TrainRequest) -> TrainResult:
+        """Sample and train for a short while."""
+
+    def offer_snapshot(self) -> Outline:
+        """Return the state that all ranks share. Fetch its large arrays with `piece`, before the next update."""
+
+    def offer_shard(self) -> Outline:
+        """Like `offer_snapshot`, for the state that only this rank holds."""
+
+    def piece(self, key: str, span: slice) -> NDArray[Any]:
+        """Return one piece of an offered array. Each can be fetched once, in order."""
+
+    def evaluate(self, settings: Evaluation) -> list[float]:
+        """Play this rank's share of the episodes on the simulator that it trains on, and then reset that."""
+
+    def finish(self) -> TrainResult:
+        """Count the steps that were sampled and will now never be trained on."""
+
+
+class WorkerApi(Protocol):
+    """The methods of a rollout worker. The driver starts it, and ranks ask it for fragments."""
+
+    def start(self, spec: JobSpec, incarnation: tuple[int, int]) -> Spaces:
+        """Build the environments and the policy, and return the spaces.
+
+        `incarnation` is the step that the attempt began at, and the number of earlier workers in this slot. It enters
+        the seed, so that neither a resumed run nor a replacement plays the same episodes again.
+        """
+
+    def arrange_like(self, spaces: Spaces) -> Spaces:
+        """Order the parts of Dict spaces as the job does, if this process's environments have another order."""
+
+    def sample(
+        self,
+        length: int,
+        version: int,
+        weights: NDArray[Any] | None,
+        context: ExplorationContext,
+        attributes: Attributes | None,
+    ) -> SampleResult:
+        """Step each environment `length` times. `weights` and `attributes` are None if they have not changed."""
+
+
+class EvaluatorApi(Protocol):
+    def evaluate(
+        self, spec: JobSpec, settings: Evaluation, spaces: Spaces, weights: State, use: Use, seed: int
+    ) -> list[float]:
+        """Play episodes without exploration, and return their returns."""

@@ -1,4 +1,4 @@
-"""What happened over a stretch of a run, in plain numbers that add up across processes."""
+"""Counts, means and peaks, as plain numbers that can be added up across processes."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -8,6 +8,8 @@ RETURN_WINDOW = 100
 
 @dataclass
 class MetricAccumulator:
+    """`count` adds to a total, `observe` to a mean, and `note_peak` to a maximum."""
+
     episodes: int = 0
     recent_returns: list[float] = field(default_factory=list)
     totals: Counter[str] = field(default_factory=Counter)
@@ -48,7 +50,7 @@ class MetricAccumulator:
         self._counts.update(other._counts)
 
     def take(self) -> "MetricAccumulator":
-        """Everything so far. This tally starts again."""
+        """Return everything so far, and reset."""
         taken = MetricAccumulator(**vars(self))
         vars(self).update(vars(MetricAccumulator()))
         return taken

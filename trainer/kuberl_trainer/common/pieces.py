@@ -53,7 +53,7 @@ def outline_of(state: Mapping[str, NDArray[Any]]) -> Outline:
 
 
 def pieces_of(array: NDArray[Any]) -> Iterator[tuple[slice, NDArray[Any]]]:
-    """Yield views of the flattened array. One that lies on disk leaves memory again after each."""
+    """Yield views of the flattened array, to read or to fill. If it is on disk, each leaves memory after its turn."""
     flat = array.ravel()
     for span in Pending(array.shape, array.dtype.str).spans:
         yield span, flat[span]

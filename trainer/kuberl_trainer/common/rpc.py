@@ -1,25 +1,40 @@
-"""Calling an object that may live in another process. Ray and `--serial` each provide one kind."""
+"""Remote calls. An actor is a learner rank, a rollout worker or the evaluator, and usually has its own process.
 
-from collections.abc import Iterable
+`runtime/actors.py` implements these interfaces with Ray, and `local/serial.py` in one process. `messages.py` declares
+each actor's methods.
+"""
+
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from kuberl_api.roles import Role
 from kuberl_api.spec import JobSpec
 from kuberl_trainer.common.errors import PROCESS_DIED, RunError, run_error
 
+Api_co = TypeVar("Api_co", covariant=True)
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+TRACE_SECONDS = 10
+CLASS_OF_ROLE: dict[Role, str] = {
+    "driver": "kuberl_trainer.rollout.evaluator:Evaluator",
+    "learner": "kuberl_trainer.learner.learner:Learner",
+    "rollout": "kuberl_trainer.rollout.worker:Worker",
+}
+
 
 @dataclass(frozen=True)
 class Slot:
-    """Where one rank, worker or evaluator runs, and what it has there."""
+    """The place where one actor runs, and the resources that it has there."""
 
     role: Role
     number: int
-    """The rank, or the worker."""
+    """The rank, or the worker's index."""
     threads: int = 1
     gpu: int | None = None
-    """Its position among the `gpus` cards that its process should see."""
+    """The index of its GPU, among the `gpus` that its process should see."""
     gpus: int = 0
     address: str = "127.0.0.1"
     code_path: str | None = None
@@ -30,81 +45,88 @@ class Slot:
 
     @property
     def place(self) -> dict[str, Any]:
-        """As fields of a Failure."""
+        """The fields of a `Failure` that say where it happened."""
         index = {"learner": {"rank": self.number}, "rollout": {"worker": self.number}, "driver": {}}[self.role]
         return {"role": self.role, "pod": self.pod, **index}
 
 
-class ActorHandle(Protocol):
+class ActorHandle(Protocol[Api_co]):
+    """A reference to one actor, which other processes can use too."""
+
     slot: Slot
 
-    def call(self, method: str, *args: Any) -> Future[Any]:
-        """Calls run in order. The only error that the future can hold is a RunError."""
+    def call(
+        self,
+        method: Callable[Concatenate[Api_co, Arguments], Result],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Future[Result]:
+        """Call a method of the actor's interface, as in `handle.call(WorkerApi.start, spec, seeds)`.
 
-    def share(self, value: Any, takers: int) -> Any:
-        """A stand-in for a large argument, so that passing it to many members copies it only once."""
+        Calls run in order. The only error that the future can hold is a `RunError`.
+        """
 
-
-SECONDS_FOR_A_CAUSE = 10
-CLASS_OF_ROLE: dict[Role, str] = {
-    "driver": "kuberl_trainer.rollout.evaluator:Evaluator",
-    "learner": "kuberl_trainer.learner.learner:Learner",
-    "rollout": "kuberl_trainer.rollout.worker:Worker",
-}
+    def share(self, value: Result, receivers: int) -> Result:
+        """Return a reference to pass in place of a large argument, so that it is copied once for all receivers."""
 
 
 @dataclass(frozen=True)
 class Trace:
-    """Where a process is stuck, or where it died and of what."""
+    """The stack of a process that is stuck or dead, and what killed it."""
 
     cause: str | None
     frames: list[str]
     verdict: RunError | None = None
-    """Why it was ended: it hung, or one of its threads raised."""
+    """Why its node ended it: it hung, or one of its threads raised."""
     alive: bool = False
     busy: bool = False
-    """At work that its node's watchdog would end if it hung."""
+    """Whether it is doing work that its node's watchdog supervises."""
 
 
 class SlotProvider(Protocol):
+    """Says where actors can run: in a cluster's pods, or on this machine."""
+
     elastic: bool
     """Whether slots come and go. If not, training waits for every worker before it begins."""
 
     def slots(self, role: Role, spec: JobSpec) -> list[Slot]:
-        """Those that exist now, and that the spec wants."""
+        """Return the slots of that role that exist now and that the spec wants."""
 
     def learners_leaving(self) -> bool:
-        """Whether a learner's pod was told to stop, and is waiting for a checkpoint."""
+        """Return whether a learner's pod was told to stop, and is waiting for a checkpoint."""
 
     def last_lines(self, pod: str) -> str:
-        """The end of its log."""
+        """Return the end of a pod's log."""
 
     def lost_pods(self) -> dict[str, str]:
-        """Those that have gone without notice since this was last asked, each with the end of its log."""
+        """Return the end of the log of each pod that has vanished since the last call."""
 
 
 class ActorBackend(Protocol):
-    def spawn(self, slot: Slot) -> ActorHandle:
-        """Returns at once. If the member cannot be made, each call to it gives the reason."""
+    """Starts, stops and inspects actors."""
 
-    def stop(self, member: ActorHandle) -> None:
-        """The member closes its environments and ends. This need not wait for that, and never raises."""
+    def spawn(self, slot: Slot) -> ActorHandle[Any]:
+        """Start the slot's actor without waiting. If it cannot start, every call to it fails with the reason."""
+
+    def stop(self, actor: ActorHandle[Any]) -> None:
+        """Have the actor close its environments and exit. This need not wait for that, and never raises."""
 
     def trace(self, slot: Slot) -> Future[Trace]:
-        """Succeeds only if the slot's machine is still there."""
+        """Inspect the slot's process. The future fails if its node is gone."""
 
     def close(self) -> None:
-        """Dismisses every member, and waits, within a deadline, until their environments are closed."""
+        """Stop every actor, and wait, within a deadline, until their environments are closed."""
 
 
 def collect_traces(backend: ActorBackend, slots: Iterable[Slot]) -> list[Trace]:
-    """Of those whose machines answer."""
-    examinations = [backend.trace(slot) for slot in slots]
-    wait(examinations, SECONDS_FOR_A_CAUSE)
-    return [each.result() for each in examinations if each.done() and each.exception() is None]
+    """Return the traces of those slots whose nodes answer in time."""
+    requests = [backend.trace(slot) for slot in slots]
+    wait(requests, TRACE_SECONDS)
+    return [each.result() for each in requests if each.done() and each.exception() is None]
 
 
 def with_trace(error: RunError, trace: Trace) -> RunError:
+    """Return the error with the cause and the stack that the trace shows."""
     place = error.failure.model_dump(by_alias=False, include={"role", "pod", "rank", "worker"})
     if trace.verdict is not None:
         return trace.verdict.at(**place)

@@ -1,4 +1,4 @@
-"""Finding what a job names in the user's own modules."""
+"""Imports the user's modules, and finds the functions and classes that a job names in them."""
 
 import logging
 import sys
@@ -7,14 +7,18 @@ from functools import reduce
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import Any
+from zipfile import ZipFile
 
 from kuberl_api.contract import BUNDLE_FILE
 from kuberl_api.errors import nearest
 from kuberl_api.origin import listed
 
 _UNPACKED: list[object] = []  # each directory lasts as long as it is held
+_DIGEST_AT_IMPORT: dict[str, str] = {}
+log = logging.getLogger(__name__)
 
 
 def make_importable(directory: str | None) -> None:
@@ -26,10 +30,7 @@ def make_importable(directory: str | None) -> None:
 
 
 def _unpacked(bundle: Path) -> str:
-    """So that a module finds the files beside it as it did where it was written."""
-    from tempfile import TemporaryDirectory  # `kuberl plan` seldom needs these two
-    from zipfile import ZipFile
-
+    """Unpack the bundle, so that a module can open the data files beside it."""
     _UNPACKED.append(directory := TemporaryDirectory(prefix="kuberl-code-"))
     with ZipFile(bundle) as archive:
         archive.extractall(directory.name)
@@ -64,10 +65,6 @@ def load_callable(path: str) -> Callable[..., Any]:
         advice = f" Did you mean {guess}?" if guess else ""
         raise AttributeError(f"{module_name} ({module.__file__}) has no {attribute}.{advice}") from None
     return found
-
-
-_DIGEST_AT_IMPORT: dict[str, str] = {}
-log = logging.getLogger(__name__)
 
 
 def warn_of_stale_imports(digests: dict[str, str]) -> None:

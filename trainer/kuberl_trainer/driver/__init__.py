@@ -1,1 +1,1 @@
-"""The driver: it starts, steers, evaluates, stores and reports. It imports neither torch nor Ray."""
+"""The driver starts the actors, and then steers, evaluates, checkpoints and reports. It imports no torch or Ray."""

@@ -1,4 +1,4 @@
-"""Running a job's `callbacks`."""
+"""Builds a job's `callbacks`, and calls them at each report."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -40,14 +40,14 @@ class Callbacks:
                     )
             self._callbacks.append((each.factory, callback))
 
-    def report(self, job: RLTrainingJob, location: str, ledger: RunMetrics, lines: list[dict[str, Any]]) -> None:
+    def report(self, job: RLTrainingJob, location: str, metrics: RunMetrics, lines: list[dict[str, Any]]) -> None:
         for line, (name, callback) in product(lines, self._callbacks):
-            counters = ledger.env_steps, ledger.updates, ledger.mean_return
+            counters = metrics.env_steps, metrics.updates, metrics.mean_return
             with blamed_on(_CALLBACK_ERROR, retryable=True):
-                wanted = callback(Progress(job, location, *counters, numbers_in(line), deepcopy(ledger.attributes)))
+                wanted = callback(Progress(job, location, *counters, numbers_in(line), deepcopy(metrics.attributes)))
             if wanted is not None:
                 with blamed_on(_CALLBACK_ERROR):
-                    ledger.attributes = _checked(name, ledger.attributes, wanted)
+                    metrics.attributes = _checked(name, metrics.attributes, wanted)
 
     def close(self) -> None:
         while self._callbacks:

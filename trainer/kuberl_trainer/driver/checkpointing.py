@@ -1,11 +1,10 @@
-"""Taking snapshots from the ranks, and deciding when one becomes a checkpoint."""
+"""Decides when to checkpoint, and moves state between the ranks and the driver in pieces."""
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from math import inf
 from time import monotonic
-from typing import Any
+from typing import Any, Concatenate, Protocol
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -13,8 +12,9 @@ from numpy.typing import NDArray
 
 from kuberl_api.plan import Plan
 from kuberl_api.spec import JobSpec
-from kuberl_trainer.common.messages import RestoreOptions, State, shard_owners, with_shards
+from kuberl_trainer.common.messages import LearnerApi, RestoreOptions, State, shard_owners, with_shards
 from kuberl_trainer.common.pieces import Outline, Pending, empty_on_disk, outline_of, pieces_of
+from kuberl_trainer.common.rpc import Arguments, Result
 from kuberl_trainer.driver.evaluation import Evaluations
 from kuberl_trainer.driver.learner_group import LearnerGroup
 from kuberl_trainer.driver.metrics import RunMetrics
@@ -22,105 +22,100 @@ from kuberl_trainer.driver.writer import AsyncWriter
 from kuberl_trainer.spaces import Spaces
 from kuberl_trainer.storage.checkpoints import Checkpoint, CheckpointMetadata
 
+_MAX_HELD_BYTES = 32 * 2**20
+
+
+class _CallRank(Protocol):
+    def __call__(
+        self,
+        rank: int,
+        method: Callable[Concatenate[LearnerApi, Arguments], Result],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Result: ...
+
 
 class CheckpointManager:
+    """Takes snapshots from the ranks, and gives them to the writer.
+
+    It keeps one large snapshot in memory. While an evaluation or a write still needs that one, the next goes to a
+    temporary file.
+    """
+
     def __init__(
-        self, ranks: LearnerGroup, spaces: Spaces, ledger: RunMetrics, evaluations: Evaluations, writer: AsyncWriter
+        self,
+        learners: LearnerGroup,
+        spaces: Spaces,
+        metrics: RunMetrics,
+        evaluations: Evaluations,
+        writer: AsyncWriter,
+        clock: Callable[[], float] = monotonic,
     ) -> None:
-        self._ranks, self._spaces, self._ledger = ranks, spaces, ledger
-        self._evaluations, self._writer = evaluations, writer
-        self._snapshots = Snapshots()
-        self._kept_at, self._last_milestone = monotonic(), ledger.env_steps
-        self._kept: tuple[int, int] | None = self._counters
+        self._learners, self._spaces, self._metrics = learners, spaces, metrics
+        self._evaluations, self._writer, self._clock = evaluations, writer, clock
+        self._arrays_in_memory: WeakValueDictionary[int, NDArray[Any]] = WeakValueDictionary()
+        self._saved_at, self._last_milestone = clock(), metrics.env_steps
+        self._saved_counters: tuple[int, int] | None = self._counters
 
     @property
     def _counters(self) -> tuple[int, int]:
-        return self._ledger.env_steps, self._ledger.updates
+        return self._metrics.env_steps, self._metrics.updates
 
     def due(self, spec: JobSpec) -> bool:
-        return monotonic() - self._kept_at >= spec.checkpoint.every_seconds or self._at_milestone(spec)
+        return self._clock() - self._saved_at >= spec.checkpoint.every_seconds or self._at_milestone(spec)
 
     def next_milestone(self, spec: JobSpec) -> int | None:
         every = spec.checkpoint.keep_every_env_steps
         return every and (self._last_milestone // every + 1) * every
 
     def _at_milestone(self, spec: JobSpec) -> bool:
-        return (steps := self.next_milestone(spec)) is not None and self._ledger.env_steps >= steps
+        return (steps := self.next_milestone(spec)) is not None and self._metrics.env_steps >= steps
 
-    def keep_inherited(self, spec: JobSpec) -> None:
-        """So that this run no longer needs the one that it started from."""
-        self._kept = None
-        self.keep(spec)
-
-    def forget_checkpoint(self) -> None:
+    def invalidate(self) -> None:
         """Make a checkpoint due, even if nothing has been learned since the last one."""
-        self._kept, self._kept_at = None, -inf
+        self._saved_counters, self._saved_at = None, -inf
 
     def snapshot(self) -> Checkpoint:
-        """Of what the ranks share, which is enough to evaluate."""
-        return self._described(self._shared(self._ranks.one, self._snapshots.memory_is_taken))
+        """Fetch the state that the ranks share, which is enough to evaluate."""
+        return self._with_metadata(self._fetch_shared(self._learners.one, self._memory_is_taken))
 
-    def _shared(self, ask: Callable[..., Any], on_disk: bool) -> State:
-        return self._snapshots.fetch(ask(0, "offer_snapshot"), partial(ask, 0), on_disk)
-
-    def _shards(self, ask: Callable[..., Any], on_disk: bool) -> list[State]:
-        ranks = range(len(self._ranks.members))
-        return [self._snapshots.fetch(ask(rank, "offer_shard"), partial(ask, rank), on_disk) for rank in ranks]
-
-    def keep(self, spec: JobSpec) -> Checkpoint:
-        """Gives the snapshot that it was made from."""
-        on_disk, snapshot = self._snapshots.memory_is_taken, self.snapshot()
-        if self._counters != self._kept:
-            whole = replace(snapshot, state=with_shards(snapshot.state, self._shards(self._ranks.one, on_disk)))
-            self._writer.keep(whole, spec.checkpoint.keep)
+    def save(self, spec: JobSpec) -> Checkpoint:
+        """Store a checkpoint unless nothing has changed, and return its snapshot."""
+        on_disk, snapshot = self._memory_is_taken, self.snapshot()
+        if self._counters != self._saved_counters:
+            shards = self._fetch_shards(self._learners.one, on_disk)
+            checkpoint = replace(snapshot, state=with_shards(snapshot.state, shards))
+            self._writer.save_checkpoint(checkpoint, spec.checkpoint.keep)
             if self._at_milestone(spec):
-                self._writer.keep_as_milestone(whole)
-        self._last_milestone = self._ledger.env_steps
-        self._kept_at, self._kept = monotonic(), self._counters
+                self._writer.save_milestone(checkpoint)
+        self._last_milestone = self._metrics.env_steps
+        self._saved_at, self._saved_counters = self._clock(), self._counters
         return snapshot
 
-    def salvage(self, spec: JobSpec, seconds: float) -> None:
-        """After a failure outside the ranks, what they have learned is still good."""
-        if self._counters != self._kept and not self._ranks.broken:
+    def save_after_failure(self, spec: JobSpec, timeout: float) -> None:
+        """Store a checkpoint if the ranks are still healthy. This skips the driver's checks, which would raise."""
+        if self._counters == self._saved_counters or self._learners.broken:
+            return
 
-            def ask(rank: int, method: str, *args: Any) -> Any:
-                return self._ranks.members[rank].call(method, *args).result(seconds)
+        def call(rank: int, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            return self._learners.handles[rank].call(method, *args, **kwargs).result(timeout)
 
-            on_disk = self._snapshots.memory_is_taken
-            whole = with_shards(self._shared(ask, on_disk), self._shards(ask, on_disk))
-            self._writer.keep(self._described(whole), spec.checkpoint.keep)
-
-    def _described(self, state: State) -> Checkpoint:
-        ledger = self._ledger
-        metadata = CheckpointMetadata(
-            env_steps=ledger.env_steps,
-            updates=ledger.updates,
-            seconds=ledger.seconds,
-            spaces=self._spaces,
-            mean_return=ledger.mean_return,
-            recent_returns=list(ledger.recent_returns),
-            evaluation=self._evaluations.latest,
-            attributes=ledger.attributes,
-        )
-        return Checkpoint(metadata, state)
-
-
-_MOST_HELD_BYTES = 32 * 2**20
-
-
-class Snapshots:
-    """Keeps one large snapshot in memory. While an evaluation or a write still needs that one, the next goes to a
-    temporary file."""
-
-    def __init__(self) -> None:
-        self._in_memory: WeakValueDictionary[int, NDArray[Any]] = WeakValueDictionary()
+        on_disk = self._memory_is_taken
+        state = with_shards(self._fetch_shared(call, on_disk), self._fetch_shards(call, on_disk))
+        self._writer.save_checkpoint(self._with_metadata(state), spec.checkpoint.keep)
 
     @property
-    def memory_is_taken(self) -> bool:
-        return sum(array.nbytes for array in self._in_memory.values()) > _MOST_HELD_BYTES
+    def _memory_is_taken(self) -> bool:
+        return sum(array.nbytes for array in self._arrays_in_memory.values()) > _MAX_HELD_BYTES
 
-    def fetch(self, outline: Outline, ask: Callable[..., Any], on_disk: bool) -> State:
-        """`ask` calls a method of the rank that gave the outline."""
+    def _fetch_shared(self, call: _CallRank, on_disk: bool) -> State:
+        return self._fetch(call, 0, call(0, LearnerApi.offer_snapshot), on_disk)
+
+    def _fetch_shards(self, call: _CallRank, on_disk: bool) -> list[State]:
+        ranks = range(len(self._learners.handles))
+        return [self._fetch(call, rank, call(rank, LearnerApi.offer_shard), on_disk) for rank in ranks]
+
+    def _fetch(self, call: _CallRank, rank: int, outline: Outline, on_disk: bool) -> State:
         state = {}
         for key, entry in outline.items():
             if not isinstance(entry, Pending):
@@ -128,23 +123,42 @@ class Snapshots:
                 continue
             array = state[key] = empty_on_disk(entry) if on_disk else np.empty(entry.shape, entry.dtype)
             if array.flags.owndata:
-                self._in_memory[id(array)] = array
+                self._arrays_in_memory[id(array)] = array
             for span, piece in pieces_of(array):
-                piece[:] = ask("piece", key, span)
+                piece[:] = call(rank, LearnerApi.piece, key, span)
         return state
 
+    def _with_metadata(self, state: State) -> Checkpoint:
+        metrics = self._metrics
+        metadata = CheckpointMetadata(
+            env_steps=metrics.env_steps,
+            updates=metrics.updates,
+            seconds=metrics.seconds,
+            spaces=self._spaces,
+            mean_return=metrics.mean_return,
+            recent_returns=list(metrics.recent_returns),
+            evaluation=self._evaluations.latest,
+            attributes=metrics.attributes,
+        )
+        return Checkpoint(metadata, state)
 
-def build(ranks: LearnerGroup, plan: Plan, spaces: Spaces, state: State | None, inheritance: RestoreOptions) -> None:
-    """Have each rank build its algorithm, with `state` if there is one."""
-    outline, first = state and outline_of(state), ranks.members[0]
-    ranks.all("build", plan, spaces, outline and first.share(outline, len(ranks.members)), inheritance)
-    if not state or not (pending := [key for key, entry in (outline or {}).items() if isinstance(entry, Pending)]):
+
+def build_algorithms(
+    learners: LearnerGroup, plan: Plan, spaces: Spaces, state: State | None, options: RestoreOptions
+) -> None:
+    """Have each rank build its algorithm, and load `state` if there is one."""
+    if state is None:
+        learners.all(LearnerApi.build, plan, spaces, None, options)
         return
-    owners = shard_owners(state, len(ranks.members))
+    outline, share, ranks = outline_of(state), learners.handles[0].share, len(learners.handles)
+    learners.all(LearnerApi.build, plan, spaces, share(outline, ranks), options)
+    pending = [key for key, entry in outline.items() if isinstance(entry, Pending)]
+    owners = shard_owners(state, ranks)
     for key in pending:
         for span, piece in pieces_of(state[key]):
             if key in owners:
-                ranks.one(owners[key], "take_piece", key, span, piece)
+                learners.one(owners[key], LearnerApi.take_piece, key, span, piece)
             else:
-                ranks.all("take_piece", key, span, first.share(piece, len(ranks.members)))
-    ranks.all("finish_building")
+                learners.all(LearnerApi.take_piece, key, span, share(piece, ranks))
+    if pending:
+        learners.all(LearnerApi.finish_building)

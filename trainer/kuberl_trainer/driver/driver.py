@@ -1,7 +1,7 @@
-"""One attempt at a job, from its newest checkpoint to its outcome."""
+"""Runs one attempt at a job, from its newest checkpoint to its outcome."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic, sleep
 from typing import Any
@@ -12,10 +12,10 @@ from kuberl_api.report import MAX_TEXT, STORAGE_UNAVAILABLE, WAITING_FOR_WORKERS
 from kuberl_api.sizes import workers_of_rank
 from kuberl_api.spec import Environment, JobSpec
 from kuberl_trainer.common.errors import INVALID_SPEC, STALLED, RunError, from_exception, run_error
-from kuberl_trainer.common.messages import Attributes, TrainRequest
+from kuberl_trainer.common.messages import Attributes, LearnerApi, TrainRequest, WorkerApi
 from kuberl_trainer.common.rpc import ActorBackend, ActorHandle, SlotProvider
 from kuberl_trainer.driver.callbacks import Callbacks
-from kuberl_trainer.driver.checkpointing import CheckpointManager, build
+from kuberl_trainer.driver.checkpointing import CheckpointManager, build_algorithms
 from kuberl_trainer.driver.learner_group import LearnerGroup
 from kuberl_trainer.driver.logs import LogSaver
 from kuberl_trainer.driver.reporter import Reporter
@@ -26,59 +26,69 @@ from kuberl_trainer.driver.writer import AsyncWriter, OutagePolicy
 from kuberl_trainer.spaces import MASK, Spaces
 from kuberl_trainer.storage.checkpoints import Checkpoint
 
-_SALVAGE_SECONDS = 10
+_ADVANCE_SECONDS = 0.5
+_SAVE_AFTER_FAILURE_SECONDS = 10
 _STOPPED = Outcome("Suspended", "Stopped", "The run was told to stop. It resumes from its newest checkpoint.")
 log = logging.getLogger(__name__)
 
 
-class _Stopped(Exception):
-    """Told to stop at a moment when there is nothing new to store."""
+class _StoppedBeforeTraining(Exception):
+    """The driver was told to stop before it had anything new to store."""
 
 
 class Driver:
+    """Has the ranks train for half a second at a time, and reports, evaluates and checkpoints in between.
+
+    It never handles a fragment: each rank requests those from its own workers.
+    """
+
     def __init__(
         self,
         backend: ActorBackend,
         slot_provider: SlotProvider,
         context: AttemptContext,
-        orders: Callable[[], JobVersion],
-        told_to_stop: Callable[[], bool],
+        read_job: Callable[[], JobVersion],
+        stop_requested: Callable[[], bool],
         publish: Callable[[StatusSnapshot], None],
+        clock: Callable[[], float] = monotonic,
     ) -> None:
+        self._clock = clock
         self._backend, self._slot_provider, self._context = backend, slot_provider, context
-        self._read_orders, self._told_to_stop, self._publish = orders, told_to_stop, publish
-        self._orders, self._began_at = orders(), monotonic()
+        self._read_job, self._stop_requested, self._publish = read_job, stop_requested, publish
+        self._job_version, self._began_at = read_job(), self._clock()
         self._plan = make_plan(self._spec)
-        self._notices, self._goals, self._callbacks = Notices(), RequestBuilder(), Callbacks()
-        writer = self._writer = AsyncWriter(context.run, context.attempt, self._notices, context.source)
-        self._outages = OutagePolicy(writer, self._heed_orders, self._stopping, self._announce_outage)
-        self._last_lines = LogSaver(writer, slot_provider, context.attempt)
-        self._restarts = RestartBudget(self._last_lines.note)
-        self._keeper: CheckpointManager | None = None
-        """There is one once training has begun."""
-        self._advancing = self._opened = False
-        self._trouble: RunError | None = None
-        self._open_books(ResumeState())
+        self._notices, self._requests, self._callbacks = Notices(), RequestBuilder(), Callbacks()
+        writer = self._writer = AsyncWriter(context.run, context.attempt, self._notices, context.source, clock)
+        self._outages = OutagePolicy(writer, self._reload_spec, self._stopping, self._announce_outage, clock)
+        self._log_saver = LogSaver(writer, slot_provider, context.attempt, clock)
+        self._restarts = RestartBudget(self._log_saver.note_failure)
+        self._checkpoints: CheckpointManager | None = None
+        """It is None until training begins."""
+        self._advancing = self._opened = self._waiting_for_workers = False
+        self._deferred_error: RunError | None = None
+        self._start_reporting(ResumeState())
 
     @property
     def _spec(self) -> JobSpec:
-        return self._orders.job.spec
+        return self._job_version.job.spec
 
-    def _open_books(self, past: ResumeState) -> None:
-        self._books = Reporter(self._backend, self._slot_provider, self._writer, self._restarts, self._notices, past)
-        self._stalls = StallDetector(self._backend, self._books.workers, self._restarts)
+    def _start_reporting(self, state: ResumeState) -> None:
+        self._reporter = Reporter(
+            self._backend, self._slot_provider, self._writer, self._restarts, self._notices, state, self._clock
+        )
+        self._stalls = StallDetector(self._backend, self._reporter.workers, self._restarts, self._clock)
 
     def run(self) -> Report:
         try:
             outcome = self._attempt_job()
             self._outages.flush()
             last = self._status(outcome.phase, outcome.reason, outcome.message)
-        except _Stopped:
+        except _StoppedBeforeTraining:
             last = self._status(_STOPPED.phase, _STOPPED.reason, _STOPPED.message)
         except Exception as cause:
             error = from_exception(cause, "DriverError", retryable=True)
             with suppress(Exception):
-                self._salvage(error)
+                self._save_after_failure(error)
             last = self._status("Failed", error.reason, str(error), failure=error.failure, retryable=error.retryable)
         self._store_result(last.report)
         try:
@@ -89,78 +99,87 @@ class Driver:
         return last.report
 
     def _attempt_job(self) -> Outcome:
-        past = self._open()
-        if outcome := self._ending():
+        state = self._open()
+        if outcome := self._outcome():
             log.info(
                 "It had already ended, so nothing is trained. Raise `stop` to go on, or start a new run elsewhere."
             )
             return outcome
-        self._callbacks.open(self._orders.job, self._context.code_path)
-        ranks, keeper = self._start(past)
-        while not (outcome := self._ending() or (_STOPPED if self._stopping() else None)):
-            self._advance(ranks, keeper)
-        leftovers = ranks.all("finish")
+        self._callbacks.open(self._job_version.job, self._context.code_path)
+        learners, checkpoints = self._start(state)
+        while not (outcome := self._outcome() or (_STOPPED if self._stopping() else None)):
+            self._advance(learners, checkpoints)
+        leftovers = learners.all(LearnerApi.finish)
         if any(each.tally.totals["discarded_steps"] for each in leftovers):
-            self._books.ledger.enter(leftovers)
+            self._reporter.metrics.add(leftovers)
         self._close_interval()
-        snapshot = keeper.keep(self._spec)
+        snapshot = checkpoints.save(self._spec)
         if outcome is not _STOPPED:
-            self._evaluate_last(ranks, snapshot)
+            self._evaluate_last(learners, snapshot)
         del snapshot
         self._close_interval()  # for the evaluations that have ended since
         self._outages.flush()
-        if self._books.take_loss():
-            keeper.forget_checkpoint()
-            keeper.keep(self._spec)
-        return self._ending() or outcome
+        if self._reporter.recover_lost_files():
+            checkpoints.invalidate()
+            checkpoints.save(self._spec)
+        return self._outcome() or outcome
 
     def _open(self) -> ResumeState:
         found: list[ResumeState] = []
-        self._writer.later("run", lambda: found.append(open_run(self._context, self._orders.job, self._notices)))
+        self._writer.submit("run", lambda: found.append(open_run(self._context, self._job_version.job, self._notices)))
         self._outages.wait_for_opening()
         if not found:
-            raise _Stopped
+            raise _StoppedBeforeTraining
         self._opened = True
-        self._open_books(found[0])
+        self._start_reporting(found[0])
         return found.pop()
 
-    def _start(self, past: ResumeState) -> tuple[LearnerGroup, CheckpointManager]:
-        self._books.workers.resumed_spaces = past.checkpoint.metadata.spaces if past.checkpoint else None
+    def _start(self, state: ResumeState) -> tuple[LearnerGroup, CheckpointManager]:
+        self._reporter.workers.resumed_spaces = state.checkpoint.metadata.spaces if state.checkpoint else None
         self._wait(
             "Waiting for learner pods.",
             lambda: len(self._slot_provider.slots("learner", self._spec)) == self._plan.ranks,
         )
         self._announce("Pending", "Starting", "Starting the learner.")
-        ranks = LearnerGroup(self._backend, self._slot_provider.slots("learner", self._spec), self._tick)
-        self._books.devices = ranks.start(self._spec, self._books.ledger.env_steps, self._books.ledger.updates)
-        self._books.learner = ranks.status
+        learners = LearnerGroup(
+            self._backend, self._slot_provider.slots("learner", self._spec), self._tick, self._clock
+        )
+        self._reporter.devices = learners.start(
+            self._spec, self._reporter.metrics.env_steps, self._reporter.metrics.updates
+        )
+        self._reporter.learner = learners.status
+        self._waiting_for_workers = True
         self._wait(WAITING_FOR_WORKERS, self._enough_workers)
+        self._waiting_for_workers = False
         if not self._plan.workers:
-            for own in ranks.all("spaces"):
-                self._books.workers.agree_on(own)
-        spaces, resumed = self._books.workers.spaces, past.checkpoint
+            for own in learners.all(LearnerApi.spaces):
+                self._reporter.workers.agree_on(own)
+        spaces, resumed = self._reporter.workers.spaces, state.checkpoint
         assert spaces is not None
         check_mask(self._spec.environment, spaces)
         if resumed is not None:
             check_spaces(resumed.metadata.spaces, spaces)
         if self._spec.evaluation is not None and not spaces.tensors:
-            self._books.evaluations.prepare(self._spec)
-        build(ranks, self._plan, spaces, resumed.state if resumed else None, past.inheritance)
+            self._reporter.evaluations.prepare(self._spec)
+        build_algorithms(learners, self._plan, spaces, resumed.state if resumed else None, state.options)
         if resumed is not None:
             resumed.state.clear()  # so that the next snapshot does not lie beside it
         log.info("The environment has %s.", spaces.summary())
         if notes := ignored_with_spaces(self._spec, {leaf.kind for leaf in spaces.inputs}, bool(spaces.continuous)):
             self._notices.add("SettingIgnored", " ".join(notes))
-        self._keeper = CheckpointManager(ranks, spaces, self._books.ledger, self._books.evaluations, self._writer)
-        if resumed is not None and past.stored is None:
-            self._keeper.keep_inherited(self._spec)
-        self._books.ledger.begin()
-        self._stalls.moved()
+        self._checkpoints = CheckpointManager(
+            learners, spaces, self._reporter.metrics, self._reporter.evaluations, self._writer, self._clock
+        )
+        if resumed is not None and state.stored is None:
+            self._checkpoints.invalidate()  # so that this run no longer needs the one that it started from
+            self._checkpoints.save(self._spec)
+        self._reporter.metrics.begin()
+        self._stalls.note_progress()
         self._announce_training()
-        return ranks, self._keeper
+        return learners, self._checkpoints
 
     def _enough_workers(self) -> bool:
-        return len(self._books.workers.working()) >= (
+        return len(self._reporter.workers.working()) >= (
             min(self._plan.workers, 1) if self._slot_provider.elastic else self._plan.workers
         )
 
@@ -171,116 +190,121 @@ class Driver:
             sleep(0.02)
 
     def _stopping(self) -> bool:
-        return self._told_to_stop() or self._slot_provider.learners_leaving()
+        return self._stop_requested() or self._slot_provider.learners_leaving()
 
-    def _heed_orders(self) -> JobSpec:
-        if (orders := self._read_orders()) is not self._orders:
-            self._orders, self._plan = orders, make_plan(orders.job.spec)
+    def _reload_spec(self) -> JobSpec:
+        if (job_version := self._read_job()) is not self._job_version:
+            self._job_version, self._plan = job_version, make_plan(job_version.job.spec)
             if self._opened:
-                self._writer.write("job", lambda: self._context.run.write_job(orders.job))
+                self._writer.write("job", lambda: self._context.run.write_job(job_version.job))
         return self._spec
 
     def _tick(self) -> JobSpec:
-        """Everything that goes on beside the ranks. It raises whatever should end the attempt."""
-        spec = self._heed_orders()
+        """Poll everything that runs beside the ranks, and return the spec. Raise if the attempt should end."""
+        spec = self._reload_spec()
         self._writer.poll()
-        self._last_lines.poll()
+        self._log_saver.poll()
         try:
-            if self._trouble is None:
-                self._books.workers.poll(spec)
-                self._books.evaluations.poll(spec)
+            if self._deferred_error is None:
+                self._reporter.workers.poll(spec)
+                self._reporter.evaluations.poll(spec)
         except RunError as error:
-            self._trouble = error
-        if self._trouble is not None and not self._advancing:  # or the counters would not match the salvaged weights
-            raise self._trouble
-        if self._keeper is None and self._stopping():
-            raise _Stopped
+            self._deferred_error = error
+        if (
+            self._deferred_error is not None and not self._advancing
+        ):  # or the counters would not match the saved weights
+            raise self._deferred_error
+        if self._checkpoints is None and self._stopping():
+            raise _StoppedBeforeTraining
         seconds = spec.start_deadline_seconds
-        if self._keeper is None and monotonic() - self._began_at > seconds + self._allowance_for_pods():
+        if self._checkpoints is None and self._clock() - self._began_at > seconds + self._seconds_for_pods():
             raise run_error(STALLED, f"Training did not begin within startDeadlineSeconds ({seconds}).")
         return spec
 
-    def _allowance_for_pods(self) -> int:
-        """The operator times a wait for rollout pods, which may be in a queue. The driver only backs it up."""
+    def _seconds_for_pods(self) -> int:
+        """Return the extra time that rollout pods may spend in a queue. The operator enforces that deadline."""
         return self._spec.rollout.wait_deadline_seconds if self._slot_provider.elastic and self._plan.workers else 0
 
-    def _advance(self, ranks: LearnerGroup, keeper: CheckpointManager) -> None:
-        spec, ledger = self._spec, self._books.ledger
-        batch_end = ledger.env_steps if keeper.due(spec) and not ledger.between_batches else None
-        pauses = self._books.evaluations.due_at(spec), keeper.next_milestone(spec), batch_end
+    def _advance(self, learners: LearnerGroup, checkpoints: CheckpointManager) -> None:
+        spec, metrics = self._spec, self._reporter.metrics
+        batch_end = metrics.env_steps if checkpoints.due(spec) and not metrics.between_batches else None
+        pause_at = self._reporter.evaluations.due_at(spec), checkpoints.next_milestone(spec), batch_end
         self._advancing = True
-        advances = ranks.advance(
-            self._goals.next(spec, self._plan, self._books.workers.working(), ledger.attributes, *pauses)
+        results = learners.advance(
+            self._requests.next(spec, self._plan, self._reporter.workers.working(), metrics.attributes, *pause_at)
         )
         self._advancing = False
-        if ledger.enter(advances):
-            self._stalls.moved()
-        self._books.gauge.enter(advances, ledger.seconds, len(self._goals.worker_keys), spec.rollout.autoscale)
-        if self._trouble is not None:
-            raise self._trouble
-        for member, advance in zip(ranks.members, advances, strict=True):
-            self._notices.add_new(advance.notices)
-            for fault in advance.faults:
+        if metrics.add(results):
+            self._stalls.note_progress()
+        self._reporter.load_gauge.add(results, metrics.seconds, len(self._requests.worker_keys), spec.rollout.autoscale)
+        if self._deferred_error is not None:
+            raise self._deferred_error
+        for handle, result in zip(learners.handles, results, strict=True):
+            self._notices.add_new(result.notices)
+            for fault in result.faults:
                 if fault.key is None:
-                    self._restarts.spend(fault.error.at(**member.slot.place), spec.rollout.max_restarts, monotonic())
+                    self._restarts.spend(fault.error.at(**handle.slot.place), spec.rollout.max_restarts, self._clock())
                 else:
-                    self._books.workers.report(fault.key, fault.error, spec)
-        self._stalls.check(spec, self._allowance_for_pods())
-        if ledger.report_due:
+                    self._reporter.workers.report_failure(fault.key, fault.error, spec)
+        self._stalls.check(spec, self._seconds_for_pods())
+        if metrics.report_due:
             self._close_interval()
-        with self._stalls.not_counting():
-            self._between_advances(ranks, keeper)
+        with self._stalls.paused():
+            self._between_advances(learners, checkpoints)
         self._announce_training()
 
-    def _between_advances(self, ranks: LearnerGroup, keeper: CheckpointManager) -> None:
-        spec, ledger = self._spec, self._books.ledger
-        due = self._books.evaluations.due_at(spec)
-        if due is not None and ledger.env_steps >= due and ledger.between_batches:
-            self._evaluate(ranks, keeper.snapshot())
-        if self._books.take_loss():
-            keeper.forget_checkpoint()
-        if ledger.between_batches and keeper.due(spec):  # so that a checkpoint holds all of a batch's updates
-            keeper.keep(spec)
+    def _between_advances(self, learners: LearnerGroup, checkpoints: CheckpointManager) -> None:
+        spec, metrics = self._spec, self._reporter.metrics
+        due = self._reporter.evaluations.due_at(spec)
+        if due is not None and metrics.env_steps >= due and metrics.between_batches:
+            self._evaluate(learners, checkpoints.snapshot())
+        if self._reporter.recover_lost_files():
+            checkpoints.invalidate()
+        if metrics.between_batches and checkpoints.due(spec):  # so that a checkpoint holds all of a batch's updates
+            checkpoints.save(spec)
         if self._outages.should_pause():
             self._outages.pause()
 
-    def _ending(self) -> Outcome | None:
-        return self._books.ending(self._spec.stop)
+    def _outcome(self) -> Outcome | None:
+        return self._reporter.outcome(self._spec.stop)
 
     def _close_interval(self) -> None:
-        if lines := self._books.close_interval(self._spec, self._plan, len(self._goals.worker_keys)):
-            with self._stalls.not_counting():
-                self._callbacks.report(self._orders.job, self._context.run.store.location, self._books.ledger, lines)
+        if lines := self._reporter.close_interval(self._spec, self._plan, len(self._requests.worker_keys)):
+            with self._stalls.paused():
+                self._callbacks.report(
+                    self._job_version.job, self._context.run.store.location, self._reporter.metrics, lines
+                )
 
-    def _evaluate(self, ranks: LearnerGroup, snapshot: Checkpoint) -> None:
+    def _evaluate(self, learners: LearnerGroup, snapshot: Checkpoint) -> None:
         if snapshot.metadata.spaces.tensors:
-            shares = ranks.all("evaluate", self._spec.evaluation)
-            self._books.evaluations.record(snapshot, [score for share in shares for score in share])
+            assert self._spec.evaluation is not None
+            shares = learners.all(LearnerApi.evaluate, self._spec.evaluation)
+            self._reporter.evaluations.record(snapshot, [score for share in shares for score in share])
         else:
-            self._books.evaluations.begin(snapshot, self._spec)
+            self._reporter.evaluations.begin(snapshot, self._spec)
 
-    def _evaluate_last(self, ranks: LearnerGroup, snapshot: Checkpoint) -> None:
-        evaluations = self._books.evaluations
+    def _evaluate_last(self, learners: LearnerGroup, snapshot: Checkpoint) -> None:
+        evaluations = self._reporter.evaluations
         while self._spec.evaluation is not None and not self._stopping():
             if evaluations.busy:
                 sleep(0.02)
                 self._tick()
             elif evaluations.latest is None or evaluations.latest.env_steps != snapshot.metadata.env_steps:
-                self._evaluate(ranks, snapshot)
+                self._evaluate(learners, snapshot)
             else:
                 return
 
-    def _salvage(self, error: RunError) -> None:
+    def _save_after_failure(self, error: RunError) -> None:
         with suppress(RunError):  # a callback may fail again
             self._close_interval()
-        if self._keeper is not None and not self._advancing:
+        if self._checkpoints is not None and not self._advancing:
             with suppress(Exception):
-                self._keeper.salvage(self._spec, _SALVAGE_SECONDS)
+                self._checkpoints.save_after_failure(self._spec, _SAVE_AFTER_FAILURE_SECONDS)
         if error.reason != STORAGE_UNAVAILABLE:
             self._outages.flush_briefly()
 
     def _store_result(self, report: Report) -> None:
-        """Unless the directory was never this attempt's, or no longer is."""
+        """Store result.json and the logs, if the run directory belongs to this attempt."""
         writer, run = self._writer, self._context.run
 
         def write() -> None:
@@ -289,9 +313,9 @@ class Driver:
 
         try:
             writer.drop_waiting()
-            writer.later("result", write)
+            writer.submit("result", write)
             if self._opened:
-                self._last_lines.finish(report)
+                self._log_saver.finish(report)
             self._outages.flush_briefly()
         except Exception as error:
             log.warning("Could not store result.json or the logs: %s", error)
@@ -300,7 +324,7 @@ class Driver:
         self._announce("Pending", STORAGE_UNAVAILABLE, message[:MAX_TEXT])
 
     def _announce_training(self) -> None:
-        if self._plan.workers and not self._books.workers.working():
+        if self._plan.workers and not self._reporter.workers.working():
             self._announce("Running", "WaitingForWorkers", "No rollout worker is ready.")
         else:
             self._announce("Running", "Training", "")
@@ -309,39 +333,41 @@ class Driver:
         self._publish(self._status(phase, reason, message))
 
     def _status(self, phase: Phase, reason: str, message: str, **more: Any) -> StatusSnapshot:
-        generation, ranks_sample = self._orders.generation, self._goals.ranks_sample
-        return self._books.status(generation, self._plan, phase, reason, message, ranks_sample=ranks_sample, **more)
-
-
-ADVANCE_SECONDS = 0.5
+        more |= {"ranks_sample": self._requests.ranks_sample, "waiting_for_workers": self._waiting_for_workers}
+        return self._reporter.status(self._job_version.generation, self._plan, phase, reason, message, **more)
 
 
 class RequestBuilder:
+    """Builds each rank's `TrainRequest`, and shares the workers among the ranks."""
+
     def __init__(self) -> None:
         self.worker_keys: list[int] = []
-        """Those that the ranks were last given."""
+        """The keys of the workers that the ranks were last given."""
         self.ranks_sample = False
 
     def next(
-        self, spec: JobSpec, plan: Plan, working: dict[int, ActorHandle], attributes: Attributes, *pauses: int | None
+        self,
+        spec: JobSpec,
+        plan: Plan,
+        working: dict[int, ActorHandle[WorkerApi]],
+        attributes: Attributes,
+        *pause_at: int | None,
     ) -> list[TrainRequest]:
-        """`pauses` are counts of environment steps at which the driver wants the ranks back."""
+        """`pause_at` holds step counts at which the ranks should return early."""
         # Scaled up from none, the ranks go on sampling until a worker can take over.
         self.ranks_sample = not plan.workers or (self.ranks_sample and not working)
         changed, self.worker_keys = list(working) != self.worker_keys, list(working)
-        until = min((steps for steps in (spec.stop.env_steps, *pauses) if steps is not None), default=None)
+        until = min((steps for steps in (spec.stop.env_steps, *pause_at) if steps is not None), default=None)
         shares = [workers_of_rank(self.worker_keys, rank, plan.ranks) for rank in range(plan.ranks)]
         workers = [{key: working[key] for key in share} if changed else None for share in shares]
         return [
-            TrainRequest(spec, ADVANCE_SECONDS, until, plan.fragment_length, own, self.ranks_sample, attributes)
+            TrainRequest(spec, _ADVANCE_SECONDS, until, plan.fragment_length, own, self.ranks_sample, attributes)
             for own in workers
         ]
 
 
-log = logging.getLogger(__name__)
-
-
 def check_mask(environment: Environment, spaces: Spaces) -> None:
+    """Raise if the job names an action mask that the environment does not give."""
     key, default = environment.action_mask_key, Environment.model_fields["action_mask_key"].default
     if key not in ("", default) and all(leaf.key != MASK for leaf in spaces.observation):
         raise run_error(
@@ -356,8 +382,3 @@ def check_spaces(trained_on: Spaces, spaces: Spaces) -> None:
         same_words = " Their bounds differ." if trained_on.summary() == spaces.summary() else ""
         message = f"The checkpoint is for {trained_on.summary()}, but the environment has {spaces.summary()}."
         raise run_error("IncompatibleCheckpoint", f"{message}{same_words} Give it the same spaces, or start afresh.")
-
-
-def warn_of_absent_metrics(environment: Environment, means: Mapping[str, float]) -> None:
-    if absent := [key for key in environment.info_metrics if f"info/{key}" not in means]:
-        log.warning("environment.infoMetrics: no step's `info` has had %s so far.", " or ".join(map(repr, absent)))

@@ -1,4 +1,4 @@
-"""Keeps the ends of logs in the run directory, since a pod's log goes with the pod."""
+"""The driver's progress lines, and the ends of pods' logs that it stores."""
 
 from collections.abc import Callable
 from time import monotonic, sleep
@@ -10,23 +10,29 @@ from kuberl_trainer.common.rpc import SlotProvider
 from kuberl_trainer.driver.status import StatusSnapshot
 from kuberl_trainer.driver.writer import AsyncWriter
 
+_SECONDS_BETWEEN_LINES = 5
 _SECONDS_TO_ARRIVE = 1.0
-_SECONDS_BETWEEN_OWN = 10  # nobody could fetch the driver's after its death, so they are stored all along
+_SECONDS_BETWEEN_OWN = 10  # the driver's log cannot be fetched after it dies, so it is stored regularly
 
 
 class LogSaver:
-    def __init__(self, writer: AsyncWriter, slot_provider: SlotProvider, attempt: int) -> None:
+    """Stores the ends of logs in the run directory, since a pod's log is deleted with the pod."""
+
+    def __init__(
+        self, writer: AsyncWriter, slot_provider: SlotProvider, attempt: int, clock: Callable[[], float] = monotonic
+    ) -> None:
+        self._clock = clock
         self._writer, self._slot_provider, self._own_name = writer, slot_provider, f"{attempt}-driver"
         self._due: dict[str, float] = {}
         self._own_count, self._own_due = 0, 0.0
 
-    def note(self, failure: Failure | None) -> None:
+    def note_failure(self, failure: Failure | None) -> None:
         self._own_due = 0.0
         if failure and failure.pod and failure.role != "driver":
-            self._due.setdefault(failure.pod, monotonic() + _SECONDS_TO_ARRIVE)
+            self._due.setdefault(failure.pod, self._clock() + _SECONDS_TO_ARRIVE)
 
     def poll(self) -> None:
-        texts, now = self._slot_provider.lost_pods(), monotonic()
+        texts, now = self._slot_provider.lost_pods(), self._clock()
         for pod in [pod for pod, due in self._due.items() if due <= now]:
             del self._due[pod]
             texts.setdefault(pod, self._slot_provider.last_lines(pod))
@@ -35,22 +41,22 @@ class LogSaver:
             texts[self._own_name] = TAIL.text()
         for name, text in texts.items():
             if text:
-                self._writer.keep_log(name, text)
+                self._writer.save_log(name, text)
 
     def finish(self, outcome: Report) -> None:
         frames = outcome.failure.frames if outcome.failure else []
         for line in (f"{outcome.phase} ({outcome.reason}). {outcome.message}", *(f"  {frame}" for frame in frames)):
             TAIL.add(line)
-        self.note(outcome.failure)
-        sleep(max(max(self._due.values(), default=0) - monotonic(), 0))
+        self.note_failure(outcome.failure)
+        sleep(max(max(self._due.values(), default=0) - self._clock(), 0))
         self.poll()
 
 
-_SECONDS_BETWEEN_LINES = 5
-
-
 class ProgressLogger:
-    def __init__(self, write: Callable[[str], None]) -> None:
+    """Writes progress as plain lines, for a log."""
+
+    def __init__(self, write: Callable[[str], None], clock: Callable[[], float] = monotonic) -> None:
+        self._clock = clock
         self._write, self._state, self._written_at = write, "", 0.0
 
     def __call__(self, status: StatusSnapshot) -> None:
@@ -58,7 +64,7 @@ class ProgressLogger:
         state = report.message or report.reason
         if report.phase in ("Pending", "Running") and state != self._state:
             self._write(state)
-            self._state, self._written_at = state, monotonic()
-        elif report.phase == "Running" and monotonic() - self._written_at >= _SECONDS_BETWEEN_LINES:
+            self._state, self._written_at = state, self._clock()
+        elif report.phase == "Running" and self._clock() - self._written_at >= _SECONDS_BETWEEN_LINES:
             self._write(progress_line(report, report.seconds, report.workers))
-            self._written_at = monotonic()
+            self._written_at = self._clock()

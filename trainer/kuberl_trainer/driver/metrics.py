@@ -1,7 +1,7 @@
-"""The run's counters and recent history."""
+"""The run's counters and curve, and what its timings say: the workers' load, and the bottleneck."""
 
 from collections import Counter, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 from time import monotonic
@@ -18,6 +18,9 @@ from kuberl_trainer.common.messages import GpuUse, TrainResult
 from kuberl_trainer.common.metrics import RETURN_WINDOW, MetricAccumulator
 from kuberl_trainer.storage.checkpoints import CheckpointMetadata
 
+RANK_PARTS, SAMPLER_PARTS = ("update", "transfer", "waiting"), ("environment", "inference")
+_FEW_ENVS = 256
+_SETTLING_SHARE = 0.25  # of the autoscaler's window. New workers start slowly, and old queues drain.
 _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.4, 10.0
 _REPORTS_FOR_SPEED = 10
 
@@ -27,7 +30,10 @@ def _key(name: str) -> str:
 
 
 class RunMetrics:
-    def __init__(self, resumed: CheckpointMetadata | None) -> None:
+    """Adds up the ranks' results, and turns each report interval into a line of the curve."""
+
+    def __init__(self, resumed: CheckpointMetadata | None, clock: Callable[[], float] = monotonic) -> None:
+        self._clock = clock
         self.env_steps = resumed.env_steps if resumed else 0
         self.updates = resumed.updates if resumed else 0
         self.seconds = resumed.seconds if resumed else 0.0
@@ -46,18 +52,18 @@ class RunMetrics:
         self._marks = deque([(self.seconds, self.env_steps)], maxlen=_REPORTS_FOR_SPEED + 1)
 
     def begin(self) -> None:
-        self._origin = monotonic() - self.seconds
+        self._origin = self._clock() - self.seconds
 
-    def enter(self, advances: Sequence[TrainResult]) -> bool:
-        """Gives whether anything moved."""
-        first = advances[0]
-        sampled = any(advance.tally.totals["inference_seconds"] for advance in advances)
+    def add(self, results: Sequence[TrainResult]) -> bool:
+        """Add one result from each rank, and return whether anything was sampled or learned."""
+        first = results[0]
+        sampled = any(result.tally.totals["inference_seconds"] for result in results)
         moved = sampled or first.updates > self.updates
         self.env_steps, self.updates, self.between_batches = first.env_steps, first.updates, first.between_batches
-        self.seconds = monotonic() - self._origin
-        self.gpus = {rank: advance.gpu for rank, advance in enumerate(advances) if advance.gpu}
-        for advance in advances:
-            self._interval.absorb(advance.tally)
+        self.seconds = self._clock() - self._origin
+        self.gpus = {rank: result.gpu for rank, result in enumerate(results) if result.gpu}
+        for result in results:
+            self._interval.absorb(result.tally)
         return moved
 
     @property
@@ -70,7 +76,7 @@ class RunMetrics:
         return self.seconds > self._marks[-1][0]
 
     def close_interval(self) -> dict[str, Any]:
-        """Gives the interval's line of the curve."""
+        """End the interval, and return its line of the curve."""
         interval = self._interval.take()
         means, spent = interval.means() | interval.peaks, interval.totals
         if rank_seconds := sum(spent[f"{part}_seconds"] for part in RANK_PARTS):
@@ -107,9 +113,6 @@ class RunMetrics:
         return self.mean_return if len(self.recent_returns) == RETURN_WINDOW else None
 
 
-_SETTLING_SHARE = 0.25  # of a window. New workers start slowly, and old queues drain.
-
-
 class _Mark(NamedTuple):
     seconds: float
     env_steps: int
@@ -117,7 +120,10 @@ class _Mark(NamedTuple):
 
 
 class LoadGauge:
-    """Marks are taken only where the steps have moved, so a window holds whole batches however long one takes."""
+    """Measures how well the workers keep the ranks supplied, for the autoscaler.
+
+    It takes a mark only when the step count has moved, so a window holds whole batches however long one takes.
+    """
 
     def __init__(self) -> None:
         self.load: Load | None = None
@@ -125,15 +131,15 @@ class LoadGauge:
         self._totals = Counter[str]()
         self._workers, self._changed_at, self._env_steps = 0, 0.0, 0
 
-    def enter(self, advances: Sequence[TrainResult], seconds: float, workers: int, autoscale: Autoscale | None) -> None:
+    def add(self, results: Sequence[TrainResult], seconds: float, workers: int, autoscale: Autoscale | None) -> None:
         if autoscale is None or workers != self._workers:
             self.load, self._workers, self._changed_at = None, workers if autoscale else 0, seconds
             self._marks.clear()
         if autoscale is None or not workers:
             return
-        for advance in advances:
-            self._totals = self._totals + advance.tally.totals
-        moved, self._env_steps = advances[0].env_steps != self._env_steps, advances[0].env_steps
+        for result in results:
+            self._totals = self._totals + result.tally.totals
+        moved, self._env_steps = results[0].env_steps != self._env_steps, results[0].env_steps
         window, marks = autoscale.window_seconds, self._marks
         if not moved or seconds - self._changed_at < _SETTLING_SHARE * window:
             return
@@ -146,20 +152,20 @@ class LoadGauge:
 
 def _between(first: _Mark, last: _Mark, workers: int) -> Load:
     spent, seconds = last.totals - first.totals, last.seconds - first.seconds
-    of_ranks, of_workers = (sum(spent[f"{part}_seconds"] for part in parts) for parts in (RANK_PARTS, SAMPLER_PARTS))
+    rank_total, worker_total = (
+        sum(spent[f"{part}_seconds"] for part in parts) for parts in (RANK_PARTS, SAMPLER_PARTS)
+    )
     return Load(
         workers=workers,
         env_steps_per_second=(last.env_steps - first.env_steps) / seconds,
-        waiting=spent["waiting_seconds"] / of_ranks if of_ranks else 0.0,
-        sampling=min(of_workers / (workers * seconds), 1.0),
+        waiting=spent["waiting_seconds"] / rank_total if rank_total else 0.0,
+        sampling=min(worker_total / (workers * seconds), 1.0),
     )
 
 
-RANK_PARTS, SAMPLER_PARTS = ("update", "transfer", "waiting"), ("environment", "inference")
-_FEW_ENVS = 256
-
-
 class Bottleneck(NamedTuple):
+    """The part of a run that limits its speed, and the setting to change."""
+
     part: str
     setting: str
     advice: str
@@ -190,19 +196,16 @@ def find_bottleneck(totals: Mapping[str, float], spec: JobSpec, plan: Plan) -> B
         advice = "Give the learner a GPU, or more cores (on a cluster, in learner.resources)."
         return Bottleneck("update", "learner.gpusPerPod", advice)
     part = max(SAMPLER_PARTS, key=spent.__getitem__)
-    if any("cannot help" in note for note in plan.notes):
+    if _idle_workers(spec, plan.workers):
         return Bottleneck(part, f"{algorithm}.batchSize", "Raise it: at this size, some workers have nothing to do.")
     if part == "inference" and plan.envs_per_worker < _FEW_ENVS:
         return Bottleneck(part, "rollout.envsPerWorker", "Raise it, so that one pass of the policy serves more steps.")
-    if plan.workers and not _more_workers_would_help(spec):
+    if plan.workers and _idle_workers(spec, 2 * plan.workers) == plan.workers:
         return Bottleneck(
             part, f"{algorithm}.batchSize", "Raise it: at this size, more workers would have nothing to do."
         )
     return Bottleneck(part, "rollout.replicas", "Raise it: the learner waits for samples.")
 
 
-def _more_workers_would_help(spec: JobSpec) -> bool:
-    layout = layout_of(spec)
-    doubled = replace(layout, workers=2 * layout.workers)
-    notes = spec.algorithm.settings.sizes(doubled, "").notes
-    return not any(note.startswith(f"{layout.workers} of {doubled.workers} workers cannot help") for note in notes)
+def _idle_workers(spec: JobSpec, workers: int) -> int:
+    return spec.algorithm.settings.sizes(replace(layout_of(spec), workers=workers), "").idle_workers

@@ -1,5 +1,7 @@
-"""What an attempt knows of itself, and the reports and curve that are made from it."""
+"""Builds the curve and the status from an attempt's metrics, workers and evaluations."""
 
+import logging
+from collections.abc import Callable
 from typing import Any
 
 from kuberl_api.code_files import RUN_FILE
@@ -9,17 +11,20 @@ from kuberl_api.progress_text import cut_off_text
 from kuberl_api.report import EvaluationResult, LearnerStatus, Phase, RankDevice, Report
 from kuberl_api.spec import JobSpec, Stop
 from kuberl_trainer.common.rpc import ActorBackend, SlotProvider
-from kuberl_trainer.driver.driver import warn_of_absent_metrics
 from kuberl_trainer.driver.evaluation import Evaluations
 from kuberl_trainer.driver.metrics import Bottleneck, LoadGauge, RunMetrics, find_bottleneck
 from kuberl_trainer.driver.resume import ResumeState
-from kuberl_trainer.driver.status import Notices, Outcome, StatusSnapshot, ending
+from kuberl_trainer.driver.status import Notices, Outcome, StatusSnapshot, check_stop_rules
 from kuberl_trainer.driver.worker_pool import RestartBudget, WorkerPool
 from kuberl_trainer.driver.writer import AsyncWriter
 from kuberl_trainer.storage.run_directory import JOB_FILE
 
+log = logging.getLogger(__name__)
+
 
 class Reporter:
+    """Owns the parts of an attempt that reports are made from."""
+
     def __init__(
         self,
         backend: ActorBackend,
@@ -27,50 +32,57 @@ class Reporter:
         writer: AsyncWriter,
         restarts: RestartBudget,
         notices: Notices,
-        past: ResumeState,
+        state: ResumeState,
+        clock: Callable[[], float],
     ) -> None:
         self._writer, self._restarts, self._notices = writer, restarts, notices
-        self.ledger = RunMetrics(past.checkpoint.metadata if past.checkpoint else None)
-        self.workers = WorkerPool(backend, slot_provider, restarts, self.ledger.env_steps)
-        self.evaluations = Evaluations(backend, slot_provider, writer, restarts, self.ledger.env_steps)
-        self.evaluations.latest, self.evaluations.best = past.latest, past.best
-        self.evaluations.spare_best = past.spare_best
+        self.metrics = RunMetrics(state.checkpoint.metadata if state.checkpoint else None, clock)
+        self.workers = WorkerPool(backend, slot_provider, restarts, self.metrics.env_steps, clock)
+        self.evaluations = Evaluations(backend, slot_provider, writer, restarts, self.metrics.env_steps, clock)
+        self.evaluations.latest, self.evaluations.best = state.latest, state.best
+        self.evaluations.spare_best = state.spare_best
         self._last_line: dict[str, Any] | None = None
-        writer.stored = self._resumed_from = past.stored
-        self.gauge = LoadGauge()
+        writer.stored = self._resumed_from = state.stored
+        self.load_gauge = LoadGauge()
         self.devices: list[RankDevice] = []
         self._bottleneck: Bottleneck | None = None
         self.learner: LearnerStatus | None = None
 
-    def ending(self, stop: Stop) -> Outcome | None:
-        ledger, best = self.ledger, self.evaluations.best
-        return ending(stop, ledger.env_steps, ledger.updates, ledger.between_batches, ledger.settled_return, best)
+    def outcome(self, stop: Stop) -> Outcome | None:
+        metrics, best = self.metrics, self.evaluations.best
+        return check_stop_rules(
+            stop, metrics.env_steps, metrics.updates, metrics.between_batches, metrics.settled_return, best
+        )
 
     def close_interval(self, spec: JobSpec, plan: Plan, workers: int) -> list[dict[str, Any]]:
         """Store and return the new lines of the curve: the interval's, and one for each further evaluation."""
         results, lines = self.evaluations.take_unreported(), []
-        if self.ledger.unreported:
+        if self.metrics.unreported:
             lines.append(self._interval_line(spec, plan, workers))
-            self._last_line = lines[0] | dict.fromkeys(self.ledger.count_keys, 0)
+            self._last_line = lines[0] | dict.fromkeys(self.metrics.count_keys, 0)
         if self._last_line is not None:
             lines += [dict(self._last_line) for _ in results[len(lines) :]]
         for line, result in zip(lines, results, strict=False):
-            line |= self._news_of(result)
+            line |= self._evaluation_fields(result)
         for line in lines:
-            self._writer.note(line)
+            self._writer.add_metrics(line)
         return lines
 
     def _interval_line(self, spec: JobSpec, plan: Plan, workers: int) -> dict[str, Any]:
-        had_episodes = bool(self.ledger.totals["episodes"])
-        line = {"attempt": self._writer.attempt, **self.ledger.close_interval(), "workers": workers}
+        had_episodes = bool(self.metrics.totals["episodes"])
+        line = {"attempt": self._writer.attempt, **self.metrics.close_interval(), "workers": workers}
         if line["episodes"] and not had_episodes:
-            warn_of_absent_metrics(spec.environment, self.ledger.means)
-        self._bottleneck = find_bottleneck(self.ledger.recent_totals, spec, plan)
+            self._warn_of_absent_info_metrics(spec)
+        self._bottleneck = find_bottleneck(self.metrics.recent_totals, spec, plan)
         if latest := self.evaluations.latest:
             line["evaluation"] = latest.to_dict()
         return line
 
-    def _news_of(self, result: EvaluationResult) -> dict[str, Any]:
+    def _warn_of_absent_info_metrics(self, spec: JobSpec) -> None:
+        if absent := [key for key in spec.environment.info_metrics if f"info/{key}" not in self.metrics.means]:
+            log.warning("environment.infoMetrics: no step's `info` has had %s so far.", " or ".join(map(repr, absent)))
+
+    def _evaluation_fields(self, result: EvaluationResult) -> dict[str, Any]:
         if result.cut_off:
             advice = "To play longer episodes, raise evaluation.maxEpisodeSteps."
             self._notices.add_new({"EpisodesCutOff": f"In an evaluation, {cut_off_text(result)} {advice}"})
@@ -81,14 +93,14 @@ class Reporter:
             "evaluationCutOff": result.cut_off or 0,
         }
 
-    def take_loss(self) -> bool:
-        """Return whether the run directory has lost files since the last call, and so needs a new checkpoint."""
+    def recover_lost_files(self) -> bool:
+        """If the run directory has lost files, warn, store the best snapshot again, and return true."""
         if not (losses := self._writer.run.losses):
             return False
         lost, location = losses.pop(0), self._writer.run.store.location
         message = (
             f"{location} lost {listed(sorted(lost))} in mid-run, as when it is deleted or moved. The job, its code, "
-            "its curve and a new checkpoint are stored there again, but no earlier checkpoint or milestone."
+            "its curve and a new checkpoint are stored there again. No lost checkpoint or milestone can be restored."
         )
         if not self.evaluations.store_best_again() and ("best" in lost or {RUN_FILE, JOB_FILE} <= lost):
             self.evaluations.best = None
@@ -99,18 +111,18 @@ class Reporter:
     def status(
         self, generation: int, plan: Plan, phase: Phase, reason: str, message: str, **more: Any
     ) -> StatusSnapshot:
-        ledger = self.ledger
+        metrics = self.metrics
         report = Report(
             attempt=self._writer.attempt,
             generation=generation,
             phase=phase,
             reason=reason,
             message=message,
-            seconds=round(ledger.seconds, 3),
-            env_steps=ledger.env_steps,
-            updates=ledger.updates,
-            mean_return=ledger.mean_return,
-            env_steps_per_second=ledger.speed and round(ledger.speed, 1),
+            seconds=round(metrics.seconds, 3),
+            env_steps=metrics.env_steps,
+            updates=metrics.updates,
+            mean_return=metrics.mean_return,
+            env_steps_per_second=metrics.speed and round(metrics.speed, 1),
             evaluation=self.evaluations.latest,
             best_evaluation=self.evaluations.best,
             checkpoint=self._writer.stored,
@@ -119,10 +131,10 @@ class Reporter:
             learner=self.learner,
             plan=plan,
             workers=len(self.workers.working()),
-            load=self.gauge.load,
+            load=self.load_gauge.load,
             worker_restarts=self._restarts.count,
             last_worker_failure=self._restarts.last,
             notices=self._notices.firsts,
             **more,
         )
-        return StatusSnapshot(report, ledger.means, ledger.totals, ledger.gpus, self._bottleneck)
+        return StatusSnapshot(report, metrics.means, metrics.totals, metrics.gpus, self._bottleneck)

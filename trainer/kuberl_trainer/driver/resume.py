@@ -1,4 +1,4 @@
-"""Opening a run directory for an attempt, and what earlier attempts, or another run, left for it."""
+"""Opens the run directory for an attempt, and finds the checkpoint to resume from."""
 
 import logging
 from contextlib import suppress
@@ -15,7 +15,7 @@ from kuberl_trainer.common.errors import INVALID_SPEC, RunError, run_error
 from kuberl_trainer.common.messages import RESTORE_ALL, RestoreOptions
 from kuberl_trainer.common.user_code import warn_of_stale_imports
 from kuberl_trainer.driver.status import Notices
-from kuberl_trainer.driver.warm_start import FIELD, inherit
+from kuberl_trainer.driver.warm_start import FIELD, plan_warm_start
 from kuberl_trainer.storage.checkpoints import CHECKPOINT_DAMAGED, FORMAT_VERSION, Checkpoint, check_format, reference
 from kuberl_trainer.storage.code_copies import attempt_of, code_versions
 from kuberl_trainer.storage.run_directory import RunDirectory
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class AttemptContext:
-    """What an attempt is given beside its job."""
+    """The storage and code of one attempt."""
 
     run: RunDirectory
     attempt: int
@@ -41,36 +41,37 @@ class AttemptContext:
 
 @dataclass(frozen=True)
 class ResumeState:
+    """The checkpoint and evaluations that an attempt starts from. For a new run it is empty."""
+
     checkpoint: Checkpoint | None = None
     stored: StoredCheckpoint | None = None
+    """Where the checkpoint is, unless it comes from another run."""
     latest: EvaluationResult | None = None
     best: EvaluationResult | None = None
-    inheritance: RestoreOptions = RESTORE_ALL
+    options: RestoreOptions = RESTORE_ALL
     spare_best: Checkpoint | None = None
 
 
 def open_run(context: AttemptContext, job: RLTrainingJob, notices: Notices) -> ResumeState:
-    """A directory that cannot be resumed is left as it is."""
+    """Claim the directory for this attempt. If it cannot be resumed, raise and leave it unchanged."""
     run = context.run
     try:
         check_format(run.store.location, run.origin().format_version, None)
         run.check_not_superseded(context.attempt)
-        past = _own_past(context, notices)
-        code = _begin_attempt(context, job, past, notices)
+        state = _own_state(context, notices)
+        code = _begin_attempt(context, job, state, notices)
     except PermissionError as error:
         if context.has_checkpoint:  # it once worked, so its credentials can be mended
             raise
         raise run_error("StorageRefused", f"Cannot use {run.store.location}: {error}.") from None
-    return past if past.checkpoint or context.source is None else _inherited(job, context.source, code, notices)
+    return state if state.checkpoint or context.source is None else _warm_started(job, context.source, code, notices)
 
 
-def _begin_attempt(context: AttemptContext, job: RLTrainingJob, past: ResumeState, notices: Notices) -> CodeVersion:
+def _begin_attempt(context: AttemptContext, job: RLTrainingJob, state: ResumeState, notices: Notices) -> CodeVersion:
     """Store run.json, the job and its code, and return the version of the code that this attempt runs."""
     run, origin, code = context.run, context.run.origin(), _read_code(context, job, notices)
     # A version that left no checkpoint has had no effect on the run.
-    learned_in = max(
-        (attempt_of(path) for shelf in (run.checkpoints, run.best) for path in shelf.finished()), default=0
-    )
+    learned_in = max((attempt_of(path) for each in (run.checkpoints, run.best) for path in each.finished()), default=0)
     versions = code_versions(run, learned_in)
     for unused in origin.code_versions[len(versions) :]:
         if unused.directory and unused.digests != code.digests:
@@ -94,7 +95,7 @@ def _begin_attempt(context: AttemptContext, job: RLTrainingJob, past: ResumeStat
         code_digests=versions[0].digests,
         code_versions=versions,
     )
-    run.write_origin(origin, past.stored.env_steps if past.stored else None)
+    run.write_origin(origin, state.stored.env_steps if state.stored else None)
     run.write_job(job)
     if versions[-1].directory:
         run.write_code(versions[-1].directory, code.contents)
@@ -114,7 +115,7 @@ def _read_code(context: AttemptContext, job: RLTrainingJob, notices: Notices) ->
     return code
 
 
-def _own_past(context: AttemptContext, notices: Notices) -> ResumeState:
+def _own_state(context: AttemptContext, notices: Notices) -> ResumeState:
     run, best, spare_best = context.run, None, None
     lost_checkpoints = any("checkpoints" in lost for lost in run.losses)  # between two attempts in this process
     run.losses.clear()
@@ -139,11 +140,11 @@ def _own_past(context: AttemptContext, notices: Notices) -> ResumeState:
     )
 
 
-def _inherited(job: RLTrainingJob, source: RunDirectory, code: CodeVersion, notices: Notices) -> ResumeState:
+def _warm_started(job: RLTrainingJob, source: RunDirectory, code: CodeVersion, notices: Notices) -> ResumeState:
     try:
-        warm_start = inherit(job.spec, source)
+        warm_start = plan_warm_start(job.spec, source)
         earlier = code_versions(
-            source, max(made_by for shelf in source.checkpoint_directories for made_by, _ in shelf.pairs())
+            source, max(made_by for each in source.checkpoint_directories for made_by, _ in each.pairs())
         )
     except InvalidSpec as refusal:
         raise run_error(INVALID_SPEC, str(refusal)) from None
@@ -157,4 +158,4 @@ def _inherited(job: RLTrainingJob, source: RunDirectory, code: CodeVersion, noti
         log.info("%s", note)
     if changed := sorted({name for each in earlier for name in each.differences(code)}):
         notices.add(_CODE_CHANGED, f"note: {listed(changed)} changed since the run in {source.store.location} began.")
-    return ResumeState(warm_start.checkpoint, inheritance=warm_start.inheritance)
+    return ResumeState(warm_start.checkpoint, options=warm_start.options)

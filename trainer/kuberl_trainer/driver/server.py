@@ -1,4 +1,4 @@
-"""The HTTP endpoints of a trainer process. They only ever read."""
+"""The read-only HTTP endpoints of a trainer process, and the job's Prometheus metrics."""
 
 import socket
 from collections.abc import Callable, Iterator
@@ -16,6 +16,45 @@ from kuberl_trainer.driver.status import StatusSnapshot
 
 Pages = dict[str, Callable[[], tuple[str, bytes]]]
 READY: Pages = {"/readyz": lambda: ("text/plain", b"ready\n")}
+MEANS = {
+    "episode_length": "Mean steps in an episode that ended in the last report interval.",
+    "policy_lag": "Mean versions of the weights between sampling a fragment and training on it, or storing it.",
+    "policy_lag_max": "The greatest lag in the last report interval.",
+    "learner_waiting_ratio": "The share of ranks' time spent getting fragments. Near 1, more workers help.",
+    "target_network_kl": "APPO's KL divergence from its target network.",
+    "policy_loss": "The policy's loss.",
+    "value_loss": "The value function's loss.",
+    "entropy": "The policy's entropy, in nats.",
+    "approx_kl": "The estimated KL divergence of the policy from the one that sampled.",
+    "clipfrac": "The share of probability ratios outside the clip range.",
+    "explained_variance": "The share of the value targets' variance that the value function predicts.",
+    "gradient_norm": "The gradient's norm before clipping.",
+    "q_value": "The mean predicted value of replayed actions.",
+    "temperature": "SAC's weight on entropy.",
+    "world_model_loss": "DreamerV3's whole world-model loss.",
+    "decoder_loss": "DreamerV3's error in reconstructing observations.",
+    "reward_loss": "DreamerV3's loss in predicting rewards.",
+    "continue_loss": "DreamerV3's loss in predicting terminations.",
+    "dynamics_kl": "DreamerV3's KL divergence of its posterior from its prior, in nats.",
+    "imagined_return": "DreamerV3's mean lambda-return in imagination.",
+    "learning_rate": "The learning rate in force.",
+}
+TOTALS = {
+    "episodes": "Training episodes ended in this attempt.",
+    "sampled_steps": "Environment steps taken for training in this attempt.",
+    "disGPUed_steps": "Sampled steps not trained on: surplus, stale, lost with a worker, or left at the end.",
+    "environment_seconds": "Time that samplers spent in environments, summed over them.",
+    "inference_seconds": "Time that samplers spent choosing and recording actions, summed over them.",
+    "update_seconds": "Time that ranks spent on updates, summed over them.",
+    "transfer_seconds": "Time that ranks spent sending weights and taking in fragments, summed over them.",
+    "waiting_seconds": "Time that ranks spent waiting for fragments, or sampling their own, summed over them.",
+}
+GPU_USE = {
+    "utilization": ("gpu_utilization_ratio", "The share of recent time in which a kernel ran on the rank's GPU."),
+    "reserved_bytes": ("gpu_memory_reserved_bytes", "GPU memory that the rank's torch holds."),
+    "used_bytes": ("gpu_memory_used_bytes", "Memory in use on the rank's GPU, by any process."),
+    "total_bytes": ("gpu_memory_total_bytes", "The memory of the rank's GPU."),
+}
 
 
 def driver_pages(latest: Callable[[], StatusSnapshot]) -> Pages:
@@ -59,48 +98,9 @@ def serving(address: str, port: int, pages: Pages) -> Iterator[None]:
             server.shutdown()
 
 
-MEANS = {
-    "episode_length": "Mean steps in an episode that ended in the last report interval.",
-    "policy_lag": "Mean versions of the weights between sampling a fragment and training on it, or storing it.",
-    "policy_lag_max": "The greatest lag in the last report interval.",
-    "learner_waiting_ratio": "The share of ranks' time spent getting fragments. Near 1, more workers help.",
-    "target_network_kl": "APPO's KL divergence from its target network.",
-    "policy_loss": "The policy's loss.",
-    "value_loss": "The value function's loss.",
-    "entropy": "The policy's entropy, in nats.",
-    "approx_kl": "The estimated KL divergence of the policy from the one that sampled.",
-    "clipfrac": "The share of probability ratios outside the clip range.",
-    "explained_variance": "The share of the value targets' variance that the value function predicts.",
-    "gradient_norm": "The gradient's norm before clipping.",
-    "q_value": "The mean predicted value of replayed actions.",
-    "temperature": "SAC's weight on entropy.",
-    "world_model_loss": "DreamerV3's whole world-model loss.",
-    "decoder_loss": "DreamerV3's error in reconstructing observations.",
-    "reward_loss": "DreamerV3's loss in predicting rewards.",
-    "continue_loss": "DreamerV3's loss in predicting terminations.",
-    "dynamics_kl": "DreamerV3's KL divergence of its posterior from its prior, in nats.",
-    "imagined_return": "DreamerV3's mean lambda-return in imagination.",
-    "learning_rate": "The learning rate in force.",
-}
-TOTALS = {
-    "episodes": "Training episodes ended in this attempt.",
-    "sampled_steps": "Environment steps taken for training in this attempt.",
-    "discarded_steps": "Sampled steps not trained on: surplus, stale, lost with a worker, or left at the end.",
-    "environment_seconds": "Time that samplers spent in environments, summed over them.",
-    "inference_seconds": "Time that samplers spent choosing and recording actions, summed over them.",
-    "update_seconds": "Time that ranks spent on updates, summed over them.",
-    "transfer_seconds": "Time that ranks spent sending weights and taking in fragments, summed over them.",
-    "waiting_seconds": "Time that ranks spent waiting for fragments, or sampling their own, summed over them.",
-}
-GPU_USE = {
-    "utilization": ("gpu_utilization_ratio", "The share of recent time in which a kernel ran on the rank's card."),
-    "reserved_bytes": ("gpu_memory_reserved_bytes", "GPU memory that the rank's torch holds."),
-    "used_bytes": ("gpu_memory_used_bytes", "Memory in use on the rank's card, by any process."),
-    "total_bytes": ("gpu_memory_total_bytes", "The memory of the rank's card."),
-}
-
-
 class JobCollector(Collector):
+    """The job's Prometheus metrics. No label grows with the number of workers."""
+
     def __init__(self, latest: Callable[[], StatusSnapshot]) -> None:
         self._latest = latest
 

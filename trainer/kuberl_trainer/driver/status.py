@@ -1,4 +1,4 @@
-"""What the driver is told, and what it tells."""
+"""The driver's input (the job) and its outputs: status snapshots, warnings, and the outcome that stop rules give."""
 
 import logging
 from collections.abc import Mapping
@@ -11,18 +11,24 @@ from kuberl_api.text import printable
 from kuberl_trainer.common.messages import GpuUse
 from kuberl_trainer.driver.metrics import Bottleneck
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class JobVersion:
+    """The job as it is now. Each edit gives a new one."""
+
     job: RLTrainingJob
     generation: int = 0
 
 
 @dataclass(frozen=True)
 class StatusSnapshot:
+    """Everything that /status, /metrics and the progress bar show at one moment."""
+
     report: Report
     means: Mapping[str, float] = field(default_factory=dict)
-    """The latest of each loss and other averaged number."""
+    """The latest value of each loss, and of every other averaged metric."""
     totals: Mapping[str, float] = field(default_factory=dict)
     """Counts and seconds over this attempt."""
     gpus: Mapping[int, GpuUse] = field(default_factory=dict)
@@ -30,13 +36,12 @@ class StatusSnapshot:
     bottleneck: Bottleneck | None = None
 
 
-log = logging.getLogger(__name__)
-
-
 class Notices:
+    """Logs warnings, and keeps the first of each reason for the job's Events."""
+
     def __init__(self) -> None:
         self.firsts: list[Notice] = []
-        self._heard: set[str] = set()
+        self._seen: set[str] = set()
 
     def add(self, reason: str, message: str) -> None:
         message = printable(message)
@@ -45,8 +50,8 @@ class Notices:
             self.firsts = [*self.firsts, Notice(reason=reason, message=message[:MAX_TEXT])][:MAX_NOTICES]
 
     def add_new(self, by_reason: dict[str, str]) -> None:
-        for reason in by_reason.keys() - self._heard:
-            self._heard.add(reason)
+        for reason in by_reason.keys() - self._seen:
+            self._seen.add(reason)
             self.add(reason, by_reason[reason])
 
 
@@ -57,9 +62,10 @@ class Outcome:
     message: str
 
 
-def ending(
+def check_stop_rules(
     stop: Stop, env_steps: int, updates: int, between_batches: bool, mean: float | None, best: EvaluationResult | None
 ) -> Outcome | None:
+    """Return the run's outcome if it has met a stop rule."""
     outcome = _rule_met(stop, env_steps, updates, between_batches, mean, best)
     if outcome is None or best is None:
         return outcome

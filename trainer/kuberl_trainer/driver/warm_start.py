@@ -1,4 +1,4 @@
-"""What a new run takes from the one in `checkpoint.resumeFrom`."""
+"""Starts a new run from the checkpoint of the run that `checkpoint.resumeFrom` names."""
 
 import json
 import re
@@ -15,29 +15,17 @@ from kuberl_trainer.storage.checkpoints import Checkpoint
 from kuberl_trainer.storage.run_directory import JOB_FILE, RunDirectory
 
 FIELD = "spec.checkpoint.resumeFrom"
-# Settings that give a first value to something that a checkpoint then holds.
-_KEYS_OF_SETTING = {
-    "learningRate": [f"{name}optimiser.learning_rate" for name in ("", "actor_", "temperature_")],
-    "learningRateSchedule": ["optimiser.learning_rate"],
-    "worldModelLearningRate": ["optimiser.learning_rate"],
-    "actorLearningRate": ["actor_optimiser.learning_rate"],
-    "criticLearningRate": ["critic_optimiser.learning_rate"],
-    "klCoefficient": ["anchoring.kl_weight"],
-    "initialTemperature": ["temperature.log"],
-}
-_SPOIL_REPLAY = ("rewardScale", "clipRewards", "replay.prioritized", "replay.alpha")
-_SHAPE_THE_NETWORKS = ("size", "dueling", "twinCritics")
 
 
 @dataclass(frozen=True)
 class WarmStart:
     checkpoint: Checkpoint
-    inheritance: RestoreOptions
+    options: RestoreOptions
     notes: list[str]
 
 
-def inherit(spec: JobSpec, source: RunDirectory) -> WarmStart:
-    """Raises InvalidSpec if this job cannot start from that run. The spaces are compared once they are known."""
+def plan_warm_start(spec: JobSpec, source: RunDirectory) -> WarmStart:
+    """Choose what to take from `source`, or raise InvalidSpec. The spaces are compared later, once they are known."""
     wanted, location = spec.checkpoint.resume_from, source.store.location
     assert wanted is not None
     if (earlier := source.job()) is None:
@@ -54,7 +42,7 @@ def inherit(spec: JobSpec, source: RunDirectory) -> WarmStart:
     if problems := [
         Problem(f"spec.{path}", f"{advice} Set it to {_value(before, path)}.")
         for path, setting in zip(differing, settings, strict=True)
-        if setting in _SHAPE_THE_NETWORKS or _changes_the_model(path, before, spec)
+        if setting in spec.algorithm.settings.network_fields or _changes_the_model(path, before, spec)
     ]:
         raise InvalidSpec(*problems)
 
@@ -80,14 +68,14 @@ def inherit(spec: JobSpec, source: RunDirectory) -> WarmStart:
                 f"spec.stop.{field}", f"is used up, since {path} has {used:,} already. Raise it, or set weightsOnly."
             )
     state, (shared, shards) = checkpoint.state, split_shards(checkpoint.state)
-    if shards and any(each in _SPOIL_REPLAY or each.startswith("environment.") for each in settings):
+    replay_fields = spec.algorithm.settings.replay_fields
+    if shards and any(each in replay_fields or each.startswith("environment.") for each in settings):
         state = shared
         notes.append("Its replay no longer fits these settings, and is left behind.")
-    fresh_keys = tuple(key for setting in settings for key in _KEYS_OF_SETTING.get(setting, ()))
-    if EXTRA_SETTINGS in state and any(each.startswith(("algorithm.custom", "learningRate")) for each in settings):
-        fresh_keys += (EXTRA_SETTINGS,)
+    changes_optimisers = any(each.startswith(("algorithm.custom", "learningRate")) for each in settings)
+    if resets_schedulers := EXTRA_SETTINGS in state and changes_optimisers:
         notes.append("Its own optimisers keep their moments. Their learning rates and schedulers start as this job's.")
-    return WarmStart(Checkpoint(metadata, state), RestoreOptions(fresh_keys=fresh_keys), notes)
+    return WarmStart(Checkpoint(metadata, state), RestoreOptions(False, tuple(settings), resets_schedulers), notes)
 
 
 def _changes_the_model(path: str, before: JobSpec, spec: JobSpec) -> bool:

@@ -1,16 +1,16 @@
-"""A small MLP policy's steps in NumPy. At that size, torch spends most of a step on dispatch."""
+"""Acts with a small MLP policy in NumPy. At that size, torch spends most of a step on dispatch."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from kuberl_trainer.models.distributions import RULED_OUT, ActionHead
-from kuberl_trainer.models.layers import MLP
-from kuberl_trainer.models.normalizers import CLIP, ObservationNormalizer
-from kuberl_trainer.models.policy import NumpyPolicy
+from kuberl_trainer.models.actor_critic import Actor
+from kuberl_trainer.models.distributions import MASKED_LOGIT
+from kuberl_trainer.models.normalizers import CLIP
+from kuberl_trainer.models.policy import Policy
 from kuberl_trainer.spaces import MASK
 
 _MOST_MULTIPLICATIONS = 2**21  # in a step; beyond this, torch's kernels make up for its dispatch
@@ -20,16 +20,27 @@ _ACTIVATIONS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def array_chooser(
-    normalizer: ObservationNormalizer,
-    mlp: MLP,
-    head: ActionHead,
-    obs: dict[str, Tensor],
-    action: Tensor,
-    explore: bool,
-    drawn: Tensor | None,
+class NumpyPolicy(NamedTuple):
+    """A policy that is bound to the arrays of one rollout of R steps."""
+
+    act: Callable[[int], None]
+    """Reads that row of the observations, and writes that row of the actions and extras."""
+    extras: dict[str, Tensor]  # [R, B, ...]
+    noise: Tensor  # [R, B, ...], spare_noise beforehand
+
+
+def numpy_policy(
+    policy: Policy, obs: dict[str, Tensor], action: Tensor, explore: bool, spare_noise: Tensor | None = None
 ) -> NumpyPolicy | None:
-    """For vector observations [R + 1, B, ...] and actions [R, B, A] on the host."""
+    """Bind a policy to observations [R + 1, B, ...] and actions [R, B, A] on the host, or else return None.
+
+    `spare_noise` is exploration noise that an earlier rollout left unused.
+    """
+    if not isinstance(policy, Actor) or type(policy).act is not Actor.act:
+        return None
+    if not policy.has_vector_inputs or policy.core is not None:
+        return None
+    normalizer, mlp, head = policy.normalizer, policy.mlp, policy.head
     length, count, _ = action.shape
     work = count * sum(layer.weight.numel() for layer in mlp.layers)
     if mlp.activation not in _ACTIVATIONS or work > _MOST_MULTIPLICATIONS:
@@ -44,6 +55,7 @@ def array_chooser(
         if key != MASK
     ]
     recorded = action.new_empty((length, count, head.width))
+    drawn = spare_noise
     if drawn is None:
         drawn = head.noise(length, count) if explore else torch.zeros_like(recorded)
     noise = drawn.numpy()
@@ -55,7 +67,7 @@ def array_chooser(
         runs.append((own, actions[:, :, column : column + choices]))
         column, option = column + choices, option + choices * options
 
-    def choose(row: int) -> None:
+    def act(row: int) -> None:
         parts = []
         for rows, moments in leaves:
             part = rows[row]
@@ -70,10 +82,10 @@ def array_chooser(
             activate(values)
         np.add(np.add(values.dot(last_weight), last_bias, out=outputs[row]), noise[row], out=scores)
         if mask is not None:
-            np.copyto(logits, RULED_OUT, where=~mask[row])
-        for own, chosen in runs:
-            chosen[row] = own.argmax(2)
+            np.copyto(logits, MASKED_LOGIT, where=~mask[row])
+        for own, choices_taken in runs:
+            choices_taken[row] = own.argmax(2)
         if means.size:
             actions[row, :, column:] = means
 
-    return NumpyPolicy(choose, {"outputs": recorded}, drawn)
+    return NumpyPolicy(act, {"outputs": recorded}, drawn)

@@ -1,35 +1,61 @@
-"""PPO's actor and critic as one stack of plain MLPs, with the gradients written out.
-
-ppo.py states the loss, and a test holds the two ways to the same weights.
-"""
+"""PPO with a manual backward pass, for small MLPs on a CPU. `algorithms/ppo.py` defines the loss that it follows."""
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from kuberl_api.algorithms.ppo import PPOSettings
+from kuberl_trainer.algorithms.base import Setup
+from kuberl_trainer.algorithms.ppo import PPO, PreparedBatch
 from kuberl_trainer.models.actor_critic import Actor, Critic
 from kuberl_trainer.models.distributions import Distribution
-from kuberl_trainer.models.stacked_mlp import end_to_end, stack_of
+from kuberl_trainer.models.stacked_mlp import can_stack, flat_gradient, stack_of
+from kuberl_trainer.spaces import MASK
 
 
-def can_be_written_out(actor: Actor) -> bool:
+class FastPPO(PPO):
+    """Falls back to autograd for any model that the manual backward pass does not cover."""
+
+    def __init__(self, settings: PPOSettings, setup: Setup) -> None:
+        super().__init__(settings, setup)
+        covered = setup.plain_cpu and _can_stack_with_critic(self.policy)
+        self.stacked = _StackedActorCritic(self.policy, self.critic, self.optimiser.weights) if covered else None
+
+    def _step(self, batch: PreparedBatch, indices: Tensor) -> dict[str, Tensor]:
+        if self.stacked is None:
+            return super()._step(batch, indices)
+        with torch.no_grad():
+            (old_log_prob, advantage, target), (obs, action) = batch.numbers_of(indices), batch.steps_of(indices)
+            distribution, value = self.stacked.forward(self.policy.encoder.forward(obs), obs.get(MASK))
+            log_ratio, count = distribution.log_prob(action) - old_log_prob, len(action)
+            gradient = self.stacked.backward(
+                action,
+                grad_log_prob=_surrogate_backward(log_ratio, advantage, float(self._clip_range)),
+                grad_entropy=-float(self.entropy_weight) / count,
+                grad_value=(value - target).mul_(2 * self.settings.value_coefficient / count),
+            )
+            terms = self._terms(distribution, log_ratio, advantage, value, target)
+        return {**terms, "gradient_norm": self.optimiser.descend(gradient)}
+
+
+def _can_stack_with_critic(actor: Actor) -> bool:
     # The critic's last layer is padded to the width of the actor's, which must not outweigh the rest.
-    last = actor.mlp.output
-    return actor.core is None and actor.mlp.can_be_written_out and last.out_features <= last.in_features
+    mlp, last = actor.mlp, actor.mlp.output
+    return actor.core is None and can_stack(mlp.tensors(), mlp.activation) and last.out_features <= last.in_features
 
 
-class WrittenOutHeads:
-    """`weights` is the optimiser's buffer. Use it with autograd off, and call `backward` after `forward`."""
+class _StackedActorCritic:
+    """The actor's and the critic's MLPs as one stack. `weights` is the optimiser's flat buffer."""
 
     def __init__(self, actor: Actor, critic: Critic, weights: Tensor) -> None:
         self._head, self._weights = actor.head, weights
         pairs = zip(actor.mlp.tensors(), critic.mlp.tensors(), strict=True)
-        places = torch.cat([pad_sequence(list(map(_places, pair)), True, -1).flatten(1) for pair in pairs], 1)
-        self._rows = weights.new_empty(places.shape)
+        offsets = torch.cat([pad_sequence(list(map(_offsets, pair)), True, -1).flatten(1) for pair in pairs], 1)
+        self._rows = weights.new_empty(offsets.shape)
         self._stack = stack_of(self._rows, actor.mlp.tensors(), actor.mlp.activation)
         # Padding may hold any weight: its outputs are never read, and their gradient is zero.
-        self._into_rows, self._out_of_rows = places.view(-1).clamp(min=0), places.view(-1).argsort()
-        self._out_of_rows = self._out_of_rows[int((places < 0).sum()) :]
+        self._into_rows = offsets.view(-1).clamp(min=0)
+        self._out_of_rows = offsets.view(-1).argsort()[int((offsets < 0).sum()) :]
 
     def forward(self, features: Tensor, mask: Tensor | None) -> tuple[Distribution, Tensor]:
         torch.index_select(self._weights, 0, self._into_rows, out=self._rows.view(-1))
@@ -37,16 +63,44 @@ class WrittenOutHeads:
         self._distribution, self._mask = self._head.forward(self._outputs[0].T, mask), mask
         return self._distribution, self._outputs[1, 0]
 
-    def backward(self, action: Tensor, of_log_prob: Tensor, of_entropy: float, of_value: Tensor) -> Tensor:
-        """The gradient of `weights`, which begin with the Gaussian's spread if there is one."""
-        slope = torch.zeros_like(self._outputs)
-        (slope[0], of_log_std), slope[1, 0] = self._distribution.backward(action, of_log_prob, of_entropy), of_value
+    def backward(self, action: Tensor, grad_log_prob: Tensor, grad_entropy: float, grad_value: Tensor) -> Tensor:
+        """Return the gradient of `weights` for the last `forward`. It starts with that of `log_std`, if any."""
+        grad = torch.zeros_like(self._outputs)
+        grad[0], grad_log_std = _distribution_backward(self._distribution, action, grad_log_prob, grad_entropy)
+        grad[1, 0] = grad_value
         if self._mask is not None:
-            slope[0, : self._mask.shape[1]] *= self._mask.T
-        gradient = end_to_end(self._stack.backward(slope, self._inputs)[0]).index_select(0, self._out_of_rows)
-        return gradient if of_log_std is None else torch.cat([of_log_std, gradient])
+            grad[0, : self._mask.shape[1]] *= self._mask.T
+        gradient = flat_gradient(self._stack.backward(grad, self._inputs)[0]).index_select(0, self._out_of_rows)
+        return gradient if grad_log_std is None else torch.cat([grad_log_std, gradient])
 
 
-def _places(view: Tensor) -> Tensor:
-    """Where each of its numbers lies in its buffer."""
+def _offsets(view: Tensor) -> Tensor:
+    """Return the position of each of a view's elements in its buffer."""
     return torch.arange(view.numel()).view_as(view) + int(view.storage_offset())
+
+
+def _surrogate_backward(log_ratio: Tensor, advantage: Tensor, clip_range: float) -> Tensor:
+    """Return the gradient of `clipped_surrogate`'s loss with respect to `log_ratio`."""
+    ratio = log_ratio.exp()
+    unclipped = ratio * advantage
+    clipped = ratio.clamp_(1 - clip_range, 1 + clip_range).mul_(advantage)
+    return unclipped.mul_(unclipped <= clipped).div_(-len(unclipped))
+
+
+def _distribution_backward(
+    distribution: Distribution, action: Tensor, grad_log_prob: Tensor, grad_entropy: float
+) -> tuple[Tensor, Tensor | None]:
+    """Return the gradient of the logits and means [width, N], and that of a `log_std` which all rows share."""
+    rows, start, grad_log_std = [], 0, None
+    for table in distribution.log_probabilities:
+        choice, start = action[None, :, start : start + table.shape[2]].long(), start + table.shape[2]
+        probs, grad_chosen = table.exp(), grad_log_prob.view(1, -1, 1)
+        grad_all = grad_chosen + grad_entropy * (table - (probs * table).sum(0)) if grad_entropy else grad_chosen
+        grad_logits = probs.mul_(-grad_all).scatter_add_(0, choice, grad_chosen.expand_as(choice))
+        rows.append(grad_logits.permute(2, 0, 1).flatten(0, 1))
+    if distribution.mean is not None:
+        inverse_std = (-distribution.log_std).exp()
+        z_score = (action[:, start:] - distribution.mean) * inverse_std
+        rows.append((z_score * inverse_std).T * grad_log_prob)
+        grad_log_std = grad_log_prob @ z_score.square_().sub_(1) + grad_entropy * len(action)
+    return rows[0] if len(rows) == 1 else torch.cat(rows), grad_log_std

@@ -92,7 +92,7 @@ class ProcessGroup(Collectives):
 
     def sum(self, tensor: Tensor) -> Tensor:
         # A rank that waits here is not the one that hangs, and the wait has a deadline of its own.
-        with blamed_on(COLLECTIVE_FAILED, retryable=True), HEARTBEAT.allowed(Timeout()):
+        with blamed_on(COLLECTIVE_FAILED, retryable=True), HEARTBEAT.within(Timeout()):
             if tensor.device.type == "cpu":
                 self._hosts.allreduce([tensor]).wait()
             elif self.backend == "nccl":

@@ -1,1 +1,1 @@
-"""One learner rank: its loop, and where its fragments come from."""
+"""One learner rank: its training loop, and the collectors that bring it fragments."""

@@ -1,4 +1,4 @@
-"""A learner rank: its device, its collectives, its algorithm and its feed."""
+"""A learner rank: its device, its collectives, its algorithm and its collectors."""
 
 from math import inf
 from typing import Any
@@ -11,10 +11,18 @@ from kuberl_api.report import RankDevice
 from kuberl_api.spec import Evaluation, JobSpec
 from kuberl_trainer.algorithms.base import Algorithm, Clock, Setup
 from kuberl_trainer.algorithms.memory_check import MemoryCheck
-from kuberl_trainer.algorithms.state import finite_state, live_state, read_state
+from kuberl_trainer.algorithms.state import finite_state, keys_not_restored, live_state, read_state, restore
 from kuberl_trainer.common.errors import COLLECTIVE_FAILED, ENVIRONMENT_ERROR, RunError, blamed_on, run_error
 from kuberl_trainer.common.heartbeat import HEARTBEAT, learning_timeout, setup_timeout
-from kuberl_trainer.common.messages import RESTORE_ALL, RestoreOptions, State, TrainRequest, TrainResult, policy_part
+from kuberl_trainer.common.messages import (
+    RESTORE_ALL,
+    LearnerApi,
+    RestoreOptions,
+    State,
+    TrainRequest,
+    TrainResult,
+    policy_part,
+)
 from kuberl_trainer.common.pieces import Outline, Pending
 from kuberl_trainer.common.rpc import Slot
 from kuberl_trainer.common.seeds import Use, derived, first_env_seed
@@ -28,7 +36,7 @@ from kuberl_trainer.hardware.preflight.checks import check_precision
 from kuberl_trainer.learner.collectors import LocalCollector, RemoteCollector
 from kuberl_trainer.learner.loop import TrainingLoop
 from kuberl_trainer.learner.transfer import Incoming, Outgoing
-from kuberl_trainer.registry import built, restored
+from kuberl_trainer.registry import build_algorithm
 from kuberl_trainer.rollout.base_actor import BaseActor
 from kuberl_trainer.rollout.scoring import play
 from kuberl_trainer.spaces import Spaces
@@ -36,17 +44,18 @@ from kuberl_trainer.spaces import Spaces
 _WORK_FOR_A_THREAD = 4_000_000  # weights times minibatch rows; with less, waking a thread costs more than it saves
 
 
-class Learner(BaseActor):
+class Learner(BaseActor, LearnerApi):
+    """The actor of one rank. `LearnerApi` describes the methods that the driver calls."""
+
     def __init__(self, slot: Slot) -> None:
         super().__init__(slot)
         self._collectives = Collectives()
-        self._own: LocalCollector | None = None
+        self._local: LocalCollector | None = None
         self._envs_seeded = 0
         self._notices: dict[str, str] = {}
         self._meter = None if self.device == HOST else GpuMeter(self.device)
 
     def start(self, spec: JobSpec, env_steps: int, updates: int) -> tuple[RankDevice, list[str]]:
-        """Gives where this rank runs, and the warnings of its preflight."""
         self._spec, self._clock = spec, Clock(env_steps, updates)
         use_precision(spec.learner.precision)
         uuid, model = identify(self.device)
@@ -56,17 +65,16 @@ class Learner(BaseActor):
         )
         return place, self.warnings + check_precision(self.device, spec.learner.precision)
 
-    def host_meeting(self, one_machine: bool) -> tuple[str, int] | str:
-        self._meeting = Rendezvous(self.slot.address, self._spec.learner.collective_deadline_seconds, one_machine)
-        return self._meeting.place
+    def host_rendezvous(self, one_machine: bool) -> tuple[str, int] | str:
+        self._rendezvous = Rendezvous(self.slot.address, self._spec.learner.collective_deadline_seconds, one_machine)
+        return self._rendezvous.place
 
-    def meet(self, meeting: tuple[str, int] | str, ranks: int, backend: str) -> float:
-        """Gives the all-reduce's bytes a second."""
+    def join_process_group(self, rendezvous: tuple[str, int] | str, ranks: int, backend: str) -> float:
         seconds = self._spec.learner.collective_deadline_seconds
         nccl_device = self.device if backend == "nccl" else None
         try:
             with blamed_on(COLLECTIVE_FAILED, retryable=True):
-                store = join_rendezvous(meeting, seconds)
+                store = join_rendezvous(rendezvous, seconds)
                 self._collectives = ProcessGroup(
                     store, self.slot.number, ranks, self.slot.address, seconds, nccl_device
                 )
@@ -75,13 +83,10 @@ class Learner(BaseActor):
             raise explained(error, backend) if error.reason == COLLECTIVE_FAILED else error from None
 
     def spaces(self) -> Spaces:
-        with HEARTBEAT.allowed(learning_timeout(self._spec)):
+        with HEARTBEAT.within(learning_timeout(self._spec)):
             return self._own_env().spaces
 
-    def build(
-        self, plan: Plan, spaces: Spaces, state: Outline | None, inheritance: RestoreOptions = RESTORE_ALL
-    ) -> None:
-        """If any of `state` is pending, call `take_piece` with each of its pieces, and then `finish_building`."""
+    def build(self, plan: Plan, spaces: Spaces, state: Outline | None, options: RestoreOptions = RESTORE_ALL) -> None:
         spec = self._spec
         check = self._memory_check = MemoryCheck(spec, spaces, self.slot, plan)
         check.check_device(self.device)
@@ -90,31 +95,38 @@ class Learner(BaseActor):
         basics = spaces, spec.model, plan, self.device, ranks, self._clock, spec.seed
         setup = Setup(*basics, spec.learner.precision, memory, compiler, self._warn)
         seed_generators(self.device, derived(spec.seed))
-        with HEARTBEAT.allowed(setup_timeout(spec)):
+        with HEARTBEAT.within(setup_timeout(spec)):
             if state is None:
-                return self._begin(self._built(setup))
-            if inheritance.weights_only:
-                self._incoming = Incoming(state, {}, lambda whole: self._begin(self._built(setup, policy_part(whole))))
-            else:
-                algorithm = self._built(setup)
-                live = {key: each for key, each in live_state(algorithm).items() if key not in inheritance.fresh_keys}
-                self._incoming = Incoming(
-                    state, live, lambda whole: self._begin(restored(algorithm, whole, inheritance))
-                )
-        return None if any(isinstance(entry, Pending) for entry in state.values()) else self.finish_building()
+                self._begin(self._build_algorithm(setup))
+                return
+            self._incoming = self._receiver_for(state, setup, options)
+        if not any(isinstance(entry, Pending) for entry in state.values()):
+            self.finish_building()
 
-    def _built(self, setup: Setup, weights: State | None = None) -> Algorithm[Any]:
+    def _receiver_for(self, state: Outline, setup: Setup, options: RestoreOptions) -> Incoming:
+        if options.weights_only:
+            return Incoming(state, {}, lambda whole: self._begin(self._build_algorithm(setup, policy_part(whole))))
+        algorithm = self._build_algorithm(setup)
+
+        def finish(whole: dict[str, Any]) -> None:
+            restore(algorithm, whole, options)
+            self._begin(algorithm)
+
+        skipped = keys_not_restored(algorithm, options)
+        return Incoming(state, {key: each for key, each in live_state(algorithm).items() if key not in skipped}, finish)
+
+    def _build_algorithm(self, setup: Setup, weights: State | None = None) -> Algorithm[Any]:
         with self._memory_check.building():
-            algorithm = built(self._spec, setup, weights)
+            algorithm = build_algorithm(self._spec, setup, weights)
         self._memory_check.check_built(algorithm)
         return algorithm
 
     def take_piece(self, key: str, span: slice, piece: NDArray[Any]) -> None:
-        with HEARTBEAT.allowed(setup_timeout(self._spec)):
+        with HEARTBEAT.within(setup_timeout(self._spec)):
             self._incoming.take(key, span, piece)
 
     def finish_building(self) -> None:
-        with HEARTBEAT.allowed(setup_timeout(self._spec)):
+        with HEARTBEAT.within(setup_timeout(self._spec)):
             self._incoming.finish()
         del self._incoming
 
@@ -124,7 +136,7 @@ class Learner(BaseActor):
         for parameter in algorithm.modules().parameters():
             self._collectives.broadcast(parameter.detach())
         algorithm.reseed()
-        self._learner, self._workers = TrainingLoop(algorithm), RemoteCollector(algorithm)
+        self._loop, self._remote = TrainingLoop(algorithm), RemoteCollector(algorithm)
         work = (
             sum(parameter.numel() for parameter in algorithm.modules().parameters()) * plan.minibatch_size // plan.ranks
         )
@@ -134,52 +146,51 @@ class Learner(BaseActor):
     def _warn(self, reason: str, message: str) -> None:
         self._notices.setdefault(reason, message)
 
-    def advance(self, goal: TrainRequest) -> TrainResult:
-        spec, algorithm = goal.spec, self._learner.algorithm
-        self._spec, algorithm.planned_length = spec, goal.fragment_length
+    def advance(self, request: TrainRequest) -> TrainResult:
+        spec, algorithm = request.spec, self._loop.algorithm
+        self._spec, algorithm.setup.samplers.fragment_length = spec, request.fragment_length
         self._clock.env_steps_budget, self._clock.updates_budget = spec.stop.env_steps, spec.stop.updates
-        self._workers.envs_per_worker = spec.rollout.envs_per_worker
-        self._workers.all_workers = spec.rollout.replicas * spec.rollout.workers_per_pod
-        self._workers.deadline_seconds = spec.rollout.fragment_deadline_seconds or inf
-        if goal.workers is not None:
-            self._workers.use(goal.workers)
-        with HEARTBEAT.allowed(learning_timeout(spec)):
-            feed = self._own_feed() if goal.samples_itself else self._workers
-            feed.attributes = goal.attributes
-            advance = self._learner.advance(feed, goal.seconds, goal.env_steps)
-        advance.gpu = self._meter.read() if self._meter else None
-        advance.notices = dict(self._notices)
-        return advance
+        self._remote.envs_per_worker = spec.rollout.envs_per_worker
+        self._remote.all_workers = spec.rollout.replicas * spec.rollout.workers_per_pod
+        self._remote.deadline_seconds = spec.rollout.fragment_deadline_seconds or inf
+        if request.workers is not None:
+            self._remote.set_workers(request.workers)
+        with HEARTBEAT.within(learning_timeout(spec)):
+            collector = self._local_collector() if request.samples_itself else self._remote
+            collector.attributes = request.attributes
+            result = self._loop.advance(collector, request.seconds, request.env_steps)
+        result.gpu = self._meter.read() if self._meter else None
+        result.notices = dict(self._notices)
+        return result
 
     def finish(self) -> TrainResult:
-        """Count the steps that were sampled and will now never be trained on."""
-        with HEARTBEAT.allowed(learning_timeout(self._spec)):
-            advance = self._learner.finish()
-        advance.gpu = self._meter.read() if self._meter else None
-        return advance
+        with HEARTBEAT.within(learning_timeout(self._spec)):
+            result = self._loop.finish()
+        result.gpu = self._meter.read() if self._meter else None
+        return result
 
-    def _own_feed(self) -> LocalCollector:
-        algorithm = self._learner.algorithm
+    def _local_collector(self) -> LocalCollector:
+        algorithm = self._loop.algorithm
         if self.env is not None and (self.env.packed_width or self.env.count) != self._spec.rollout.envs_per_worker:
             if self.env.spaces.tensors:
                 message = "rollout.envsPerWorker changed, and a process builds its simulator only once."
                 raise run_error("SimulatorResized", f"{message} The next attempt has the new size.", retryable=True)
-            self._own = LocalCollector(algorithm, self._new_env(), self._new_env)
-        self._own = self._own or LocalCollector(algorithm, self._own_env(), self._new_env)
-        return self._own
+            self._local = LocalCollector(algorithm, self._new_env(), self._new_env)
+        self._local = self._local or LocalCollector(algorithm, self._own_env(), self._new_env)
+        return self._local
 
     def snapshot(self) -> State:
-        with HEARTBEAT.allowed(setup_timeout(self._spec)):
-            return read_state(self._learner.algorithm)
+        """Return a copy of the state that all ranks share, in one piece."""
+        with HEARTBEAT.within(setup_timeout(self._spec)):
+            return read_state(self._loop.algorithm)
 
     def shard(self) -> State:
-        with HEARTBEAT.allowed(setup_timeout(self._spec)):
-            return self._learner.algorithm.shard()
+        with HEARTBEAT.within(setup_timeout(self._spec)):
+            return self._loop.algorithm.shard()
 
     def offer_snapshot(self) -> Outline:
-        """As `snapshot`, but large arrays are left for `piece` to give."""
-        with HEARTBEAT.allowed(setup_timeout(self._spec)):
-            self._outgoing = Outgoing(finite_state(self._learner.algorithm))
+        with HEARTBEAT.within(setup_timeout(self._spec)):
+            self._outgoing = Outgoing(finite_state(self._loop.algorithm))
         return self._outgoing.outline
 
     def offer_shard(self) -> Outline:
@@ -187,22 +198,21 @@ class Learner(BaseActor):
         return self._outgoing.outline
 
     def piece(self, key: str, span: slice) -> NDArray[Any]:
-        with HEARTBEAT.allowed(setup_timeout(self._spec)):
+        with HEARTBEAT.within(setup_timeout(self._spec)):
             return self._outgoing.piece(key, span)
 
     def evaluate(self, settings: Evaluation) -> list[float]:
-        """This rank's share of the episodes, on the simulator that it trains on, which is reset afterwards."""
         share = len(range(self.slot.number, settings.episodes, self._collectives.size))
         if not share:
             return []
         env = self._own_env()
-        env.arrange_like(self._learner.algorithm.setup.spaces)
+        env.arrange_like(self._loop.algorithm.setup.spaces)
         seed = first_env_seed(Use.EVALUATION, (self._spec.seed,), self.slot.number * max(share, env.count))
-        with HEARTBEAT.allowed(learning_timeout(self._spec)):
-            returns = play(env, self._learner.algorithm.policy, self.device, share, settings.max_episode_steps, seed)
+        with HEARTBEAT.within(learning_timeout(self._spec)):
+            returns = play(env, self._loop.algorithm.policy, self.device, share, settings.max_episode_steps, seed)
             with blamed_on(ENVIRONMENT_ERROR, retryable=True):
                 env.reset(self._next_seed())
-        self._own = None
+        self._local = None
         return returns
 
     def _next_seed(self) -> int:

@@ -1,4 +1,4 @@
-"""The one training loop. Before each step of it the ranks agree on what to do, so that none waits alone."""
+"""The training loop of every algorithm."""
 
 from collections import Counter
 from math import isfinite
@@ -12,44 +12,54 @@ from kuberl_trainer.common.metrics import MetricAccumulator
 from kuberl_trainer.envs.ranges import applying_to
 from kuberl_trainer.learner.collectors import Collector
 
-_PATIENCE = 0.05
-_TURN_SECONDS = 0.2  # of updates, between chances to stop
+_COLLECT_TIMEOUT = 0.05
+_SLICE_SECONDS = 0.2  # of updates, between chances to stop
 
 
 class TrainingLoop:
+    """Alternates between collecting fragments and training.
+
+    Before each step, the ranks exchange how many updates each could run and take the least. So they all make the same
+    collective calls in the same order.
+    """
+
     def __init__(self, algorithm: Algorithm[Any]) -> None:
         self.algorithm, self._clock = algorithm, algorithm.clock
         self._earlier_steps = algorithm.clock.env_steps
-        # Updates that were agreed on run before the next exchange, so the clock never changes the order of the two.
-        self._agreed = 0
-        self._turn = 1
-        self._feed: Collector | None = None
+        # Updates that were agreed on run before the next collection, so that timing never changes the order of the two.
+        self._agreed_updates = 0
+        self._slice = 1
+        """The number of updates that take about `_SLICE_SECONDS`."""
+        self._collector: Collector | None = None
         self._steps_not_dropped = 0
 
-    def advance(self, feed: Collector, seconds: float, env_steps: int | None) -> TrainResult:
+    def advance(self, collector: Collector, seconds: float, env_steps: int | None) -> TrainResult:
+        """Run for that many seconds, or until the run has `env_steps` steps or has used its budget of updates."""
         algorithm, clock, metrics, deadline = self.algorithm, self._clock, Metrics(), monotonic() + seconds
-        if self._feed is not None and self._feed is not feed:
-            self._feed.flush()
-        self._feed = feed
+        if self._collector is not None and self._collector is not collector:
+            self._collector.flush()
+        self._collector = collector
         while True:
-            wants_out = bool(feed.faults) or monotonic() >= deadline
-            own = [algorithm.ready(), algorithm.steps_used, wants_out, self._turn]
-            ready, used, want_out, turns = algorithm.collectives.gather(own)
+            wants_to_stop = bool(collector.faults) or monotonic() >= deadline
+            own = [algorithm.ready(), algorithm.steps_used, wants_to_stop, self._slice]
+            ready, used, want_to_stop, slices = algorithm.collectives.gather(own)
             clock.env_steps = self._earlier_steps + int(sum(used))
-            self._agreed = int(min(self._agreed or min(ready), *ready))
-            updates_left = self._agreed if clock.updates_budget is None else clock.updates_budget - clock.updates
+            self._agreed_updates = int(min(self._agreed_updates or min(ready), *ready))
+            updates_left = (
+                self._agreed_updates if clock.updates_budget is None else clock.updates_budget - clock.updates
+            )
             enough_steps = env_steps is not None and clock.env_steps >= env_steps and algorithm.between_batches
-            if any(want_out) or enough_steps or (clock.updates_budget is not None and updates_left <= 0):
+            if any(want_to_stop) or enough_steps or (clock.updates_budget is not None and updates_left <= 0):
                 break
-            if self._agreed:
-                metrics.absorb(self._train(min(self._agreed, updates_left, int(min(turns)))))
-            if not self._agreed:
-                feed.exchange(_PATIENCE)
+            if self._agreed_updates:
+                metrics.absorb(self._train(min(self._agreed_updates, updates_left, int(min(slices)))))
+            if not self._agreed_updates:
+                collector.collect(_COLLECT_TIMEOUT)
         started = monotonic()
         metrics.read_into(algorithm.tally)
         if algorithm.tally.totals["update_seconds"]:  # a GPU may only now finish them
             algorithm.tally.count("update_seconds", monotonic() - started)
-        tally, faults, feed.faults = self._take_tally(), feed.faults, []
+        tally, faults, collector.faults = self._take_tally(), collector.faults, []
         if broken := [name for name, mean in tally.means().items() if not isfinite(mean)]:
             advice = "Lower learningRate, or scale the environment's rewards and observations down."
             raise run_error("Diverged", f"{', '.join(broken)} became NaN or infinite. {advice}", retryable=True)
@@ -58,8 +68,8 @@ class TrainingLoop:
     def finish(self) -> TrainResult:
         """End the attempt's training. Steps that are on their way, or that wait in a queue, count as dropped."""
         algorithm, clock = self.algorithm, self._clock
-        if self._feed is not None:
-            self._feed.drop_pending()
+        if self._collector is not None:
+            self._collector.drop_pending()
         tally = self._take_tally()
         tally.count("discarded_steps", max(self._steps_not_dropped - algorithm.steps_used, 0))
         steps = MetricAccumulator(
@@ -79,6 +89,6 @@ class TrainingLoop:
         metrics = self.algorithm.train(updates)
         seconds = monotonic() - started
         self.algorithm.tally.count("update_seconds", seconds)
-        self._agreed -= updates
-        self._turn = max(1, int(updates * _TURN_SECONDS / max(seconds, 1e-6)))
+        self._agreed_updates -= updates
+        self._slice = max(1, int(updates * _SLICE_SECONDS / max(seconds, 1e-6)))
         return metrics

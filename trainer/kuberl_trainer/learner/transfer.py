@@ -25,7 +25,7 @@ def _copied(values: Values) -> NDArray[Any]:
 
 
 class Outgoing:
-    """No update may run until the last piece has been taken."""
+    """A state that is being sent. No update may run until its last piece is taken, which releases the array."""
 
     def __init__(self, state: Mapping[str, Values]) -> None:
         pending = pending_keys({key: values.nbytes for key, values in state.items()})

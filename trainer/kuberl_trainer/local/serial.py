@@ -1,5 +1,6 @@
-"""`--serial`: every member in this process, called in turn, so that a debugger sees it all."""
+"""`--serial`: every actor runs in this process, in turn, so that a debugger can step through it."""
 
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
@@ -13,37 +14,37 @@ from kuberl_trainer.common.user_code import load_callable
 class SerialHandle:
     def __init__(self, slot: Slot) -> None:
         self.slot, self._threads = slot, slot.threads
-        self.guest: Any = None
+        self.actor: Any = None
 
-    def call(self, method: str, *args: Any) -> Future[Any]:
+    def call(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Future[Any]:
         outcome: Future[Any] = Future()
         if torch.get_num_threads() != self._threads:
             torch.set_num_threads(self._threads)
         try:
-            self.guest = self.guest or load_callable(CLASS_OF_ROLE[self.slot.role])(self.slot)
-            outcome.set_result(getattr(self.guest, method)(*args))
+            self.actor = self.actor or load_callable(CLASS_OF_ROLE[self.slot.role])(self.slot)
+            outcome.set_result(getattr(self.actor, method.__name__)(*args, **kwargs))
         except Exception as error:
             outcome.set_exception(from_exception(error, "TrainingError", retryable=True))
         self._threads = torch.get_num_threads()
         return outcome
 
-    def share(self, value: Any, takers: int) -> Any:
+    def share(self, value: Any, receivers: int) -> Any:
         return value
 
 
 class SerialBackend:
     def __init__(self) -> None:
-        self._members: list[SerialHandle] = []
+        self._handles: list[SerialHandle] = []
 
-    def spawn(self, slot: Slot) -> ActorHandle:
-        self._members.append(SerialHandle(slot))
-        return self._members[-1]
+    def spawn(self, slot: Slot) -> ActorHandle[Any]:
+        self._handles.append(SerialHandle(slot))
+        return self._handles[-1]
 
-    def stop(self, member: ActorHandle) -> None:
-        assert isinstance(member, SerialHandle)
-        self._members.remove(member)
-        if member.guest is not None:
-            member.guest.close()
+    def stop(self, handle: ActorHandle[Any]) -> None:
+        assert isinstance(handle, SerialHandle)
+        self._handles.remove(handle)
+        if handle.actor is not None:
+            handle.actor.close()
 
     def trace(self, slot: Slot) -> Future[Trace]:
         outcome: Future[Trace] = Future()
@@ -51,5 +52,5 @@ class SerialBackend:
         return outcome
 
     def close(self) -> None:
-        for member in list(self._members):
-            self.stop(member)
+        for handle in list(self._handles):
+            self.stop(handle)

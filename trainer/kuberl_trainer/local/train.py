@@ -21,7 +21,7 @@ from kuberl_trainer.common.rpc import ActorBackend
 from kuberl_trainer.driver.driver import Driver
 from kuberl_trainer.driver.resume import AttemptContext
 from kuberl_trainer.driver.status import JobVersion, StatusSnapshot
-from kuberl_trainer.driver.warm_start import FIELD, inherit
+from kuberl_trainer.driver.warm_start import FIELD, plan_warm_start
 from kuberl_trainer.local.run_lock import claimed
 from kuberl_trainer.local.slots import LocalSlots, usable_cores
 from kuberl_trainer.storage.places import open_store
@@ -88,7 +88,7 @@ def _source(spec: JobSpec, run: RunDirectory) -> RunDirectory | None:
     path = wanted.path or ""
     source = RunDirectory(open_store(wanted, Path(), path if wanted.uri else os.path.expanduser(path)))  # noqa: PTH111
     try:
-        inherit(spec, source)
+        plan_warm_start(spec, source)
     except (RunError, OSError) as error:
         raise refuse(FIELD, f"cannot use {source.store.location}: {error}") from None
     return source

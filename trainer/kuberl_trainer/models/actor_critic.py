@@ -7,14 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from kuberl_api.spec import Model
-from kuberl_trainer.fastpath.numpy_policy import array_chooser
 from kuberl_trainer.fragment import Batch, ended
 from kuberl_trainer.hardware.collectives import Collectives
 from kuberl_trainer.models.distributions import ActionHead, Distribution
 from kuberl_trainer.models.encoders import make_encoder
 from kuberl_trainer.models.layers import MLP
 from kuberl_trainer.models.normalizers import Moments, ObservationNormalizer
-from kuberl_trainer.models.policy import Act, NumpyPolicy, Policy
+from kuberl_trainer.models.policy import Act, Policy
 from kuberl_trainer.models.recurrent import Core
 from kuberl_trainer.spaces import MASK, Spaces
 
@@ -41,11 +40,10 @@ class Actor(Policy):
         self.state_size = self.core.state_size if self.core else 0
         self.width: int = (self.core or self.encoder).width
         self.head = ActionHead(spaces, model.initial_std)
+        self.has_vector_inputs = model.encoder is None and all(leaf.kind in ("box", "binary") for leaf in spaces.inputs)
         self.mlp = MLP(
             self.width, hidden_widths(model, spaces), self.head.width, model.activation or "tanh", output_gain=0.01
         )
-        vectors = all(leaf.kind in ("box", "binary") for leaf in spaces.inputs)
-        self._is_plain = vectors and model.encoder is None and self.core is None
 
     def act(self, obs: dict[str, Tensor], state: Tensor, first: Tensor, explore: bool) -> Act:
         features = self.encoder.forward(self.normalizer.forward(obs))
@@ -55,14 +53,6 @@ class Actor(Policy):
         outputs = self.mlp.forward(features)
         distribution = self.head.forward(outputs, obs.get(MASK))
         return Act(distribution.sample() if explore else distribution.mode(), state, {"outputs": outputs})
-
-    def chooser(
-        self, obs: dict[str, Tensor], action: Tensor, explore: bool, noise: Tensor | None = None
-    ) -> NumpyPolicy | None:
-        # A subclass that acts in its own way must be asked.
-        if self._is_plain and type(self).act is Actor.act:
-            return array_chooser(self.normalizer, self.mlp, self.head, obs, action, explore, noise)
-        return None
 
     def annotate(self, batch: Batch) -> Batch:
         mask = batch.obs[MASK][:-1].flatten(0, 1) if MASK in batch.obs else None
@@ -74,12 +64,12 @@ class Actor(Policy):
         return self.head.forward(self.mlp.forward(features), obs.get(MASK))
 
     def unroll(self, normalized: dict[str, Tensor], state: Tensor, first: Tensor) -> tuple[Tensor, Tensor | None]:
-        """From observations [T, B, ...] to features [T, B, F] and, with a core, the state after each."""
+        """Map observations [T, B, ...] to features [T, B, F], and to the recurrent state after each step, if any."""
         features = self.encoder.forward(flat(normalized)).unflatten(0, first.shape)
         return (features, None) if self.core is None else self.core.forward(features, state, first)
 
     def final_features(self, batch: Batch, states: Tensor | None) -> Tensor:
-        """Those of `final_obs`, each seen with the memory of its own episode."""
+        """Return the features of `batch.final_obs`, each with the recurrent state of its own episode."""
         obs = self.normalizer.forward(batch.final_obs)
         if not (count := sum(batch.ends)):
             return batch.reward.new_zeros((0, self.width))
@@ -114,7 +104,7 @@ class Critic(nn.Module):
         return self.restore(self.forward(features))
 
     def restore(self, prediction: Tensor) -> Tensor:
-        """From the network's output to the units of the rewards."""
+        """Convert the network's output to the units of the rewards."""
         return self.units.restore(prediction) * self.has_units
 
     @torch.no_grad()

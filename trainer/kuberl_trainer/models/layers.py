@@ -9,11 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from kuberl_trainer.models.stacked_mlp import WRITTEN_OUT, suits_tanh_network, tanh_network
+from kuberl_trainer.models.stacked_mlp import suits_tanh_network, tanh_network
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
-# Weights. Written-out gradients save a fixed cost for each update, and need several more copies of the weights.
-_MOST_WRITTEN_OUT = 2**21
 
 # In place where the gradient needs only the result.
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -33,10 +31,12 @@ def orthogonal(layer: Layer, gain: float = sqrt(2)) -> Layer:
 
 
 class MLP(nn.Module):
+    """Linear layers with an activation after each hidden one."""
+
     def __init__(
         self, inputs: int, hidden: Sequence[int], outputs: int, activation: str, output_gain: float | None
     ) -> None:
-        """With no `output_gain`, every layer keeps torch's own initialisation, as Q-learning's papers have it."""
+        """Layers are initialised orthogonally. With no `output_gain`, they keep torch's default, as in Q-learning."""
         super().__init__()
         widths = [inputs, *hidden]
         self._hidden = [nn.Linear(*pair) for pair in pairwise(widths)]
@@ -49,7 +49,7 @@ class MLP(nn.Module):
         self.activation, self.layers = activation, [*self._hidden, self.output]
 
     def forward(self, values: Tensor) -> Tensor:
-        """The result is float32 under any autocast, so that losses are."""
+        """The result is float32 even under autocast, so that losses are computed in float32."""
         if self.activation == "tanh" and self._hidden and suits_tanh_network(values):
             return tanh_network(values, self.tensors())
         for layer in self._hidden:
@@ -58,8 +58,3 @@ class MLP(nn.Module):
 
     def tensors(self) -> list[Tensor]:
         return [tensor for layer in self.layers for tensor in (layer.weight, layer.bias)]
-
-    @property
-    def can_be_written_out(self) -> bool:
-        small = sum(tensor.numel() for tensor in self.tensors()) <= _MOST_WRITTEN_OUT
-        return self.activation in WRITTEN_OUT and small

@@ -1,7 +1,6 @@
-"""What acts: the weights and normalisers that a sampler needs, and no more."""
+"""The interface of a policy."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -12,39 +11,33 @@ from kuberl_trainer.fragment import Batch
 
 
 class Act(NamedTuple):
+    """A policy's output for one step of B environments."""
+
     action: Tensor  # [B, A]
     state: Tensor  # [B, S]
     extras: dict[str, Tensor]  # [B, ...]
 
 
-class NumpyPolicy(NamedTuple):
-    choose: Callable[[int], None]
-    """Reads that row of the observations, and writes that row of the actions and extras."""
-    extras: dict[str, Tensor]  # [R, B, ...]
-    noise: Tensor  # [R, B, ...], drawn beforehand
-
-
 class Policy(nn.Module, ABC):
+    """Chooses actions. It holds only the weights and normalisers that a sampler needs. Implement `act`."""
+
     state_size = 0
-    briefing = ExplorationContext()
+    """The width of the recurrent state."""
+    exploration_context = ExplorationContext()
+    """The sampler sets this before each fragment."""
+    briefing = property(lambda self: self.exploration_context)  # its name in version 0.1.0
 
     @property
     def remembers(self) -> bool:
-        """Whether its state bears on what it does without exploration."""
+        """Whether its recurrent state affects its actions when it does not explore."""
         return self.state_size > 0
 
     @abstractmethod
     def act(self, obs: dict[str, Tensor], state: Tensor, first: Tensor, explore: bool) -> Act:
-        """`state` is ignored wherever `first` is true."""
-
-    def chooser(
-        self, obs: dict[str, Tensor], action: Tensor, explore: bool, noise: Tensor | None = None
-    ) -> NumpyPolicy | None:
-        """A quicker way than `act` to fill rows on the host, if this policy has one."""
-        return None
+        """Choose an action for each row. Where `first` is true an episode starts, and `state` must be ignored."""
 
     def annotate(self, batch: Batch) -> Batch:
-        """Work out the extras that are cheaper for a whole fragment than step by step."""
+        """Add the extras that are cheaper to compute for a whole fragment than step by step."""
         return batch
 
     def _weights(self) -> list[Tensor]:

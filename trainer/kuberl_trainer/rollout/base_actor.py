@@ -59,4 +59,4 @@ def _supervised(work: Callable[..., Any]) -> Callable[..., Any]:
         _check_not_stopping()
         return work(*args, **kwargs)
 
-    return HEARTBEAT.beating(checked)
+    return HEARTBEAT.wrap(checked)

@@ -1,4 +1,4 @@
-"""The inner loop: act, step, and write into preallocated rows."""
+"""The inner loop of sampling: act, step the environments, and write into a preallocated buffer."""
 
 from functools import partial
 from math import inf
@@ -11,6 +11,7 @@ from torch import Tensor
 from kuberl_trainer.common.errors import ENVIRONMENT_ERROR, from_exception
 from kuberl_trainer.envs.base import BatchedEnv
 from kuberl_trainer.envs.observations import BadOutput
+from kuberl_trainer.fastpath.numpy_policy import numpy_policy
 from kuberl_trainer.hardware.compile import EAGER, Eager
 from kuberl_trainer.hardware.devices import HOST
 from kuberl_trainer.models.policy import Policy
@@ -18,7 +19,7 @@ from kuberl_trainer.rollout.buffer import RolloutBuffer
 
 
 class EnvRunner:
-    """Continues the environments' episodes from one call to the next."""
+    """Steps a batch of environments with a policy. Episodes continue from one call to the next."""
 
     def __init__(self, env: BatchedEnv, policy: Policy, device: torch.device, compiler: Eager = EAGER) -> None:
         self._env, self._policy, self._device = env, policy, device
@@ -35,7 +36,7 @@ class EnvRunner:
         return column if isinstance(column, Tensor) else torch.tensor(column)
 
     def _as_column(self, tensor: Tensor) -> Any:
-        """A view of the kind that the environment works in. Writing to an array is also far quicker."""
+        """Return a NumPy view, which is far quicker to write to, unless the environment works in tensors."""
         return tensor if self._env.spaces.tensors else tensor.numpy()
 
     def _allocate(self, length: int) -> RolloutBuffer:
@@ -61,7 +62,7 @@ class EnvRunner:
 
     @torch.no_grad()
     def record(self, length: int, explore: bool, deadline: float = inf) -> RolloutBuffer:
-        """Up to `length` rows: at least one, and no more once `perf_counter()` passes the deadline."""
+        """Take up to `length` steps. It takes at least one, and stops once `perf_counter()` passes the deadline."""
         noise = None if self._spare_noise is None else self._spare_noise[:length]
         length = length if noise is None else len(noise)
         env, rows, finals = self._env, self._allocate(length), []
@@ -69,11 +70,11 @@ class EnvRunner:
         first, action, reward, terminated, truncated, idle = map(
             self._as_column, (rows.first, rows.action, rows.reward, rows.terminated, rows.truncated, rows.idle)
         )
-        quick = self._policy.chooser(rows.obs, rows.action, explore, noise) if self._device == HOST else None
-        choose, rows.extras = quick[:2] if quick else (partial(self._choose, rows, explore), {})
+        fast = numpy_policy(self._policy, rows.obs, rows.action, explore, noise) if self._device == HOST else None
+        act, rows.extras = fast[:2] if fast else (partial(self._act_in_torch, rows, explore), {})
         for t in range(length):
             try:
-                choose(t)
+                act(t)
             except Exception:
                 self._check({key: value[t] for key, value in rows.obs.items()})
                 raise
@@ -98,15 +99,15 @@ class EnvRunner:
             if stepped > deadline:
                 break
         # Used by the next call, so that where a deadline falls never changes a seeded run.
-        self._spare_noise = quick.noise[t + 1 :] if quick and explore and t + 1 < length else None
+        self._spare_noise = fast.noise[t + 1 :] if fast and explore and t + 1 < length else None
         return self._finish(rows, t + 1, finals)
 
-    def _choose(self, rows: RolloutBuffer, explore: bool, t: int) -> None:
-        fresh = self._first
+    def _act_in_torch(self, rows: RolloutBuffer, explore: bool, t: int) -> None:
+        first = self._first
         if self._policy.state_size:
-            rows.state[t], fresh = self._state, rows.first[t].to(self._device)
-        seen = {key: value[t].to(self._device) for key, value in rows.obs.items()}
-        rows.action[t], self._state, extras = self._act(seen, self._state, fresh, explore)
+            rows.state[t], first = self._state, rows.first[t].to(self._device)
+        obs = {key: value[t].to(self._device) for key, value in rows.obs.items()}
+        rows.action[t], self._state, extras = self._act(obs, self._state, first, explore)
         for key, value in extras.items():
             if not t:
                 rows.extras[key] = value.new_empty((len(rows.action), *value.shape))

@@ -8,7 +8,7 @@ from kuberl_api.spec import Evaluation, JobSpec
 from kuberl_trainer.algorithms.state import load_state
 from kuberl_trainer.common.errors import run_error
 from kuberl_trainer.common.heartbeat import HEARTBEAT, step_timeout
-from kuberl_trainer.common.messages import State
+from kuberl_trainer.common.messages import EvaluatorApi, State
 from kuberl_trainer.common.seeds import Use, first_env_seed
 from kuberl_trainer.models.policy import Policy
 from kuberl_trainer.registry import make_policy
@@ -17,13 +17,15 @@ from kuberl_trainer.rollout.scoring import MOST_ENVS, play
 from kuberl_trainer.spaces import Spaces
 
 
-class Evaluator(BaseActor):
+class Evaluator(BaseActor, EvaluatorApi):
+    """Builds its environments and policy at the first evaluation, and keeps them."""
+
     _policy: Policy | None = None
 
     def evaluate(
         self, spec: JobSpec, settings: Evaluation, spaces: Spaces, weights: State, use: Use, seed: int
     ) -> list[float]:
-        with HEARTBEAT.allowed(step_timeout(spec)):
+        with HEARTBEAT.within(step_timeout(spec)):
             return self._play(spec, settings, spaces, weights, first_env_seed(use, (seed,)))
 
     def _play(

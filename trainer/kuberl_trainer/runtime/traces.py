@@ -45,7 +45,7 @@ def leave_traces(slot: Slot) -> None:
     fcntl.lockf(file, fcntl.LOCK_EX)
     with suppress(PermissionError):  # it leads a session, and so a group, already
         os.setpgid(0, 0)  # so that what an environment starts can be ended with it
-    HEARTBEAT.show_in(trace.with_suffix(f".{os.getpid()}.pulse"))
+    HEARTBEAT.publish_to(trace.with_suffix(f".{os.getpid()}.pulse"))
     pid = os.getpid()
 
     def end_with(raised: threading.ExceptHookArgs) -> None:

@@ -1,5 +1,8 @@
 """DreamerV3's update: fit the world model to replayed sequences, then the actor and critic to its imagination."""
 
+from collections.abc import Mapping
+from typing import ClassVar
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -19,7 +22,7 @@ from kuberl_trainer.algorithms.dreamer.maths import (
     two_hot_mean,
 )
 from kuberl_trainer.algorithms.dreamer.policy import DreamerPolicy
-from kuberl_trainer.algorithms.off_policy import OffPolicy, frozen_copy, move_towards
+from kuberl_trainer.algorithms.off_policy import OffPolicy, frozen_copy, polyak_update
 from kuberl_trainer.algorithms.optimiser import FlatAdam
 from kuberl_trainer.models.actor_critic import flat
 from kuberl_trainer.replay.buffer import Sequences
@@ -39,6 +42,11 @@ class ReturnRange(nn.Module):
 
 class DreamerV3(OffPolicy[DreamerV3Settings]):
     policy: DreamerPolicy
+    state_keys_of_setting: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        "worldModelLearningRate": ("optimiser.learning_rate",),
+        "actorLearningRate": ("actor_optimiser.learning_rate",),
+        "criticLearningRate": ("critic_optimiser.learning_rate",),
+    }
 
     def __init__(self, settings: DreamerV3Settings, setup: Setup) -> None:
         super().__init__(settings, setup)
@@ -136,7 +144,7 @@ class DreamerV3(OffPolicy[DreamerV3Settings]):
 
         self.actor_optimiser.step(policy_loss)
         self.critic_optimiser.step(value_loss)
-        move_towards(self.slow_critic, self.critic, _SLOW_CRITIC_SHARE)
+        polyak_update(self.slow_critic, self.critic, _SLOW_CRITIC_SHARE)
         metrics.add(
             policy_loss=policy_loss, value_loss=value_loss, entropy=entropy.mean(), imagined_return=returns.mean()
         )
