@@ -52,21 +52,21 @@ def find_needs(spec: JobSpec, root: Path, included: Iterable[Path] = ()) -> Need
     while wanted or unread:
         if unread:
             tree = _parsed(file := unread.pop(), needs.problems)
-            wanted += [(name, str(file.relative_to(root)), surely) for name, surely in _imports(tree)]
+            wanted += [(name, str(file.relative_to(root)), unconditional) for name, unconditional in _imports(tree)]
             needs.mentioned |= {text.removeprefix("./").partition("/")[0]: file for text in _texts(ast.walk(tree))}
             if _writes_files(tree):
                 may_write = True
             else:
                 needs.data.update(_data_names(tree, root))
             continue
-        name, importer, surely = wanted.pop()
+        name, importer, unconditional = wanted.pop()
         if name in sys.stdlib_module_names or name in _IN_THE_IMAGE or name in seen:
             continue
         if found := _module_files(root, name):
             seen.add(name)
             unread += [file for file in found if file.suffix == ".py" and file not in needs.files]
             needs.files.update(found)
-        elif surely:
+        elif unconditional:
             needs.foreign.setdefault(name, importer)
     if needs.files and not may_write:
         texts = (value for value in spec.environment.kwargs.values() if isinstance(value, str))

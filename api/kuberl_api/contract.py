@@ -8,7 +8,7 @@ A learner or rollout pod that cannot start leaves a Report there too. Every pod 
 from typing import Any, Literal
 
 from kuberl_api.base import Document
-from kuberl_api.storage import ResumeFrom, Storage
+from kuberl_api.storage import ResumeFrom, StorageSpec
 
 JOB_LABEL = "kuberl.dev/job"
 ROLE_LABEL = "kuberl.dev/role"
@@ -42,7 +42,7 @@ TERMINATION_MESSAGE_PATH = "/dev/termination-log"
 GRACE_SECONDS = 30
 
 
-def is_in_own_storage(source: ResumeFrom, storage: Storage | None) -> bool:
+def is_in_own_storage(source: ResumeFrom, storage: StorageSpec | None) -> bool:
     """Otherwise the driver has the source's claim at SOURCE_PATH, and its Secret at SOURCE_SECRET_PATH."""
     return source.uri is None and source.claim_name in (None, storage and storage.claim_name)
 

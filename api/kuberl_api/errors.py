@@ -122,19 +122,19 @@ def _parent(location: tuple[int | str, ...], root: type[Section]) -> type[Sectio
     return section
 
 
-def _homes(key: str, section: type[Section]) -> list[str]:
+def _paths_to(key: str, section: type[Section]) -> list[str]:
     """Every path below `section` that ends in `key`."""
     found = []
     for name, child in _children(section).items():
         found += [name] if name == key else []
-        found += [f"{name}.{path}" for path in _homes(key, child)] if child else []
+        found += [f"{name}.{path}" for path in _paths_to(key, child)] if child else []
     return found
 
 
 def _unknown_field(location: tuple[int | str, ...], root: type[Section]) -> str:
     key, known = str(location[-1]), list(_children(_parent(location, root)))
-    if homes := _homes(key, root):
-        return f"unknown field here. It belongs at {' or '.join(homes)}."
+    if paths := _paths_to(key, root):
+        return f"unknown field here. It belongs at {' or '.join(paths)}."
     if key in SPELLINGS:
         return f"unknown field. {advice_on_key(key)} The fields here are: {', '.join(known)}."
     guess = nearest(key, known)

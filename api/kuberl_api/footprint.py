@@ -162,28 +162,28 @@ class Footprint:
         return Networks(actor, actor + critics, critics, critics, self._rows * row)
 
     def _dreamer(self, settings: DreamerV3Settings) -> Networks:
-        shapes, (memory, channels, units, layers, latents, classes) = self._shapes, NETWORK_SIZES[settings.size]
+        shapes, (state, channels, units, layers, latents, classes) = self._shapes, NETWORK_SIZES[settings.size]
         latent, hidden, actions = latents * classes, [units] * layers, shapes.options + shapes.continuous
-        features, dense_row = memory + latent, 3 * units * layers  # each layer has a norm and an activation
+        features, dense_row = state + latent, 3 * units * layers  # each layer has a norm and an activation
 
         def head(outputs: int) -> int:
             return _mlp(features, hidden, outputs).weights
 
         embedder = _mlp(shapes.vector, hidden, 0).weights if shapes.vector else 0
         decoder, embedding = (head(shapes.vector), units) if shapes.vector else (0, 0)
-        replayed = 8 * features + 9 * memory + 4 * dense_row + 3 * shapes.vector
+        replayed = 8 * features + 9 * state + 4 * dense_row + 3 * shapes.vector
         for depth, *sides in shapes.images:
             side = min(max(2 ** ceil(log2(max(sides))), 8), 64)
             depths = [depth, *(channels * 2**stage for stage in range(int(log2(side // 4))))]
             kernels, flat = 16 * sum(map(prod, pairwise(depths))), 16 * depths[-1]
             embedder, decoder, embedding = embedder + kernels, decoder + kernels + features * flat, embedding + flat
             replayed += 5 * sum(each * (side >> stage) ** 2 for stage, each in enumerate(depths))
-        dynamics = (3 * latent + actions + 2 * memory + embedding) * units + 3 * memory * (units + memory)
+        dynamics = (3 * latent + actions + 2 * state + embedding) * units + 3 * state * (units + state)
         actor, critic = head(actions + shapes.continuous), head(_BINS)
         world = embedder + dynamics + decoder + head(_BINS) + head(1)
         imagined = 3 * features + 2 * dense_row + 3 * _BINS
         if not shapes.options and shapes.continuous:  # the gradient passes through the model
-            imagined += 4 * features + 6 * memory + 3 * dense_row
+            imagined += 4 * features + 6 * state + 3 * dense_row
         activations = self._rows * max(replayed, settings.horizon * imagined)
         return Networks(embedder + dynamics + actor, world + actor + critic, critic, world, activations)
 

@@ -11,7 +11,7 @@ from kuberl_api.algorithms.on_policy import OnPolicySettings
 from kuberl_api.algorithms.q_learning import DDPGSettings, DQNSettings, QLearningSettings, SACSettings
 from kuberl_api.spec import JobSpec
 
-Rule = tuple[bool, str, str]
+_IgnoreRule = tuple[bool, str, str]
 """Whether it applies, the paths of the fields that are then ignored, and why."""
 
 
@@ -40,7 +40,7 @@ def ignored_with_spaces(spec: JobSpec, observation_kinds: set[str], continuous_a
     return _notes(spec, [rule for rule in rules if rule[1] not in noted])
 
 
-def _model_rules(spec: JobSpec) -> Iterator[Rule]:
+def _model_rules(spec: JobSpec) -> Iterator[_IgnoreRule]:
     model, name, atari = spec.model, spec.algorithm.name, spec.environment.atari
     yield (
         name == "dreamerv3",
@@ -59,7 +59,7 @@ def _model_rules(spec: JobSpec) -> Iterator[Rule]:
     )
 
 
-def _algorithm_rules(spec: JobSpec) -> Iterator[Rule]:
+def _algorithm_rules(spec: JobSpec) -> Iterator[_IgnoreRule]:
     settings, rollout = spec.algorithm.settings, spec.rollout
     workers = (rollout.autoscale.max_replicas if rollout.autoscale else rollout.replicas) * rollout.workers_per_pod
     if isinstance(settings, OnPolicySettings):
@@ -80,7 +80,7 @@ def _algorithm_rules(spec: JobSpec) -> Iterator[Rule]:
         yield from _exploration_rules(settings, workers or spec.learner.replicas * spec.learner.slots)
 
 
-def _exploration_rules(settings: DQNSettings | DDPGSettings, samplers: int) -> Iterator[Rule]:
+def _exploration_rules(settings: DQNSettings | DDPGSettings, samplers: int) -> Iterator[_IgnoreRule]:
     wanted = settings.prioritized if settings.exploration.ladder is None else settings.exploration.ladder
     is_dqn = isinstance(settings, DQNSettings)
     ladder = "exploration.ladderTop exploration.ladderSpan" if is_dqn else "exploration.ladderBottom"
@@ -101,19 +101,19 @@ def _exploration_rules(settings: DQNSettings | DDPGSettings, samplers: int) -> I
         yield not settings.target_noise, "targetNoiseClip", "targetNoise is 0"
 
 
-def _notes(spec: JobSpec, rules: Iterable[Rule]) -> list[str]:
+def _notes(spec: JobSpec, rules: Iterable[_IgnoreRule]) -> list[str]:
     notes, noted = [], set[str]()
     unless = ", unless algorithm.custom reads it" if spec.algorithm.custom else ""
     for applies, paths, why in rules:
-        if applies and (moved := [path for path in paths.split() if path not in noted and _is_moved(spec, path)]):
-            noted.update(moved)
-            notes.append(f"{' and '.join(moved)} {'have' if moved[1:] else 'has'} no effect{unless}: {why}.")
+        if applies and (changed := [path for path in paths.split() if path not in noted and _is_changed(spec, path)]):
+            noted.update(changed)
+            notes.append(f"{' and '.join(changed)} {'have' if changed[1:] else 'has'} no effect{unless}: {why}.")
     return notes
 
 
-def _is_moved(section: BaseModel, path: str) -> bool:
+def _is_changed(section: BaseModel, path: str) -> bool:
     """A stored job has every default filled in, so the value decides, and not whether the field is present."""
     alias, _, rest = path.partition(".")
     name, field = next(each for each in type(section).model_fields.items() if each[1].alias == alias)
     value = getattr(section, name)
-    return _is_moved(value, rest) if rest else bool(value != field.default)
+    return _is_changed(value, rest) if rest else bool(value != field.default)

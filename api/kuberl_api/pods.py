@@ -29,7 +29,7 @@ _USUAL_VECTOR = Shapes(vector=128, observation_bytes=512, continuous=16)
 _USUAL_IMAGE = Shapes(vector=0, images=((4, 84, 84),), observation_bytes=4 * 84 * 84, options=18)
 _INCLUDED = 64 * MIB  # of networks, and of a batch, in _TORCH_PROCESS
 _MARGIN = 1.25
-_LARGEST_UNASKED = 24 * 2**30
+_LARGEST_DEFAULT = 24 * 2**30
 _LARGEST_MACHINE = 64 * 2**40
 _LARGEST_QUANTITY = 2**63 - 1  # Kubernetes' own bound
 _MOST_CPUS = 100_000
@@ -52,7 +52,7 @@ class PodPlan(Document):
     """The size of the pod's memory-backed /dev/shm."""
 
 
-class _Allowance(NamedTuple):
+class _ModelMemory(NamedTuple):
     """What the networks and their updates add to one pod."""
 
     need: Counter[str]
@@ -72,11 +72,13 @@ def plan_pods(spec: JobSpec, batch_size: int) -> dict[Role, PodPlan]:
     replay = algorithm.replay_capacity * _REPLAY_STEP_BYTES
     stored_replay = 2 * replay if algorithm.stores_replay else 0
     held = (replay + stored_replay) // learner.replicas
-    of = _allowances(spec, batch_bytes)
+    model = _model_memory(spec, batch_bytes)
     return {
-        "driver": _pod("driver", spec.driver, 1, 0, 0, of["driver"], stored_replay),
-        "learner": _pod("learner", learner, learner.replicas, learner.gpus_per_pod, batch_bytes, of["learner"], held),
-        "rollout": _pod("rollout", rollout, rollout.replicas, rollout.gpus_per_pod, batch_bytes, of["rollout"]),
+        "driver": _pod("driver", spec.driver, 1, 0, 0, model["driver"], stored_replay),
+        "learner": _pod(
+            "learner", learner, learner.replicas, learner.gpus_per_pod, batch_bytes, model["learner"], held
+        ),
+        "rollout": _pod("rollout", rollout, rollout.replicas, rollout.gpus_per_pod, batch_bytes, model["rollout"]),
     }
 
 
@@ -86,7 +88,7 @@ def check_size_was_asked_for(spec: JobSpec, machine_bytes: int = 0) -> None:
     A process that fits in `machine_bytes` passes.
     """
     least = Footprint(spec, Shapes(), for_pods=True)
-    most = max(_LARGEST_UNASKED + 2 * spec.algorithm.settings.replay_capacity * _REPLAY_STEP_BYTES, machine_bytes)
+    most = max(_LARGEST_DEFAULT + 2 * spec.algorithm.settings.replay_capacity * _REPLAY_STEP_BYTES, machine_bytes)
     for role in ("learner", "driver", "rollout") if spec.rollout.replicas else ("learner", "driver"):
         settings = getattr(spec, role)
         asked = settings.shared_memory or "memory" in settings.resources.requests | settings.resources.limits
@@ -107,7 +109,7 @@ def _of_pod(footprint: Footprint, role: Role, settings: PodSettings) -> Counter[
     return Counter({field: size * _slots(settings) for field, size in need.items()})
 
 
-def _allowances(spec: JobSpec, batch_bytes: int) -> dict[Role, _Allowance]:
+def _model_memory(spec: JobSpec, batch_bytes: int) -> dict[Role, _ModelMemory]:
     """They suppose evaluations and workers, since a job can gain either as it runs."""
     is_atari = spec.environment.atari is not None or (spec.environment.id or "").startswith("ALE/")
     # Any environment may have images, and they multiply DreamerV3's activations. The limit allows for that.
@@ -121,7 +123,7 @@ def _allowances(spec: JobSpec, batch_bytes: int) -> dict[Role, _Allowance]:
         return ceil(_MARGIN * (networks + max((need.total() - _INCLUDED) * slots - 2 * batch_bytes, 0)))
 
     return {
-        role: _Allowance(
+        role: _ModelMemory(
             _of_pod(least, role, getattr(spec, role)),
             beyond_the_base(usual, role),
             beyond_the_base(large, role),
@@ -163,7 +165,7 @@ def _pod(
     replicas: int,
     gpus: int,
     batch_bytes: int,
-    model: _Allowance,
+    model: _ModelMemory,
     replay_bytes: int = 0,
 ) -> PodPlan:
     # Weights that do not fit the object store pass through the disk, so a sharedMemory that is set may be smaller.

@@ -31,11 +31,6 @@ LEARNER_UNREACHABLE = "LearnerUnreachable"
 WAITING_FOR_WORKERS = "Waiting for rollout workers."
 
 
-def backoff_seconds(failures: int) -> int:
-    """The pause before the attempt that follows that many with no new checkpoint between them."""
-    return min(1 << failures, 300)
-
-
 class Failure(Document):
     role: Role | None = None
     """The role of the process in which it happened."""

@@ -21,7 +21,7 @@ from kuberl_api.base import (
 )
 from kuberl_api.factory import Factory
 from kuberl_api.roles import LearnerSpec, PodSettings, Rollout
-from kuberl_api.storage import CheckpointSpec, Storage
+from kuberl_api.storage import CheckpointSpec, StorageSpec
 
 EPISODE_CAP = 10_000
 ATARI_EPISODE_CAP = 27_000  # the standard 108,000 frames, at four to a step
@@ -171,7 +171,7 @@ class JobSpec(Section):
     attributes to set on the training environments."""
     checkpoint: Annotated[CheckpointSpec, Edit.LIVE] = CheckpointSpec()
     """How often the run is stored, and what it starts from."""
-    storage: Storage | None = None
+    storage: StorageSpec | None = None
     """Where a cluster keeps the run. Default: a new claim of the default StorageClass, which outlives the job."""
     code: Code | None = None
     """Your own modules. On one machine, those beside the job file are importable instead."""

@@ -40,7 +40,7 @@ class Place(Section):
     sees. Default: that pod's own identity."""
 
 
-class Storage(Place):
+class StorageSpec(Place):
     rules = (
         *Place.rules,
         Rule(

@@ -27,7 +27,7 @@ from kuberl_api.logs import log_to_stdout
 from kuberl_api.report import Phase
 from kuberl_operator import health, metrics
 from kuberl_operator.cache import Change
-from kuberl_operator.driver_client import Reports
+from kuberl_operator.driver_client import DriverClient
 from kuberl_operator.election import Election
 from kuberl_operator.kube import ApiError, Kube
 from kuberl_operator.observed import Key
@@ -49,9 +49,9 @@ async def run(settings: Settings) -> None:
         client, lease_client = [await stack.enter_async_context(ApiClient()) for _ in range(2)]
         identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         election = Election(Kube(lease_client), _NAMESPACE_FILE.read_text().strip(), settings.lease_name, identity)
-        kube, reports, watching = Kube(client, election.leading), Reports(), asyncio.Event()
-        stack.push_async_callback(reports.close)
-        reconciler = Reconciler(kube, reports, settings, election.leading)
+        kube, driver_client, watching = Kube(client, election.leading), DriverClient(), asyncio.Event()
+        stack.push_async_callback(driver_client.close)
+        reconciler = Reconciler(kube, driver_client, settings, election.leading)
         queue = WorkQueue(reconciler.reconcile)
         _export_state(election, queue, reconciler)
         stack.push_async_callback((await health.serve(election, queue, watching.is_set)).cleanup)
@@ -59,7 +59,7 @@ async def run(settings: Settings) -> None:
         stack.push_async_callback(election.resign)
 
         def changed(key: Key, change: Change) -> None:
-            if reconciler.notice(key, change):  # in a burst, what users ask for goes before news of pods
+            if reconciler.on_change(key, change):  # in a burst, what users ask for goes before news of pods
                 queue.add(key, urgent=change.manifest["kind"] == KIND)
 
         def elected() -> None:

@@ -5,10 +5,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kuberl_api.job import KIND
+from kuberl_api.manifests import Manifest
 from kuberl_api.report import Report
 from kuberl_operator.decision import Obstacle
 from kuberl_operator.driver_client import DriverPoll
-from kuberl_operator.observed import Job, Manifest, Pod
+from kuberl_operator.observed import Job, Pod
 
 
 class Change(NamedTuple):
@@ -33,13 +34,13 @@ class JobCache:
     """When `job` and `pods` were last known to be whole. None calls for a read."""
     backlog: list[Change] | None = None
     """While a read is under way, the changes that its answer may not hold."""
-    doubts_network: bool = False
+    network_needs_check: bool = False
     token_checked_at: float | None = None
     warnings: dict[str, str] = field(default_factory=dict)
-    warned_until: float = 0.0
+    warnings_expire_at: float = 0.0
     poll: DriverPoll | None = None
     obstacle: Obstacle | None = None
-    last_words: tuple[str | None, Report] | None = None
+    final_report: tuple[str | None, Report] | None = None
     """A job's UID and its driver's outcome. A deleted pod can be gone before a read sees how it ended."""
 
     @property
@@ -51,28 +52,28 @@ class JobCache:
         """The pods of deleted jobs."""
         return [pod for pod in self.pods.values() if not self.job or pod.job_uid != self.job.uid]
 
-    def take(self, change: Change, now: float) -> bool:
+    def apply(self, change: Change, now: float) -> bool:
         """Returns whether it calls for a pass."""
         manifest = change.manifest
         if self.backlog is not None:
             self.backlog.append(change)
         if change.listed:
-            self.doubt()
+            self.invalidate()
             return True
         if manifest["kind"] == KIND:
-            return self._take_job(change, now)
+            return self._apply_job(change, now)
         if manifest["kind"] == "Pod":
-            return self.take_pod(manifest, deleted=change.deleted)
-        self.doubts_network = self.doubts_network or change.deleted
+            return self.apply_pod(manifest, deleted=change.deleted)
+        self.network_needs_check = self.network_needs_check or change.deleted
         return change.deleted
 
-    def doubt(self) -> None:
-        self.read_at, self.doubts_network = None, True
+    def invalidate(self) -> None:
+        self.read_at, self.network_needs_check = None, True
 
-    def take_pod(self, manifest: Manifest, *, deleted: bool = False) -> bool:
+    def apply_pod(self, manifest: Manifest, *, deleted: bool = False) -> bool:
         pod = Pod(manifest)
         if pod.role == "driver" and pod.exit and pod.exit.report:
-            self.last_words = pod.job_uid, pod.exit.report
+            self.final_report = pod.job_uid, pod.exit.report
         before, self.pods_version = self.pods.get(pod.uid), max(self.pods_version, pod.version)
         if deleted or pod.job_uid is None:
             self.gone.append(pod.uid)
@@ -82,7 +83,7 @@ class JobCache:
         self.pods[pod.uid] = pod
         return True
 
-    def _take_job(self, change: Change, now: float) -> bool:
+    def _apply_job(self, change: Change, now: float) -> bool:
         metadata, known = change.manifest["metadata"], self.job
         if known and not change.deleted and int(metadata["resourceVersion"]) <= int(known.resource_version):
             return False  # the echo of our own write
@@ -91,7 +92,7 @@ class JobCache:
         except (ValueError, LookupError):
             job = None  # the pass will meet the same error, and report it
         if job is None or (known and known.uid != job.uid):
-            self.doubt()
+            self.invalidate()
         elif known is None and job.status.attempt == 0 and self.backlog is None:
             self.job, self.read_at = job, now  # a job has no pods before its first attempt
         else:

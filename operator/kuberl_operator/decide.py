@@ -5,6 +5,7 @@ from datetime import datetime
 
 from kuberl_api.errors import InvalidSpec
 from kuberl_api.job import parse_spec
+from kuberl_api.manifests import Manifest
 from kuberl_api.plan import make_plan
 from kuberl_api.report import MAX_TEXT, Report
 from kuberl_api.roles import CORE, ROLES
@@ -13,7 +14,7 @@ from kuberl_api.text import printable
 from kuberl_operator.decision import Decision, DeleteJob, Obstacle, Write
 from kuberl_operator.manifests import names
 from kuberl_operator.manifests.pods import Blueprint
-from kuberl_operator.observed import Job, Manifest, Pod, pods_of
+from kuberl_operator.observed import Job, Pod, pods_of
 from kuberl_operator.policies import attempts, conditions, crashes, edits, placement, progress, queues
 from kuberl_operator.policies.autoscale import autoscale
 from kuberl_operator.policies.deadlines import past_deadline, seconds_starting
@@ -50,8 +51,8 @@ def decide(
     """
     if job.deleting:  # what it owns is the garbage collector's
         return Decision(job.status, writes=tuple(queues.releases(pods)))
-    status, trial_pods = _judge_spec(job, settings, rejection, now)
-    status = progress.absorb(status, report)
+    status, trial_pods = _accept_or_refuse_spec(job, settings, rejection, now)
+    status = progress.copy_from_report(status, report)
     if status.applied and not status.finished:
         status = _scale(job, status, _of_attempt(report, status), settings, now)
         status = _advance(Blueprint.of(job, status, settings), status, pods, lost, report, now)
@@ -61,7 +62,7 @@ def decide(
             status, pods, report, obstacle if status.attempt == job.status.attempt else None, warnings or {}, now
         )
     status = status.replace(message=printable(status.message)[:MAX_TEXT], rollout=rollout_status(job, status, pods))
-    status = progress.paced(job.status, conditions.with_acceptance(status, report, now), now)
+    status = progress.throttled(job.status, conditions.with_acceptance(status, report, now), now)
     status = conditions.with_health(conditions.with_phase_conditions(status, now), now)
     return Decision(
         status,
@@ -72,7 +73,7 @@ def decide(
     )
 
 
-def _judge_spec(
+def _accept_or_refuse_spec(
     job: Job, settings: Settings, rejection: InvalidSpec | None, now: datetime
 ) -> tuple[JobStatus, tuple[Manifest, ...]]:
     if job.status.observed_generation == job.generation:
@@ -129,7 +130,7 @@ def _advance(
         ending = ending or attempts.token_lost(lost) or crashes.crash_loop(status, pods, spec.rollout.max_restarts)
         ending = ending or placement.idle_too_long(blueprint, status, pods, now)
     if ending:
-        ending, status = attempts.excused(ending, status), queues.leave_queue(status, now)
+        ending, status = attempts.not_counted_if_storage_is_down(ending, status), queues.leave_queue(status, now)
         assert status.current_attempt is not None
         waited = seconds_starting(status.current_attempt, now)
         status = attempts.end_attempt(status, ending, spec, now)

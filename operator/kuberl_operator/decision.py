@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from kuberl_api.manifests import Manifest
 from kuberl_api.status import JobStatus
-from kuberl_operator.observed import Group, Manifest
+from kuberl_operator.observed import SchedulingGroup
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class DeletePod:
 
 @dataclass(frozen=True)
 class DeleteGroup:
-    group: Group
+    group: SchedulingGroup
 
 
 @dataclass(frozen=True)
@@ -103,7 +104,7 @@ class Decision:
         over = self.status.current_attempt is None or self.status.attempt != stored.attempt
         return stored.current_attempt is not None and over
 
-    def may_rest_on_watches(self, stored: JobStatus) -> bool:
+    def is_safe_on_stale_data(self, stored: JobStatus) -> bool:
         """Watches lag. Whatever ends an attempt or changes an object needs a fresh read, but for the first pods."""
         if stored.attempt == 0:
             return True

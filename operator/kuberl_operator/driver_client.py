@@ -15,10 +15,10 @@ _log = logging.getLogger(__name__)
 MAX_REPORT_BYTES = 512 * 1024  # the status repeats it, and must fit in etcd
 TIMEOUT_SECONDS = 5.0
 _USUAL_WAIT_SECONDS = 0.5
-_WAIT_FOR_THE_SLOW_SECONDS = 0.02
+_SLOW_DRIVER_WAIT_SECONDS = 0.02
 
 
-class Reports:
+class DriverClient:
     def __init__(self, port: int = METRICS_PORT, timeout_seconds: float = TIMEOUT_SECONDS) -> None:
         self._port = port
         self._session = aiohttp.ClientSession(
@@ -58,19 +58,19 @@ class Reports:
 class DriverPoll:
     """One driver's latest answer. A slow request goes on between passes, so it holds up no other job."""
 
-    def __init__(self, reports: Reports, pod_uid: str, address: str) -> None:
+    def __init__(self, driver_client: DriverClient, pod_uid: str, address: str) -> None:
         self.pod_uid = pod_uid
-        self._reports, self._address = reports, address
+        self._driver_client, self._address = driver_client, address
         self._request: asyncio.Task[Report | None] | None = None
         self._report: Report | None = None
-        self._patience_seconds = _USUAL_WAIT_SECONDS
+        self._wait_seconds = _USUAL_WAIT_SECONDS
 
     async def latest(self) -> Report | None:
         self._collect()
         if self._request is None:
-            self._request = asyncio.create_task(self._reports.fetch(self._address))
-            await asyncio.wait([self._request], timeout=self._patience_seconds)
-            self._patience_seconds = _USUAL_WAIT_SECONDS if self._request.done() else _WAIT_FOR_THE_SLOW_SECONDS
+            self._request = asyncio.create_task(self._driver_client.fetch(self._address))
+            await asyncio.wait([self._request], timeout=self._wait_seconds)
+            self._wait_seconds = _USUAL_WAIT_SECONDS if self._request.done() else _SLOW_DRIVER_WAIT_SECONDS
             self._collect()
         return self._report
 

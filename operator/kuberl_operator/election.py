@@ -9,8 +9,8 @@ from time import monotonic
 
 import aiohttp
 
+from kuberl_api.manifests import Manifest
 from kuberl_operator.kube import ApiError, Kube
-from kuberl_operator.observed import Manifest
 
 LEASE_SECONDS = 12
 # The leader stops writing this long after it began its last good renewal, well before another may take over.

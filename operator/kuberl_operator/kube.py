@@ -9,9 +9,9 @@ from urllib.parse import quote
 from kubernetes.aio.client.api_client import ApiClient
 
 from kuberl_api.job import API_VERSION, KIND, PLURAL
+from kuberl_api.manifests import Manifest
 from kuberl_operator import metrics
 from kuberl_operator.manifests.gangs import POD_GROUP_VERSIONS
-from kuberl_operator.observed import Manifest
 
 _TIMEOUT_SECONDS = 20
 _MOST_TRIES, _LONGEST_PAUSE_SECONDS = 4, 10
@@ -48,6 +48,16 @@ class ApiError(Exception):
             self.message = body[:500].decode(errors="replace")
         self.code = code
         super().__init__(f"{code}: {self.message}")
+
+    # The API server answers both of these with a plain 403 Forbidden, so only its message tells them apart.
+
+    @property
+    def exceeds_quota(self) -> bool:
+        return "exceeded quota" in self.message
+
+    @property
+    def violates_pod_security(self) -> bool:
+        return "violates PodSecurity" in self.message
 
 
 class Kube:

@@ -12,12 +12,11 @@ from pydantic import ValidationError
 from kuberl_api.base import Document
 from kuberl_api.contract import CONTAINER_NAME, ROLE_LABEL
 from kuberl_api.job import KIND
+from kuberl_api.manifests import Manifest
 from kuberl_api.report import MAX_TEXT, Report
 from kuberl_api.roles import Role
 from kuberl_api.status import JobStatus
 from kuberl_api.text import printable
-
-Manifest = dict[str, Any]
 
 UID_LABEL = "kuberl.dev/job-uid"
 ATTEMPT_LABEL = "kuberl.dev/attempt"
@@ -30,7 +29,7 @@ KUEUE_FINALIZER = "kueue.x-k8s.io/managed"
 
 # The second is Kueue's, set when it preempts.
 _DISRUPTION_CONDITIONS = ("DisruptionTarget", "TerminationTarget")
-_UNRESPONSIVE = timedelta(seconds=20)
+_UNRESPONSIVE_AFTER = timedelta(seconds=20)
 _SHORTEST_TEXT_LIMIT = 253
 
 
@@ -46,7 +45,7 @@ class Key(NamedTuple):
         return {"namespace": self.namespace, "job": self.name}
 
 
-class Group(NamedTuple):
+class SchedulingGroup(NamedTuple):
     """A Kueue Workload, or another system's PodGroup."""
 
     system: str
@@ -93,9 +92,17 @@ def controller_uid(manifest: Manifest) -> str | None:
 
 def parse_report(text: str | bytes) -> Report:
     """Raises ValidationError. The reason goes into conditions and Events, which take one word."""
-    report: Report = _escaped(Report.model_validate_json(text))
+    report: Report = _escaped(_upgrade_0_1_0_report(Report.model_validate_json(text)))
     is_word = re.fullmatch("[A-Za-z][A-Za-z0-9]{0,63}", report.reason)
     return report if is_word else report.model_copy(update={"reason": "Unknown"})
+
+
+def _upgrade_0_1_0_report(report: Report) -> Report:
+    """Fill in the fields that trainer 0.1.0 does not send. Running jobs keep their image after an upgrade."""
+    if "waiting_for_workers" in report.model_fields_set:
+        return report
+    # This is that release's exact text. It must not change when the current trainer's message does.
+    return report.model_copy(update={"waiting_for_workers": report.message == "Waiting for rollout workers."})
 
 
 def _escaped(value: Any, room: int = _SHORTEST_TEXT_LIMIT) -> Any:
@@ -143,7 +150,7 @@ class Pod:
         self.generation = _number(annotations.get(GENERATION_ANNOTATION, ""))
         self.autoscaled_replicas: str = annotations.get(REPLICAS_ANNOTATION, "")
         system, _, group = annotations.get(GROUP_ANNOTATION, "").partition("/")
-        self.group = Group(system, group) if group else None
+        self.group = SchedulingGroup(system, group) if group else None
         self.held_by_kueue = KUEUE_FINALIZER in metadata.get("finalizers", [])
         self.gated = bool(spec.get("schedulingGates"))
         self.placed = bool(spec.get("nodeName"))
@@ -194,15 +201,15 @@ class Pod:
         return self.status.get("podIP") if "running" in self._trainer else None
 
     @property
-    def stranded(self) -> bool:
+    def node_lost(self) -> bool:
         """Whether its node has gone silent. A kubelet changes both conditions, and the node controller only Ready."""
         ready, containers = self.condition("Ready"), self.condition("ContainersReady")
         by_controller = ready.get("status") == "False" and containers.get("status") == "True"
         evicted = self.condition("DisruptionTarget").get("reason") == "DeletionByTaintManager"
         return (by_controller and ready.get("reason") != "ReadinessGatesNotReady") or (evicted and self.deleting)
 
-    def given_up(self, now: datetime) -> bool:
-        return self.unresponsive_since is not None and now - self.unresponsive_since >= _UNRESPONSIVE
+    def unresponsive(self, now: datetime) -> bool:
+        return self.unresponsive_since is not None and now - self.unresponsive_since >= _UNRESPONSIVE_AFTER
 
     @property
     def unresponsive_since(self) -> datetime | None:
@@ -242,7 +249,7 @@ class Pod:
         return Exit(None, pod_reason or "Failed", pod_message, None)
 
     @property
-    def exit_follows_from_driver(self) -> bool:
+    def exited_after_losing_driver(self) -> bool:
         """A learner leaves by itself once it has lost its driver, whichever of them is at fault."""
         return self.exit is not None and (self.exit.code == 0 or getattr(self.exit.report, "reason", "") == "NodeLost")
 

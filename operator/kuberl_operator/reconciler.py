@@ -18,7 +18,7 @@ from kuberl_api.roles import CORE, ROLES
 from kuberl_operator import lookups, metrics
 from kuberl_operator.cache import Change, JobCache
 from kuberl_operator.decide import decide
-from kuberl_operator.driver_client import DriverPoll, Reports
+from kuberl_operator.driver_client import DriverClient, DriverPoll
 from kuberl_operator.kube import ApiError, Kube, NotLeading
 from kuberl_operator.manifests import names
 from kuberl_operator.observed import Job, Key, pods_of
@@ -35,7 +35,7 @@ _LONGEST_PASS_SECONDS = 120
 _MOST_POLLS_PER_SECOND = 100
 
 
-class _Basis(IntEnum):
+class _Source(IntEnum):
     """Where a pass has its pods from, by rising cost."""
 
     WATCHES = auto()
@@ -44,35 +44,37 @@ class _Basis(IntEnum):
 
 
 class Reconciler:
-    def __init__(self, kube: Kube, reports: Reports, settings: Settings, leading: Callable[[], bool]) -> None:
-        self._kube, self._reports, self._settings, self._leading = kube, reports, settings, leading
-        self._memories: dict[Key, JobCache] = {}
+    def __init__(
+        self, kube: Kube, driver_client: DriverClient, settings: Settings, leading: Callable[[], bool]
+    ) -> None:
+        self._kube, self._driver_client, self._settings, self._leading = kube, driver_client, settings, leading
+        self._caches: dict[Key, JobCache] = {}
 
     def count(self, phase: str) -> int:
-        jobs = [memory.job for memory in self._memories.values()] if self._leading() else []
+        jobs = [cache.job for cache in self._caches.values()] if self._leading() else []
         return sum(job is not None and job.status.phase == phase for job in jobs)
 
-    def notice(self, key: Key, change: Change) -> bool:
+    def on_change(self, key: Key, change: Change) -> bool:
         """Returns whether it calls for a pass."""
-        if key not in self._memories and change.manifest["kind"] not in (KIND, "Pod"):
+        if key not in self._caches and change.manifest["kind"] not in (KIND, "Pod"):
             return False
-        known, memory = key in self._memories, self._memories.setdefault(key, JobCache())
-        is_news = memory.take(change, monotonic())
-        return not known or (is_news and (self._leading() or memory.job is None or memory.read_at is None))
+        known, cache = key in self._caches, self._caches.setdefault(key, JobCache())
+        changed = cache.apply(change, monotonic())
+        return not known or (changed and (self._leading() or cache.job is None or cache.read_at is None))
 
     def take_over(self) -> list[Key]:
         """The jobs that a new leader must look at."""
-        for memory in self._memories.values():
-            memory.doubt()
-        return list(self._memories)
+        for cache in self._caches.values():
+            cache.invalidate()
+        return list(self._caches)
 
     async def reconcile(self, key: Key) -> float | None:
         """Returns the seconds until the next pass, or None if the job is gone."""
-        memory, result = self._memories.setdefault(key, JobCache()), "error"
+        cache, result = self._caches.setdefault(key, JobCache()), "error"
         try:
             with metrics.RECONCILE_SECONDS.time():
                 async with asyncio.timeout(_LONGEST_PASS_SECONDS):
-                    delay = await self._pass(key, memory)
+                    delay = await self._pass(key, cache)
             result = "ok"
             return delay
         except (ApiError, NotLeading) as error:
@@ -83,129 +85,129 @@ class Reconciler:
         finally:
             metrics.RECONCILES.labels(result).inc()
             if result != "ok":
-                memory.read_at = None
+                cache.read_at = None
 
-    async def _pass(self, key: Key, memory: JobCache, basis: _Basis = _Basis.WATCHES) -> float | None:
-        if basis is not _Basis.WATCHES or self._read_is_due(memory):
-            await self._read(key, memory, basis := max(basis, _Basis.SERVER_CACHE))
+    async def _pass(self, key: Key, cache: JobCache, source: _Source = _Source.WATCHES) -> float | None:
+        if source is not _Source.WATCHES or self._read_is_due(cache):
+            await self._read(key, cache, source := max(source, _Source.SERVER_CACHE))
         leading = self._leading()
-        for write in releases(memory.orphans) if leading else ():
+        for write in releases(cache.orphans) if leading else ():
             await release(self._kube, key.namespace, write)
-        if memory.job is None:
-            if not memory.pods:
-                del self._memories[key]
-            return _UNSETTLED_RESYNC_SECONDS if memory.pods else None
+        if cache.job is None:
+            if not cache.pods:
+                del self._caches[key]
+            return _UNSETTLED_RESYNC_SECONDS if cache.pods else None
         if not leading:  # a standby only keeps its memory true
             return RESYNC_SECONDS
-        outcome = await self._act(memory.job, memory, basis)
-        return await self._pass(key, memory, outcome) if isinstance(outcome, _Basis) else outcome
+        outcome = await self._act(cache.job, cache, source)
+        return await self._pass(key, cache, outcome) if isinstance(outcome, _Source) else outcome
 
-    def _read_is_due(self, memory: JobCache) -> bool:
-        if memory.read_at is None or memory.job is None:
+    def _read_is_due(self, cache: JobCache) -> bool:
+        if cache.read_at is None or cache.job is None:
             return True
-        settled = memory.job.status.reason in _SETTLED or memory.job.status.finished or not self._leading()
-        if (age := monotonic() - memory.read_at) >= RESYNC_SECONDS:
-            memory.doubts_network = True
+        settled = cache.job.status.reason in _SETTLED or cache.job.status.finished or not self._leading()
+        if (age := monotonic() - cache.read_at) >= RESYNC_SECONDS:
+            cache.network_needs_check = True
         return age >= (RESYNC_SECONDS if settled else _UNSETTLED_RESYNC_SECONDS)
 
-    async def _act(self, job: Job, memory: JobCache, basis: _Basis) -> float | _Basis:
+    async def _act(self, job: Job, cache: JobCache, source: _Source) -> float | _Source:
         """Returns the seconds until the next pass, or the firmer basis that the decision needs."""
-        polled = await self._poll(job, memory)
-        report = polled or (memory.last_words[1] if memory.last_words and memory.last_words[0] == job.uid else None)
-        lost = await self._survey(job, memory)
+        polled = await self._poll(job, cache)
+        report = polled or (cache.final_report[1] if cache.final_report and cache.final_report[0] == job.uid else None)
+        lost = await self._find_lost_resources(job, cache)
         now = datetime.now(UTC).replace(microsecond=0)
-        await self._read_warnings(job, memory, now)
+        await self._read_warnings(job, cache, now)
         writer = Writer(self._kube, job, now)
-        seen = partial(decide, job, memory.own_pods, report, now, self._settings)
-        deciding = partial(seen, lost=lost, warnings=memory.warnings, obstacle=memory.obstacle)
+        decide_now = partial(decide, job, cache.own_pods, report, now, self._settings)
+        deciding = partial(decide_now, lost=lost, warnings=cache.warnings, obstacle=cache.obstacle)
         decision = deciding()
-        if basis is not _Basis.STORAGE and decision.ends_attempt(job.status):
-            return _Basis.STORAGE
-        if basis is _Basis.WATCHES and not decision.may_rest_on_watches(job.status):
-            return _Basis.SERVER_CACHE
+        if source is not _Source.STORAGE and decision.ends_attempt(job.status):
+            return _Source.STORAGE
+        if source is _Source.WATCHES and not decision.is_safe_on_stale_data(job.status):
+            return _Source.SERVER_CACHE
         if rejection := await writer.try_pods(decision.trial_pods):
             decision = deciding(rejection=rejection)
         if decision.status != job.status:
             stored = await writer.store(decision.status)
-            if memory.job and int(stored.resource_version) > int(memory.job.resource_version):
-                memory.job = stored
+            if cache.job and int(stored.resource_version) > int(cache.job.resource_version):
+                cache.job = stored
         for event in decision.events:
-            await writer.announce(event)
+            await writer.post_event(event)
         obstacle = await writer.perform(decision.writes)
         for pod in writer.made_pods:
-            if pod["metadata"]["uid"] not in memory.gone:
-                memory.take_pod(pod)
-        news = (obstacle and obstacle.reason) != (memory.obstacle and memory.obstacle.reason)
-        memory.obstacle = obstacle
-        if news or (writer.made_pods and not obstacle):
+            if pod["metadata"]["uid"] not in cache.gone:
+                cache.apply_pod(pod)
+        obstacle_changed = (obstacle and obstacle.reason) != (cache.obstacle and cache.obstacle.reason)
+        cache.obstacle = obstacle
+        if obstacle_changed or (writer.made_pods and not obstacle):
             return 0
         if decision.recheck_seconds is None:
             return _UNSETTLED_RESYNC_SECONDS
-        return min(max(decision.recheck_seconds, len(self._memories) / _MOST_POLLS_PER_SECOND), RESYNC_SECONDS)
+        return min(max(decision.recheck_seconds, len(self._caches) / _MOST_POLLS_PER_SECOND), RESYNC_SECONDS)
 
-    async def _read(self, key: Key, memory: JobCache, basis: _Basis) -> None:
-        memory.backlog = backlog = list[Change]()
+    async def _read(self, key: Key, cache: JobCache, source: _Source) -> None:
+        cache.backlog = backlog = list[Change]()
         query = {"labelSelector": f"{JOB_LABEL}={key.name}"}
-        if basis is _Basis.SERVER_CACHE:
-            query |= {"resourceVersion": str(memory.pods_version), "resourceVersionMatch": "NotOlderThan"}
+        if source is _Source.SERVER_CACHE:
+            query |= {"resourceVersion": str(cache.pods_version), "resourceVersionMatch": "NotOlderThan"}
         try:
             manifest = await self._kube.get(KIND, key.namespace, key.name)
             labelled = await self._kube.list("Pod", key.namespace, **query)
         except ApiError as error:
             if error.code == 504:  # the version is beyond the server's, as after etcd was restored
-                memory.pods_version = 0
+                cache.pods_version = 0
             raise
         finally:
-            memory.backlog = None
-        known, memory.job = memory.job, Job.read(manifest) if manifest else None
-        if (known and known.uid) != (memory.job and memory.job.uid):
-            memory.obstacle = None
-        memory.pods, memory.read_at = {}, monotonic()
+            cache.backlog = None
+        known, cache.job = cache.job, Job.read(manifest) if manifest else None
+        if (known and known.uid) != (cache.job and cache.job.uid):
+            cache.obstacle = None
+        cache.pods, cache.read_at = {}, monotonic()
         for pod in labelled:
-            memory.take_pod(pod)
+            cache.apply_pod(pod)
         for change in backlog:
-            memory.take(change, monotonic())
+            cache.apply(change, monotonic())
 
-    async def _survey(self, job: Job, memory: JobCache) -> set[str]:
+    async def _find_lost_resources(self, job: Job, cache: JobCache) -> set[str]:
         """Secrets cannot be watched without the right to read them, but only a new pod needs the token."""
-        pods = pods_of(memory.own_pods, job.status.attempt, *ROLES)
+        pods = pods_of(cache.own_pods, job.status.attempt, *ROLES)
         if job.deleting or not job.status.current_attempt or not any(pod.role == "driver" for pod in pods):
             return set()
         lost, edited = set(), job.generation != job.status.observed_generation
-        if memory.doubts_network or edited:
-            memory.doubts_network = False  # first, so that a deletion during the look raises it again
+        if cache.network_needs_check or edited:
+            cache.network_needs_check = False  # first, so that a deletion during the look raises it again
             try:
                 lost = await lookups.lost_network(self._kube, job)
             except BaseException:
-                memory.doubts_network = True
+                cache.network_needs_check = True
                 raise
-            memory.doubts_network |= bool(lost)
+            cache.network_needs_check |= bool(lost)
         missed = any(names.token_name(job) in pod.config_error for pod in pods)
-        due = memory.token_checked_at is None or monotonic() - memory.token_checked_at >= _TOKEN_CHECK_SECONDS
+        due = cache.token_checked_at is None or monotonic() - cache.token_checked_at >= _TOKEN_CHECK_SECONDS
         if edited or (missed and due):
             if await lookups.token_is_lost(self._kube, job):
                 lost.add("Secret")
             else:
-                memory.token_checked_at = monotonic()
+                cache.token_checked_at = monotonic()
         return lost
 
-    async def _read_warnings(self, job: Job, memory: JobCache, now: datetime) -> None:
-        if monotonic() < memory.warned_until:
+    async def _read_warnings(self, job: Job, cache: JobCache, now: datetime) -> None:
+        if monotonic() < cache.warnings_expire_at:
             return
-        pods = pods_of(memory.own_pods, job.status.attempt, *ROLES)
+        pods = pods_of(cache.own_pods, job.status.attempt, *ROLES)
         old = [pod for pod in pods if (now - pod.creation_time).total_seconds() >= _SLOW_CREATION_SECONDS]
         if slow := [pod for pod in old if pod.creating]:
-            memory.warnings = await lookups.pod_warnings(self._kube, job, slow)
-            memory.warned_until = monotonic() + _SLOW_CREATION_SECONDS
+            cache.warnings = await lookups.pod_warnings(self._kube, job, slow)
+            cache.warnings_expire_at = monotonic() + _SLOW_CREATION_SECONDS
         elif group := next((pod.group for pod in old if pod.gated and pod.role in CORE), None):
-            memory.warnings = await lookups.workload_warnings(self._kube, job, group.name)
-            memory.warned_until = monotonic() + _QUEUE_CHECK_SECONDS
+            cache.warnings = await lookups.workload_warnings(self._kube, job, group.name)
+            cache.warnings_expire_at = monotonic() + _QUEUE_CHECK_SECONDS
 
-    async def _poll(self, job: Job, memory: JobCache) -> Report | None:
-        drivers = pods_of(memory.own_pods, job.status.attempt, "driver") if job.status.current_attempt else []
+    async def _poll(self, job: Job, cache: JobCache) -> Report | None:
+        drivers = pods_of(cache.own_pods, job.status.attempt, "driver") if job.status.current_attempt else []
         if not drivers or drivers[0].address is None:
-            memory.poll = None
+            cache.poll = None
             return None
-        if memory.poll is None or memory.poll.pod_uid != drivers[0].uid:
-            memory.poll = DriverPoll(self._reports, drivers[0].uid, drivers[0].address)
-        return await memory.poll.latest()
+        if cache.poll is None or cache.poll.pod_uid != drivers[0].uid:
+            cache.poll = DriverPoll(self._driver_client, drivers[0].uid, drivers[0].address)
+        return await cache.poll.latest()

@@ -20,7 +20,7 @@ _LABELLED = {
 
 
 async def watch(
-    server: str, namespaces: Sequence[str], listener: Callable[[Key, Change], None], begun: asyncio.Event
+    server: str, namespaces: Sequence[str], listener: Callable[[Key, Change], None], started: asyncio.Event
 ) -> None:
     """Tells the listener of each job and of what bears its label, until SIGTERM."""
     registry = kopf.OperatorRegistry()
@@ -31,17 +31,17 @@ async def watch(
         account = kopf.login_with_service_account(**arguments)
         return replace(account, server=server) if account else None
 
-    def teller(kind: str) -> Callable[..., Any]:
-        async def tell(event: Any, **_: Any) -> None:
+    def handler_for(kind: str) -> Callable[..., Any]:
+        async def handle(event: Any, **_: Any) -> None:
             metadata = event["object"]["metadata"]
             if name := metadata["name"] if kind == KIND else metadata.get("labels", {}).get(JOB_LABEL):
                 change = Change(event["object"] | {"kind": kind}, event["type"] == "DELETED", event["type"] is None)
                 listener(Key(metadata["namespace"], name), change)
 
-        return tell
+        return handle
 
     for kind, resource in {KIND: (f"{GROUP}/{VERSION}", PLURAL), **_LABELLED}.items():
-        kopf.on.event(*resource, id=kind, registry=registry)(teller(kind))
+        kopf.on.event(*resource, id=kind, registry=registry)(handler_for(kind))
 
     await kopf.operator(
         registry=registry,
@@ -49,7 +49,7 @@ async def watch(
         standalone=True,
         clusterwide=not namespaces,
         namespaces=namespaces,
-        ready_flag=begun,
+        ready_flag=started,
     )
 
 

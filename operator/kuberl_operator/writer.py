@@ -10,6 +10,7 @@ from typing import assert_never
 from kuberl_api.contract import ROLE_LABEL
 from kuberl_api.errors import InvalidSpec, refuse
 from kuberl_api.job import API_VERSION, KIND
+from kuberl_api.manifests import Manifest, default_storage_class
 from kuberl_api.report import MAX_TEXT
 from kuberl_api.status import JobStatus
 from kuberl_api.text import printable
@@ -18,10 +19,9 @@ from kuberl_operator.decision import Event, Obstacle, Write
 from kuberl_operator.kube import ApiError, Kube, kind_of
 from kuberl_operator.manifests.gangs import POD_GROUP_VERSIONS
 from kuberl_operator.manifests.resources import TOKEN_KEY
-from kuberl_operator.observed import KUEUE_FINALIZER, UID_LABEL, Job, Key, Manifest
+from kuberl_operator.observed import KUEUE_FINALIZER, UID_LABEL, Job, Key
 
 _log = logging.getLogger(__name__)
-_DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 _NO_STORAGE = (
     "The job has no `storage`, and the cluster has no default StorageClass. Mark one as the default, set the chart's "
     "jobDefaults.storage.className, or create the job again with storage.claimName or storage.ephemeral: true."
@@ -44,7 +44,7 @@ class Writer:
             try:
                 await self._kube.create(pod, dry_run=True)
             except ApiError as error:
-                if error.code in (400, 422) or "violates PodSecurity" in error.message:
+                if error.code in (400, 422) or error.violates_pod_security:
                     path = f"spec.{pod['metadata']['labels'][ROLE_LABEL]}"
                     return refuse(
                         path, f"its podTemplate and resources give a pod that the cluster refuses. {error.message}"
@@ -61,7 +61,7 @@ class Writer:
         self._job = Job.read(await self._kube.replace(manifest, "status"))
         return self._job
 
-    async def announce(self, event: Event) -> None:
+    async def post_event(self, event: Event) -> None:
         job, time = self._job, self._now.isoformat()
         key = Key(job.namespace, job.name)
         _log.info("%s: %s: %r", key, event.reason, event.message, extra=key.log_fields | {"reason": event.reason})
@@ -105,23 +105,23 @@ class Writer:
             case decision.CopyConfigMap(manifest, source):
                 await self._copy(manifest, source)
             case decision.AnnotatePod(name, uid, annotations):
-                with _unless_gone():
+                with _ignore_if_gone():
                     patch = {"metadata": {"uid": uid, "annotations": annotations}}
                     await kube.patch("Pod", job.namespace, name, patch)
             case decision.DeletePod(name, uid, event, force):
-                with _unless_gone():
+                with _ignore_if_gone():
                     await kube.delete("Pod", job.namespace, name, {"uid": uid}, force=force)
                     if event:
-                        await self.announce(event)
+                        await self.post_event(event)
             case decision.DeleteGroup((system, name)):
                 kind = f"PodGroup.{POD_GROUP_VERSIONS[system]}"
-                with _unless_gone(403):  # the chart may have moved to another system since
+                with _ignore_if_gone(403):  # the chart may have moved to another system since
                     if (found := await kube.get(kind, job.namespace, name)) and job.owns(found):
                         await kube.delete(kind, job.namespace, name, {"uid": found["metadata"]["uid"]})
             case decision.ReleasePods():
                 await release(kube, job.namespace, write)
             case decision.DeleteJob():
-                with _unless_gone():  # the version guards against a TTL that has just been raised
+                with _ignore_if_gone():  # the version guards against a TTL that has just been raised
                     unchanged = {"uid": job.uid, "resourceVersion": job.resource_version}
                     await kube.delete(KIND, job.namespace, job.name, unchanged)
             case _:
@@ -143,7 +143,7 @@ class Writer:
             if error.code == 403 and (self._job.status.attempt > 1 if is_secret else await self._exists(manifest)):
                 return
             if error.code in (400, 403, 422):
-                reason = "QuotaExceeded" if "exceeded quota" in error.message else "CreateRefused"
+                reason = "QuotaExceeded" if error.exceeds_quota else "CreateRefused"
                 raise _Blocked(reason, f"Cannot create a {manifest['kind']}: {error.message}") from None
             if error.code != 409:
                 raise
@@ -162,10 +162,9 @@ class Writer:
     async def _create_claim(self, manifest: Manifest) -> None:
         if await self._exists(manifest):
             return
-        if "storageClassName" not in manifest["spec"]:
-            classes = await self._kube.list("StorageClass", None)
-            if all(each["metadata"].get("annotations", {}).get(_DEFAULT_CLASS) != "true" for each in classes):
-                raise _Blocked("NoStorage", _NO_STORAGE)
+        names_class = "storageClassName" in manifest["spec"]
+        if not names_class and default_storage_class(await self._kube.list("StorageClass", None)) is None:
+            raise _Blocked("NoStorage", _NO_STORAGE)
         await self._create(manifest)
 
     async def _copy(self, manifest: Manifest, source: str) -> None:
@@ -179,22 +178,22 @@ class Writer:
 async def release(kube: Kube, namespace: str, write: decision.ReleasePods) -> None:
     """It needs no job, since a deleted job's pods are held too."""
     workload = None
-    with _unless_gone(403):
+    with _ignore_if_gone(403):
         workload = await kube.get("Workload", namespace, write.workload)
     metadata = workload["metadata"] if workload else {}
     owners = {owner["uid"] for owner in metadata.get("ownerReferences", [])}
     if owners & {uid for _, uid in write.pods} and "deletionTimestamp" not in metadata:
-        with _unless_gone():
+        with _ignore_if_gone():
             await kube.delete("Workload", namespace, write.workload, {"uid": metadata["uid"]})
     # Kueue would now do this itself, but not for a group that never had a Workload, in some versions, nor once removed.
     for name, uid in write.pods:
-        with _unless_gone(422):
+        with _ignore_if_gone(422):
             patch = {"metadata": {"uid": uid, "$deleteFromPrimitiveList/finalizers": [KUEUE_FINALIZER]}}
             await kube.patch("Pod", namespace, name, patch)
 
 
 @contextmanager
-def _unless_gone(*also: int) -> Iterator[None]:
+def _ignore_if_gone(*also: int) -> Iterator[None]:
     """A watch will tell of an object that has gone or changed since it was read."""
     try:
         yield

@@ -324,20 +324,20 @@ def test_gpus_are_exclusive_and_keep_their_host_indices(pods):
         main = container(resources={"limits": {GPU: count}})
         pods.create(name, main, nodeSelector={"kubernetes.io/hostname": "node-a"})
 
-    def cards(name):
+    def gpus_of(name):
         pods.ready(name)
         return [int(index) for index in pods.shell(name, "echo $NVIDIA_VISIBLE_DEVICES").replace(",", " ").split()]
 
     for name, count in {"one": 1, "three": 3, "none": 0}.items():
         create(name, count)
-    one, three = cards("one"), cards("three")
-    assert (len(one), sorted(one + three), cards("none")) == (1, list(NODES["node-a"].gpus), [])
+    one, three = gpus_of("one"), gpus_of("three")
+    assert (len(one), sorted(one + three), gpus_of("none")) == (1, list(NODES["node-a"].gpus), [])
     assert 0 not in one + three
     assert pods.shell("one", "ls /dev/nvidia*") == f"/dev/nvidia{one[0]}"
     create("late", 1)
     assert f"Insufficient {GPU}" in pods.has_event("FailedScheduling")
     pods.kubectl("delete", "pod", "one")
-    assert cards("late") == one
+    assert gpus_of("late") == one
 
 
 def test_unknown_image_backs_off_until_it_exists(pods):

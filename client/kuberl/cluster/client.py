@@ -12,7 +12,7 @@ from time import monotonic, sleep
 
 from kuberl.cluster.bundle import Bundle, gather
 from kuberl.cluster.fetch import StoredRun, copy_run
-from kuberl.cluster.kubectl import ClusterError, Kubectl, Manifest, owner_of
+from kuberl.cluster.kubectl import ClusterError, Kubectl, owner_of
 from kuberl.local import job_and_code
 from kuberl.sweeps import expand
 from kuberl_api.base import DNS_LABEL_PATTERN
@@ -21,6 +21,7 @@ from kuberl_api.contract import CONTAINER_NAME, JOB_LABEL, READER_ANNOTATION, RO
 from kuberl_api.errors import nearest, refuse
 from kuberl_api.job import GROUP, PLURAL, RLTrainingJob, parse_job, parse_spec
 from kuberl_api.logs import as_plain
+from kuberl_api.manifests import Manifest
 from kuberl_api.plan import make_plan
 from kuberl_api.pods import check_size_was_asked_for
 from kuberl_api.roles import Role
@@ -28,7 +29,7 @@ from kuberl_api.spec import JobSpec
 from kuberl_api.status import JobStatus
 
 JOBS = f"{PLURAL}.{GROUP}"
-_POLL_SECONDS, _PATIENCE_SECONDS = 1, 120
+_POLL_SECONDS, _MAX_OUTAGE_SECONDS = 1, 120
 
 
 @dataclass(frozen=True)
@@ -129,7 +130,7 @@ class Client:
             try:
                 state, seen_at = self.state(name), monotonic()
             except ClusterError:
-                if monotonic() - seen_at > _PATIENCE_SECONDS:
+                if monotonic() - seen_at > _MAX_OUTAGE_SECONDS:
                     raise
             yield state
 
@@ -155,8 +156,8 @@ class Client:
     def logs(self, name: str, role: Role = "driver", index: int = 0, *, follow: bool = False) -> Iterator[str]:
         """That pod's lines or, once it has gone, those that the run has kept."""
         if pod := self._pod(name, role, index):
-            words = ["logs", pod["metadata"]["name"], f"--container={CONTAINER_NAME}", *["--follow"] * follow]
-            with self._kubectl.streaming(*words) as stream:
+            arguments = ["logs", pod["metadata"]["name"], f"--container={CONTAINER_NAME}", *["--follow"] * follow]
+            with self._kubectl.streaming(*arguments) as stream:
                 yield from (as_plain(line.decode(errors="replace")) for line in stream)
             return
         if (job := self._kubectl.get(JOBS, name)) and job["status"].get("phase", "Pending") in ("Pending", "Running"):
@@ -209,7 +210,7 @@ class Client:
         """The newest that runs in that place."""
         for pod in reversed(self._labelled("pods", JOB_LABEL, name)):
             metadata = pod["metadata"]
-            in_place = metadata["labels"].get(ROLE_LABEL) == role and metadata["name"].endswith(f"-{index}")
-            if in_place and pod["status"]["phase"] == "Running" and "deletionTimestamp" not in metadata:
+            matches = metadata["labels"].get(ROLE_LABEL) == role and metadata["name"].endswith(f"-{index}")
+            if matches and pod["status"]["phase"] == "Running" and "deletionTimestamp" not in metadata:
                 return pod
         return None

@@ -7,6 +7,7 @@ from kuberl.cluster.client import JOBS
 from kuberl.cluster.kubectl import ClusterError, Kubectl
 from kuberl_api.findings import Finding
 from kuberl_api.gpu_resources import DEFAULT_GPU_RESOURCE, is_gpu_resource
+from kuberl_api.manifests import default_storage_class
 from kuberl_api.roles import LearnerSpec, Rollout
 from kuberl_api.sizes import counted
 from kuberl_api.spec import JobSpec
@@ -45,9 +46,8 @@ def _operator(kubectl: Kubectl) -> Finding:
 
 def _storage(kubectl: Kubectl, spec: JobSpec | None) -> Finding:
     if (storage := spec.storage if spec else None) is None:
-        for each in kubectl.list("storageclasses"):
-            if each["metadata"].get("annotations", {}).get("storageclass.kubernetes.io/is-default-class") == "true":
-                return Finding("ok", "storage", f"the default StorageClass is {each['metadata']['name']}")
+        if name := default_storage_class(kubectl.list("storageclasses")):
+            return Finding("ok", "storage", f"the default StorageClass is {name}")
         advice = "Set spec.storage, unless the chart has jobDefaults.storage.className."
         return Finding("warning", "storage", f"There is no default StorageClass. {advice}")
     if storage.ephemeral:

@@ -7,21 +7,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from time import monotonic, sleep
 
-from kuberl.cluster.kubectl import ClusterError, Kubectl, Manifest, owner_of
+from kuberl.cluster.kubectl import ClusterError, Kubectl, owner_of
 from kuberl_api import contract
 from kuberl_api.job import parse_spec
+from kuberl_api.manifests import Manifest, limit_visible_gpus, restrict_container, restricted_pod_context
 from kuberl_api.status import JobStatus
-from kuberl_api.storage import Storage
+from kuberl_api.storage import StorageSpec
 
 _START_SECONDS, _LIFE_SECONDS = 300, 6 * 3600
 _WAIT = f"import signal, sys, time; signal.signal(signal.SIGTERM, lambda *_: sys.exit()); time.sleep({_LIFE_SECONDS})"
-_FROM_THE_DRIVER = ("nodeSelector", "tolerations", "serviceAccountName", "securityContext", "imagePullSecrets")
-_HOPELESS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "CreateContainerConfigError")
+_DRIVER_PLACEMENT_FIELDS = ("nodeSelector", "tolerations", "serviceAccountName", "securityContext", "imagePullSecrets")
+_FATAL_WAIT_REASONS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "CreateContainerConfigError")
 
 
 @dataclass(frozen=True)
 class StoredRun:
-    storage: Storage
+    storage: StorageSpec
     path: str
     reader: contract.Reader
     owner: Manifest
@@ -33,9 +34,9 @@ class StoredRun:
         if status.applied is None or not status.attempt:
             raise ClusterError(f"{metadata['name']} has stored nothing yet. {status.message}".strip())
         spec = parse_spec(status.applied.spec)
-        storage = spec.storage or Storage.model_validate({"claimName": status.claim_name})
+        storage = spec.storage or StorageSpec.model_validate({"claimName": status.claim_name})
         template = (spec.driver.pod_template or {}).get("spec", {})
-        placement = {key: template[key] for key in _FROM_THE_DRIVER if key in template}
+        placement = {key: template[key] for key in _DRIVER_PLACEMENT_FIELDS if key in template}
         path = f"{metadata['namespace']}/{metadata['name']}-{metadata['uid'][:8]}"
         return cls(storage, path, status.applied.reader, owner_of(job), placement)
 
@@ -44,7 +45,7 @@ class StoredRun:
         """One that the operator made for a job that is gone."""
         metadata = claim["metadata"]
         reader = contract.Reader.model_validate_json(metadata["annotations"][contract.READER_ANNOTATION])
-        storage = Storage.model_validate({"claimName": metadata["name"]})
+        storage = StorageSpec.model_validate({"claimName": metadata["name"]})
         return cls(storage, f"{metadata['namespace']}/{metadata['name']}", reader, owner_of(claim))
 
 
@@ -70,7 +71,7 @@ def copy_run(kubectl: Kubectl, run: StoredRun, driver: Manifest | None, into: Pa
 def _reading_pod(kubectl: Kubectl, run: StoredRun, driver: Manifest | None) -> Iterator[str]:
     if run.storage.ephemeral:
         if driver is None:
-            raise ClusterError("The job's storage is ephemeral, so its run went with its driver pod.")
+            raise ClusterError("The job's storage is ephemeral, so its run was lost with its driver pod.")
         yield driver["metadata"]["name"]
         return
     name = kubectl.create(_pod(run, driver))["metadata"]["name"]
@@ -86,10 +87,11 @@ def _wait_until_running(kubectl: Kubectl, name: str) -> None:
     deadline = monotonic() + _START_SECONDS
     while (status := (kubectl.get("pod", name) or {}).get("status", {"phase": "Deleted"}))["phase"] != "Running":
         waits = [each["state"].get("waiting", {}) for each in status.get("containerStatuses", [])]
-        words = [each["message"] for each in (*status.get("conditions", []), *waits) if each.get("message")]
-        hopeless = any(each.get("reason") in _HOPELESS for each in waits) or any("not found" in each for each in words)
-        if hopeless or status["phase"] != "Pending" or monotonic() > deadline:
-            raise ClusterError(f"The pod that reads the run did not start. {' '.join(words) or status['phase']}")
+        messages = [each["message"] for each in (*status.get("conditions", []), *waits) if each.get("message")]
+        missing = any("not found" in message for message in messages)
+        fatal = missing or any(each.get("reason") in _FATAL_WAIT_REASONS for each in waits)
+        if fatal or status["phase"] != "Pending" or monotonic() > deadline:
+            raise ClusterError(f"The pod that reads the run did not start. {' '.join(messages) or status['phase']}")
         sleep(0.5)
 
 
@@ -103,26 +105,17 @@ def _pod(run: StoredRun, driver: Manifest | None) -> Manifest:
         "name": contract.CONTAINER_NAME,
         "image": run.reader.image,
         "command": ["python", "-c", _WAIT],
-        "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}],
         "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}},
         "volumeMounts": [{"name": each["name"], "mountPath": path, "readOnly": True} for path, each in volumes.items()],
-        "securityContext": {
-            "allowPrivilegeEscalation": False,
-            "readOnlyRootFilesystem": True,
-            "capabilities": {"drop": ["ALL"]},
-        },
     }
-    user = {"runAsNonRoot": True, "runAsUser": contract.USER_ID, "runAsGroup": contract.USER_ID}
+    restrict_container(container)
+    limit_visible_gpus(container, has_gpus=False)
     spec = {
         "restartPolicy": "Never",
         "automountServiceAccountToken": False,
         "imagePullSecrets": [{"name": name} for name in run.reader.pull_secrets],
         **run.placement,
-        "securityContext": {
-            **user,
-            "seccompProfile": {"type": "RuntimeDefault"},
-            **run.placement.get("securityContext", {}),
-        },
+        "securityContext": restricted_pod_context() | run.placement.get("securityContext", {}),
         "containers": [container],
         "volumes": list(volumes.values()),
         # A ReadWriteOnce volume that is in use can be mounted only on the same node.

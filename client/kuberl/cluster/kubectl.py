@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from tempfile import TemporaryFile
 from typing import IO, Any
 
-Manifest = dict[str, Any]
+from kuberl_api.manifests import Manifest
+
 _REQUEST_SECONDS = 30
 _NO_RESOURCE = ("doesn't have a resource type \"rltrainingjobs", 'no matches for kind "RLTrainingJob"')
 
@@ -24,16 +25,16 @@ class Kubectl:
         self.place = f"namespace {namespace}" if namespace else "your context's namespace"
         self._options = [f"--{name}={value}" for name, value in given.items() if value]
 
-    def _command(self, *words: str) -> list[str]:
+    def _command(self, *arguments: str) -> list[str]:
         if not (program := shutil.which("kubectl")):
             raise ClusterError("kubectl is not on PATH. Install it, and check that `kubectl get pods` works.")
-        return [program, *self._options, *words]
+        return [program, *self._options, *arguments]
 
-    def run(self, *words: str, body: Manifest | None = None) -> str:
+    def run(self, *arguments: str, body: Manifest | None = None) -> str:
         text = json.dumps(body) if body else ""
         try:
             done = subprocess.run(
-                self._command(*words), input=text, capture_output=True, text=True, timeout=2 * _REQUEST_SECONDS
+                self._command(*arguments), input=text, capture_output=True, text=True, timeout=2 * _REQUEST_SECONDS
             )
         except subprocess.TimeoutExpired:
             raise ClusterError(f"The cluster did not answer in {2 * _REQUEST_SECONDS} s. Check your context.") from None
@@ -42,11 +43,11 @@ class Kubectl:
         return done.stdout
 
     @contextmanager
-    def streaming(self, *words: str) -> Iterator[IO[bytes]]:
+    def streaming(self, *arguments: str) -> Iterator[IO[bytes]]:
         """Its output, which the caller reads to the end."""
         with TemporaryFile("w+") as errors:
             pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": errors}
-            with subprocess.Popen(self._command(*words), **pipes) as process:
+            with subprocess.Popen(self._command(*arguments), **pipes) as process:
                 assert process.stdout is not None
                 try:
                     yield process.stdout
@@ -71,7 +72,7 @@ class Kubectl:
 
 
 def _error(text: str) -> ClusterError:
-    if any(words in text for words in _NO_RESOURCE):
+    if any(phrase in text for phrase in _NO_RESOURCE):
         return ClusterError(
             "This cluster has no RLTrainingJob resource. Install KubeRL's chart, or use another --context."
         )

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from math import ceil
 
+from kuberl_api.manifests import Manifest
 from kuberl_api.pods import PodPlan
 from kuberl_api.quantity import parse_quantity
 from kuberl_api.roles import CORE, Role
 from kuberl_operator.manifests import names
-from kuberl_operator.observed import GROUP_ANNOTATION, KUEUE_QUEUE_LABEL, Group, Job, Manifest
+from kuberl_operator.observed import GROUP_ANNOTATION, KUEUE_QUEUE_LABEL, Job, SchedulingGroup
 from kuberl_operator.settings import Settings
 
 POD_GROUP_VERSIONS = {
@@ -23,7 +24,7 @@ SYSTEMS_WITH_QUEUES = ("kueue", "volcano")
 
 @dataclass(frozen=True)
 class Gang:
-    group: Group
+    group: SchedulingGroup
     queue: str
     scheduler_name: str
     plans: Mapping[Role, PodPlan]
@@ -42,7 +43,7 @@ def gang_of(
         return None
     scheduler = settings.scheduling.scheduler_name or _USUAL_SCHEDULERS.get(system, "")
     # Kueue holds a deleted member, so no later attempt may share a group with it.
-    return Gang(Group(system, f"{names.stem(job)}-{attempt}"), queue, scheduler, plans)
+    return Gang(SchedulingGroup(system, f"{names.stem(job)}-{attempt}"), queue, scheduler, plans)
 
 
 def pod_parts(gang: Gang, role: Role) -> Manifest:

@@ -2,11 +2,9 @@
 
 from copy import deepcopy
 
+from kuberl_api.manifests import Manifest
 from kuberl_api.pods import PodPlan
-from kuberl_operator.observed import Manifest
 from kuberl_operator.settings import GpuNodes
-
-VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 
 
 def claims(plan: PodPlan) -> list[Manifest]:
@@ -26,9 +24,3 @@ def admit_to_gpu_nodes(pod_spec: Manifest, nodes: GpuNodes) -> None:
         own = pod_spec.get("tolerations", [])
         keys = [toleration.get("key") for toleration in own]
         pod_spec["tolerations"] = own + [deepcopy(each) for each in nodes.tolerations if each.get("key") not in keys]
-
-
-def show_only_own(container: Manifest, *, has_gpus: bool) -> None:
-    """Without `void`, a CUDA image sees every card of its node. With GPUs, the variable is the device plugin's."""
-    others = [variable for variable in container.get("env", []) if variable["name"] != VISIBLE_DEVICES]
-    container["env"] = others if has_gpus else [*others, {"name": VISIBLE_DEVICES, "value": "void"}]

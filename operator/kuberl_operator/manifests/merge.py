@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kuberl_api.errors import refuse, shown
-from kuberl_operator.observed import Manifest
+from kuberl_api.manifests import Manifest
 
 # The lists of a PodSpec that have a patchMergeKey. Any other list is replaced as a whole.
 _MERGE_KEYS = {

@@ -2,8 +2,9 @@
 
 from kuberl_api.contract import JOB_LABEL, ROLE_LABEL
 from kuberl_api.job import API_VERSION, KIND
+from kuberl_api.manifests import Manifest
 from kuberl_api.roles import Role
-from kuberl_operator.observed import UID_LABEL, Job, Manifest
+from kuberl_operator.observed import UID_LABEL, Job
 
 
 def stem(job: Job) -> str:

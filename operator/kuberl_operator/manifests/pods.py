@@ -7,6 +7,7 @@ from typing import Self
 
 from kuberl_api import __version__, contract
 from kuberl_api.job import parse_spec
+from kuberl_api.manifests import Manifest, limit_visible_gpus, restrict_container, restricted_pod_context
 from kuberl_api.plan import make_plan
 from kuberl_api.pods import PodPlan, plan_pods
 from kuberl_api.roles import PodSettings, Role
@@ -15,14 +16,7 @@ from kuberl_api.status import AppliedSpec, JobStatus
 from kuberl_operator.manifests import gangs, gpus, names
 from kuberl_operator.manifests.merge import merge
 from kuberl_operator.manifests.resources import TOKEN_KEY
-from kuberl_operator.observed import (
-    ATTEMPT_LABEL,
-    GENERATION_ANNOTATION,
-    INDEX_LABEL,
-    REPLICAS_ANNOTATION,
-    Job,
-    Manifest,
-)
+from kuberl_operator.observed import ATTEMPT_LABEL, GENERATION_ANNOTATION, INDEX_LABEL, REPLICAS_ANNOTATION, Job
 from kuberl_operator.settings import Settings
 
 
@@ -88,7 +82,7 @@ def build_pod(blueprint: Blueprint, role: Role, index: int) -> Manifest:
     template = merge(template, {"spec": {"containers": [{"name": contract.CONTAINER_NAME, "env": [node]}]}}, "")
     spec, has_gpus = template["spec"], blueprint.plans[role].gpus > 0
     for container in containers_of(spec):
-        gpus.show_only_own(container, has_gpus=has_gpus and container["name"] == contract.CONTAINER_NAME)
+        limit_visible_gpus(container, has_gpus=has_gpus and container["name"] == contract.CONTAINER_NAME)
     if has_gpus:
         gpus.admit_to_gpu_nodes(spec, blueprint.settings.job_defaults.gpu_nodes)
     metadata = names.owned_metadata(blueprint.job, names.pod_name(blueprint.job, blueprint.attempt, role, index))
@@ -254,12 +248,9 @@ def _soft_defaults(blueprint: Blueprint) -> Manifest:
             "enableServiceLinks": False,
             "terminationGracePeriodSeconds": contract.GRACE_SECONDS,
             "securityContext": {
-                "runAsNonRoot": True,
-                "runAsUser": contract.USER_ID,
-                "runAsGroup": contract.USER_ID,
+                **restricted_pod_context(),
                 "fsGroup": contract.USER_ID,
                 "fsGroupChangePolicy": "OnRootMismatch",
-                "seccompProfile": {"type": "RuntimeDefault"},
             },
             "containers": [container],
             **({"imagePullSecrets": secrets} if secrets else {}),
@@ -270,11 +261,5 @@ def _soft_defaults(blueprint: Blueprint) -> Manifest:
 def _restricted(template: Manifest) -> Manifest:
     """Gives each container, sidecars too, whatever it leaves unsaid of the `restricted` level."""
     for container in containers_of(template.get("spec", {})):
-        context = container.setdefault("securityContext", {})
-        context.setdefault("readOnlyRootFilesystem", True)
-        context.setdefault("capabilities", {}).setdefault("drop", ["ALL"])
-        if context.get("privileged"):  # the API server refuses the two together
-            context.pop("allowPrivilegeEscalation", None)
-        else:
-            context.setdefault("allowPrivilegeEscalation", False)
+        restrict_container(container)
     return template

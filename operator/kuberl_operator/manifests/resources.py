@@ -1,8 +1,9 @@
 """What a job's pods need beside themselves."""
 
 from kuberl_api.contract import METRICS_PORT, RAY_PORT, READER_ANNOTATION, ROLE_LABEL, Reader
+from kuberl_api.manifests import Manifest
 from kuberl_operator.manifests import names
-from kuberl_operator.observed import UID_LABEL, Job, Manifest
+from kuberl_operator.observed import UID_LABEL, Job
 from kuberl_operator.settings import DefaultStorage
 
 TOKEN_KEY = "token"

@@ -7,12 +7,13 @@ from enum import Enum, auto
 from math import ceil
 from random import Random
 
-from kuberl_api.report import MAX_TEXT, STORAGE_UNAVAILABLE, Failure, Phase, backoff_seconds
+from kuberl_api.report import MAX_TEXT, STORAGE_UNAVAILABLE, Failure, Phase
+from kuberl_api.retries import Retries
 from kuberl_api.spec import JobSpec
 from kuberl_api.status import CurrentAttempt, JobStatus
 
 PARTLY_PLACED, NO_WORKERS = "PartlyPlaced", "NoWorkers"
-LACKS_OF_ROOM = (PARTLY_PLACED, NO_WORKERS)
+CAPACITY_REASONS = (PARTLY_PLACED, NO_WORKERS)
 _STORAGE_PAUSE_SECONDS = 120
 
 
@@ -20,7 +21,7 @@ class Verdict(Enum):
     SUCCEEDED = auto()
     FATAL = auto()  # another attempt would end the same way
     CRASHED = auto()  # counts against backoffLimit
-    FREE = auto()
+    NOT_COUNTED = auto()
 
 
 @dataclass(frozen=True)
@@ -35,27 +36,35 @@ def finish(status: JobStatus, phase: Phase, reason: str, message: str, now: date
     return status.replace(phase=phase, reason=reason, message=message, completion_time=now, current_attempt=None)
 
 
-def excused(ending: AttemptEnd, status: JobStatus) -> AttemptEnd:
+def not_counted_if_storage_is_down(ending: AttemptEnd, status: JobStatus) -> AttemptEnd:
     """Storage that once worked may come back, and an attempt that never trained has wasted little in finding out."""
     untrained = status.current_attempt is not None and not status.current_attempt.has_trained
     if ending.reason == STORAGE_UNAVAILABLE and untrained and status.checkpoint is not None:
-        return replace(ending, verdict=Verdict.FREE)
+        return replace(ending, verdict=Verdict.NOT_COUNTED)
     return ending
 
 
 def end_attempt(status: JobStatus, ending: AttemptEnd, spec: JobSpec, now: datetime) -> JobStatus:
     if ending.verdict is Verdict.SUCCEEDED:
         return finish(status.replace(failure=None), "Succeeded", ending.reason, ending.message, now)
-    setbacks = 0 if status.checkpoint and status.checkpoint.made_by(status.attempt) else status.setbacks
-    status = status.replace(current_attempt=None, failure=ending.failure or status.failure, setbacks=setbacks)
+    crashed = ending.verdict is Verdict.CRASHED
+    retries = _retries(status).after(status.attempt, status.checkpoint, crashed=crashed)
+    status = status.replace(
+        current_attempt=None,
+        failure=ending.failure or status.failure,
+        failed_attempts=retries.failed,
+        setbacks=retries.since_checkpoint,
+    )
     if ending.verdict is Verdict.FATAL:
         return finish(status, "Failed", ending.reason, ending.message, now)
-    if ending.verdict is Verdict.CRASHED:
-        status = status.replace(failed_attempts=status.failed_attempts + 1, setbacks=setbacks + 1)
-        if status.failed_attempts > spec.backoff_limit:
-            message = f"No retry is left of backoffLimit ({spec.backoff_limit}). {ending.reason}: {ending.message}"
-            return finish(status, "Failed", "BackoffLimitExceeded", message, now)
+    if crashed and retries.exhausted(spec.backoff_limit):
+        message = f"No retry is left of backoffLimit ({spec.backoff_limit}). {ending.reason}: {ending.message}"
+        return finish(status, "Failed", "BackoffLimitExceeded", message, now)
     return status
+
+
+def _retries(status: JobStatus) -> Retries:
+    return Retries(status.failed_attempts, status.setbacks)
 
 
 def begin_attempt(
@@ -72,7 +81,7 @@ def begin_attempt(
         message=message[:MAX_TEXT],
         generation=status.applied.generation,
         start_time=now + timedelta(seconds=pause),
-        waited_seconds=waited_seconds if cause in LACKS_OF_ROOM else 0,
+        waited_seconds=waited_seconds if cause in CAPACITY_REASONS else 0,
     )
     return status.replace(
         phase="Pending", attempt=status.attempt + 1, current_attempt=attempt, start_time=status.start_time or now
@@ -81,10 +90,10 @@ def begin_attempt(
 
 def pause_after(ending: AttemptEnd, status: JobStatus, spec: JobSpec, job_uid: str) -> int:
     if ending.verdict is Verdict.CRASHED:
-        return backoff_seconds(status.setbacks)
+        return _retries(status).backoff_seconds
     if ending.reason == STORAGE_UNAVAILABLE:
         return _STORAGE_PAUSE_SECONDS
-    if ending.reason not in LACKS_OF_ROOM:
+    if ending.reason not in CAPACITY_REASONS:
         return 0
     # Uneven, so that two jobs which blocked each other do not come back together.
     waited = spec.placement_deadline_seconds if ending.reason == PARTLY_PLACED else spec.rollout.wait_deadline_seconds
@@ -95,11 +104,13 @@ def token_lost(lost: Collection[str]) -> AttemptEnd | None:
     """Nobody can read the old token back, and a pod with a new one could not join the pods that hold the old."""
     if "Secret" not in lost:
         return None
-    return AttemptEnd(Verdict.FREE, "TokenLost", "The job's token Secret was deleted, so every pod needs the new one.")
+    return AttemptEnd(
+        Verdict.NOT_COUNTED, "TokenLost", "The job's token Secret was deleted, so every pod needs the new one."
+    )
 
 
 def outdated(status: JobStatus) -> AttemptEnd | None:
     current, applied = status.current_attempt, status.applied
     if current is None or applied is None or current.generation >= applied.restart_generation:
         return None
-    return AttemptEnd(Verdict.FREE, "SpecChanged", f"Generation {applied.restart_generation} needs new pods.")
+    return AttemptEnd(Verdict.NOT_COUNTED, "SpecChanged", f"Generation {applied.restart_generation} needs new pods.")

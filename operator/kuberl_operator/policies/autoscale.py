@@ -36,10 +36,10 @@ def autoscale(
     if (allowed := _within(state.replicas, bounds.min_replicas, bounds.max_replicas)) != state.replicas:
         message = "minReplicas or maxReplicas changed."
         return AutoscaleStatus(replicas=allowed, message=message, change_time=now, spec_replicas=rollout.replicas)
-    if load is None or not _speaks_of(load, state, rollout, bounds, now):
+    if load is None or not _is_up_to_date(load, state, rollout, bounds, now):
         return state
     present = ceil(load.workers / rollout.workers_per_pod)
-    if state.before and (undone := _undone(state, state.before, load)):
+    if state.before and (undone := _reason_to_undo(state, state.before, load)):
         back = _within(state.before.replicas, bounds.min_replicas, bounds.max_replicas)
         bound = {"ceiling" if back < state.replicas else "floor": back}
         return _changed(
@@ -54,7 +54,7 @@ def autoscale(
     return _changed(state, replicas=wanted, message=message, change_time=now, before=step)
 
 
-def _speaks_of(load: Load, state: AutoscaleStatus, rollout: Rollout, bounds: Autoscale, now: datetime) -> bool:
+def _is_up_to_date(load: Load, state: AutoscaleStatus, rollout: Rollout, bounds: Autoscale, now: datetime) -> bool:
     """Whether it was measured after the last change, with all the pods that are going to come."""
     windows, wanted = (now - state.change_time).total_seconds() / bounds.window_seconds, state.replicas
     if load.workers == wanted * rollout.workers_per_pod:
@@ -62,7 +62,7 @@ def _speaks_of(load: Load, state: AutoscaleStatus, rollout: Rollout, bounds: Aut
     return 0 < load.workers < wanted * rollout.workers_per_pod and windows >= _WINDOWS_FOR_PODS
 
 
-def _undone(state: AutoscaleStatus, before: AutoscaleStep, load: Load) -> str | None:
+def _reason_to_undo(state: AutoscaleStatus, before: AutoscaleStep, load: Load) -> str | None:
     speed, waits = load.env_steps_per_second, load.waiting > _WAITS_TOO_MUCH
     if state.replicas > before.replicas and waits and speed < _LEAST_GAIN * before.env_steps_per_second:
         return f"Asking for {state.replicas} pods made training no faster than {before.replicas}."

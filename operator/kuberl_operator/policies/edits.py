@@ -9,6 +9,7 @@ from kuberl_api.base import Edit
 from kuberl_api.edits import changes, edit_of, pinned
 from kuberl_api.errors import InvalidSpec, Problem, refuse
 from kuberl_api.job import parse_spec
+from kuberl_api.manifests import Manifest
 from kuberl_api.plan import make_plan
 from kuberl_api.pods import check_size_was_asked_for
 from kuberl_api.roles import ROLES
@@ -16,7 +17,7 @@ from kuberl_api.spec import JobSpec
 from kuberl_api.status import AppliedSpec
 from kuberl_operator.manifests.gangs import SYSTEMS_WITH_QUEUES
 from kuberl_operator.manifests.pods import Blueprint, build_pod
-from kuberl_operator.observed import Job, Manifest
+from kuberl_operator.observed import Job
 from kuberl_operator.policies.templates import check_templates
 from kuberl_operator.settings import Settings
 

@@ -9,7 +9,7 @@ from kuberl_operator.decision import Event
 from kuberl_operator.policies.conditions import SPEC_APPLIED
 
 _ORDINARY = ("Training", "WaitingForWorkers", "Queued", "SchedulingGated", "Suspending", "Suspended")
-_TOLD_BY_THE_ATTEMPT = ("Starting", "Restarting", "BackOff")
+_COVERED_BY_ATTEMPT_EVENTS = ("Starting", "Restarting", "BackOff")
 
 
 def events_between(old: JobStatus, new: JobStatus, report: Report | None) -> Iterator[Event]:
@@ -34,6 +34,6 @@ def events_between(old: JobStatus, new: JobStatus, report: Report | None) -> Ite
         yield Event("Warning", "WorkerReplaced", f"{current.worker_restarts} so far in this attempt. {cause}")
     if current and before and report and new.attempt == old.attempt:
         yield from (Event("Warning", notice.reason, notice.message) for notice in report.notices[before.notices :])
-    if (new.phase, new.reason) != (old.phase, old.reason) and new.reason not in _TOLD_BY_THE_ATTEMPT:
+    if (new.phase, new.reason) != (old.phase, old.reason) and new.reason not in _COVERED_BY_ATTEMPT_EVENTS:
         ordinary = new.phase == "Succeeded" or new.reason in _ORDINARY
         yield Event("Normal" if ordinary else "Warning", new.reason, new.message or f"The job is {new.phase}.")

@@ -14,8 +14,8 @@ FINAL_PHASES = ("Suspended", "Succeeded", "Failed")
 # A learner also exits when the job is over, and the driver's exit may show later than the learner's.
 _DRIVER_LAG = timedelta(seconds=20)
 # A driver that has given its outcome is left this long to exit by itself.
-_LINGERING = timedelta(seconds=30)
-_NODE_DOUBT = timedelta(seconds=90)  # Kubernetes waits 50 s for a node, by default
+_EXIT_WAIT = timedelta(seconds=30)
+_NODE_TIMEOUT = timedelta(seconds=90)  # Kubernetes waits 50 s for a node, by default
 _LOG_TAIL = 600
 
 
@@ -25,57 +25,62 @@ def outcome(
     """`pods` and `report` are the current attempt's. `missing` names its core pods that no longer exist."""
     driver = next((pod for pod in pods if pod.role == "driver"), None)
     learners = [pod for pod in pods if pod.role == "learner"]
-    word = _last_word(current, driver, report, now)
-    if word and word.phase == "Succeeded":
-        return AttemptEnd(Verdict.SUCCEEDED, word.reason, word.message)
-    if word and word.phase == "Failed" and not word.retryable:
-        return _reported(word, driver)
+    final = _final_report(current, driver, report, now)
+    if final and final.phase == "Succeeded":
+        return AttemptEnd(Verdict.SUCCEEDED, final.reason, final.message)
+    if final and final.phase == "Failed" and not final.retryable:
+        return _reported(final, driver)
     for pod in pods:
-        left = pod.exit.report if pod.exit and not pod.disruption else None
-        if left and left.phase == "Failed" and not left.retryable:
-            return _reported(left, pod)
+        exit_report = pod.exit.report if pod.exit and not pod.disruption else None
+        if exit_report and exit_report.phase == "Failed" and not exit_report.retryable:
+            return _reported(exit_report, pod)
     core = [*filter(None, [driver]), *learners]
-    if disruption := _disruption(core, missing, word) or _silent_node(core, report):
-        return AttemptEnd(Verdict.FREE, "Disrupted", disruption)
+    if disruption := _disruption(core, missing, final) or _lost_node(core, report):
+        return AttemptEnd(Verdict.NOT_COUNTED, "Disrupted", disruption)
     crashed = next((pod for pod in learners if pod.exit and pod.exit.code != 0), None)
-    if word and word.reason in (LEARNER_LOST, LEARNER_UNREACHABLE) and crashed and not crashed.exit_follows_from_driver:
+    if (
+        final
+        and final.reason in (LEARNER_LOST, LEARNER_UNREACHABLE)
+        and crashed
+        and not crashed.exited_after_losing_driver
+    ):
         return crash_of(crashed)
-    if word and word.reason == LEARNER_UNREACHABLE and word.failure:
-        suspect = next((pod for pod in learners if pod.name == word.failure.pod), None)
-        if suspect and _node_is_in_doubt(suspect, current, now):
+    if final and final.reason == LEARNER_UNREACHABLE and final.failure:
+        suspect = next((pod for pod in learners if pod.name == final.failure.pod), None)
+        if suspect and _node_may_be_lost(suspect, current, now):
             return None
-    if word:
-        return _reported(word, driver)
+    if final:
+        return _reported(final, driver)
     if driver and driver.exit:
         return crash_of(driver)
-    if driver and report is None and driver.given_up(now):
-        return _silent_driver(driver)
+    if driver and report is None and driver.unresponsive(now):
+        return _unresponsive_driver(driver)
     for pod in sorted(learners, key=lambda pod: pod is not crashed):
-        if pod.exit and pod.exit_follows_from_driver and driver and report is None and current.quiet_since:
-            return None if _node_is_in_doubt(driver, current, now) else _silent_driver(driver)
+        if pod.exit and pod.exited_after_losing_driver and driver and report is None and current.quiet_since:
+            return None if _node_may_be_lost(driver, current, now) else _unresponsive_driver(driver)
         if pod.exit and (pod.exit.report or pod.exit.time is None or now - pod.exit.time >= _DRIVER_LAG):
             return crash_of(pod)
     return None
 
 
-def _silent_node(core: Sequence[Pod], report: Report | None) -> str | None:
+def _lost_node(core: Sequence[Pod], report: Report | None) -> str | None:
     """A node that has only lost its way to the API server goes on training, and is left to."""
     if report and report.phase == "Running":
         return None
-    return next((f"The node of pod {pod.name} went silent." for pod in core if pod.stranded), None)
+    return next((f"The node of pod {pod.name} went silent." for pod in core if pod.node_lost), None)
 
 
-def _node_is_in_doubt(pod: Pod, current: CurrentAttempt, now: datetime) -> bool:
+def _node_may_be_lost(pod: Pod, current: CurrentAttempt, now: datetime) -> bool:
     """Ray misses a pod sooner than Kubernetes misses its node, and only the second makes the loss free."""
     return (
         pod.active
         and not pod.unresponsive_since
         and current.quiet_since is not None
-        and now - current.quiet_since < _NODE_DOUBT
+        and now - current.quiet_since < _NODE_TIMEOUT
     )
 
 
-def _silent_driver(driver: Pod) -> AttemptEnd:
+def _unresponsive_driver(driver: Pod) -> AttemptEnd:
     message = "It stopped answering the operator, and its own node or learners too: it is frozen, or cut off."
     failure = Failure(role="driver", pod=driver.name, message=message)
     return AttemptEnd(Verdict.CRASHED, "DriverLost", failure.summary(), failure)
@@ -94,18 +99,18 @@ def crash_of(pod: Pod) -> AttemptEnd:
     return AttemptEnd(Verdict.CRASHED, f"{pod.role.capitalize()}Lost", failure.summary(), failure)
 
 
-def _last_word(current: CurrentAttempt, driver: Pod | None, report: Report | None, now: datetime) -> Report | None:
+def _final_report(current: CurrentAttempt, driver: Pod | None, report: Report | None, now: datetime) -> Report | None:
     if driver and driver.exit:
         report = driver.exit.report
-    elif driver and (current.quiet_since is None or now - current.quiet_since < _LINGERING):
+    elif driver and (current.quiet_since is None or now - current.quiet_since < _EXIT_WAIT):
         return None
     return report if report and report.phase in FINAL_PHASES else None
 
 
-def _disruption(core: Sequence[Pod], missing: Sequence[str], word: Report | None) -> str | None:
+def _disruption(core: Sequence[Pod], missing: Sequence[str], final: Report | None) -> str | None:
     causes = [f"Pod {pod.name} was {pod.disruption}." for pod in core if pod.disruption]
     causes += [f"Pod {name} was deleted." for name in missing]
-    causes += ["The driver or a learner was told to stop."] if word and word.phase == "Suspended" else []
+    causes += ["The driver or a learner was told to stop."] if final and final.phase == "Suspended" else []
     return next(iter(causes), None)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 
-from kuberl_api.report import STORAGE_UNAVAILABLE, WAITING_FOR_WORKERS, Report
+from kuberl_api.report import STORAGE_UNAVAILABLE, Report
 from kuberl_api.roles import CORE, ROLES
 from kuberl_api.status import JobStatus
 from kuberl_operator.decision import Obstacle
@@ -33,9 +33,9 @@ def describe(
 ) -> JobStatus:
     current = status.current_attempt
     assert current is not None
-    trouble = obstacle or next(_troubles(pods_of(pods, status.attempt, *ROLES), warnings, now), None)
+    problem = obstacle or next(_pod_problems(pods_of(pods, status.attempt, *ROLES), warnings, now), None)
     if report and report.phase == "Running":
-        message = " ".join(filter(None, [report.message, trouble.message if trouble else ""]))
+        message = " ".join(filter(None, [report.message, problem.message if problem else ""]))
         return status.replace(phase="Running", reason=report.reason, message=message)
     if report and report.reason == STORAGE_UNAVAILABLE:
         return status.replace(phase="Pending", reason=report.reason, message=report.message)
@@ -49,20 +49,20 @@ def describe(
         message = f"Retrying at {current.start_time:%H:%M:%S} UTC. {current.message}"
     elif previous := old_driver(pods, status.attempt, now):
         reason, message = "Restarting", f"Waiting for pod {previous.name} to go. {current.message}"
-    elif current.starved_since and (trouble or (report and report.message == WAITING_FOR_WORKERS)):
-        reason, message = "WaitingForWorkers", f"No rollout pod is ready. {trouble.message if trouble else ''}".strip()
+    elif current.starved_since and (problem or (report and report.waiting_for_workers)):
+        reason, message = "WaitingForWorkers", f"No rollout pod is ready. {problem.message if problem else ''}".strip()
     elif status.queued_since and not obstacle:
         group = next((pod.group for pod in pods_of(pods, status.attempt, *CORE) if pod.group), None)
-        words = (group and warnings.get(group.name)) or (trouble and trouble.message) or ""
-        reason, message = "Queued", f"The driver and learners wait to be admitted together. {words}".strip()
-    elif trouble:
-        reason, message = trouble.reason, trouble.message
+        detail = (group and warnings.get(group.name)) or (problem and problem.message) or ""
+        reason, message = "Queued", f"The driver and learners wait to be admitted together. {detail}".strip()
+    elif problem:
+        reason, message = problem.reason, problem.message
     else:
         reason, message = "Starting", (report and report.message) or "Waiting for the pods to start."
     return status.replace(phase="Pending", reason=reason, message=message)
 
 
-def _troubles(pods: Sequence[Pod], warnings: Mapping[str, str], now: datetime) -> Iterator[Obstacle]:
+def _pod_problems(pods: Sequence[Pod], warnings: Mapping[str, str], now: datetime) -> Iterator[Obstacle]:
     """What keeps each pod from working, in the words of the scheduler or the kubelet."""
     for pod in pods:
         if pod.deleting:
@@ -80,8 +80,8 @@ def _troubles(pods: Sequence[Pod], warnings: Mapping[str, str], now: datetime) -
             yield Obstacle("PodSetupFailed", f"Pod {pod.name} cannot start: {warning}")
         for container in pod.containers:
             waiting = container.get("state", {}).get("waiting", {})
-            words = waiting.get("message") or waiting.get("reason")
+            detail = waiting.get("message") or waiting.get("reason")
             if waiting.get("reason") in _PULL_ERRORS:
-                yield Obstacle("ImagePullFailed", f"Pod {pod.name} cannot pull {container.get('image')}: {words}")
+                yield Obstacle("ImagePullFailed", f"Pod {pod.name} cannot pull {container.get('image')}: {detail}")
             elif waiting.get("reason") not in _ORDINARY_WAITS:
-                yield Obstacle("ContainerError", f"Container {container['name']} of pod {pod.name}: {words}")
+                yield Obstacle("ContainerError", f"Container {container['name']} of pod {pod.name}: {detail}")

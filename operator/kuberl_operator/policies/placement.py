@@ -25,9 +25,9 @@ def track_starving(
     if (current := status.current_attempt) is None:
         return status
     core_is_ready = sum(pod.ready for pod in pods_of(pods, status.attempt, *CORE)) >= _core_size(blueprint)
-    fed = any(pod.ready for pod in pods_of(pods, status.attempt, "rollout"))
-    fed = fed or bool(report and (report.workers or report.ranks_sample))
-    starving = core_is_ready and blueprint.spec.rollout.replicas and not fed
+    has_sampler = any(pod.ready for pod in pods_of(pods, status.attempt, "rollout"))
+    has_sampler = has_sampler or bool(report and (report.workers or report.ranks_sample))
+    starving = core_is_ready and blueprint.spec.rollout.replicas and not has_sampler
     since = (current.starved_since or now) if starving else None
     return status.replace(current_attempt=current.model_copy(update={"starved_since": since}))
 
@@ -37,10 +37,10 @@ def idle_too_long(blueprint: Blueprint, status: JobStatus, pods: Sequence[Pod], 
     assert current is not None
     if current.starved_since and (now - current.starved_since).total_seconds() >= spec.rollout.wait_deadline_seconds:
         message = f"No rollout pod was ready for rollout.waitDeadlineSeconds ({spec.rollout.wait_deadline_seconds})."
-        return AttemptEnd(Verdict.FREE, NO_WORKERS, f"{message} {status.message}")
+        return AttemptEnd(Verdict.NOT_COUNTED, NO_WORKERS, f"{message} {status.message}")
     placed = [pod.placement_time for pod in pods_of(pods, status.attempt, *ROLES) if pod.placed]
     limit = spec.placement_deadline_seconds
     if placed and not core_is_placed(blueprint, pods) and (now - min(placed)).total_seconds() >= limit:
         message = f"Only some pods found room within placementDeadlineSeconds ({limit}), so they were freed."
-        return AttemptEnd(Verdict.FREE, PARTLY_PLACED, f"{message} {status.message}")
+        return AttemptEnd(Verdict.NOT_COUNTED, PARTLY_PLACED, f"{message} {status.message}")
     return None

@@ -53,14 +53,14 @@ def free(pods: Sequence[Pod]) -> list[Write]:
     """The driver goes first, so that it takes the loss of the others for an order and not for a fault."""
     remaining = sorted(filter(_can_be_deleted, pods), key=lambda pod: (pod.role, -pod.index))
     groups = sorted({pod.group for pod in remaining if pod.group and pod.group.system in gangs.POD_GROUP_VERSIONS})
-    deletions = [DeletePod(pod.name, pod.uid, force=pod.stranded) for pod in remaining[:MOST_WRITES]]
+    deletions = [DeletePod(pod.name, pod.uid, force=pod.node_lost) for pod in remaining[:MOST_WRITES]]
     # Groups go while there are still pods to name them. Kueue's go last, or it would make them again.
     return [*map(DeleteGroup, groups), *deletions, *releases(pods)]
 
 
 def _can_be_deleted(pod: Pod) -> bool:
     """On a silent node, an ordinary deletion never ends."""
-    return not pod.deleting or (pod.stranded and not pod.forced)
+    return not pod.deleting or (pod.node_lost and not pod.forced)
 
 
 def converge(
@@ -71,9 +71,9 @@ def converge(
     earlier = [pod for pod in pods if pod.attempt != blueprint.attempt or pod.role not in ROLES]
     writes = free(earlier)
     # The driver hears of a smaller job before the pods go, so that it does not count them as lost.
-    orders = blueprint.applied.generation, str(blueprint.autoscaled_replicas or "")
+    wanted = blueprint.applied.generation, str(blueprint.autoscaled_replicas or "")
     for driver in pods_of(pods, blueprint.attempt, "driver"):
-        if (driver.generation, driver.autoscaled_replicas) != orders:
+        if (driver.generation, driver.autoscaled_replicas) != wanted:
             writes.append(AnnotatePod(driver.name, driver.uid, annotations(blueprint, "driver")))
     writes += islice(_unwanted_rollouts(blueprint, pods, now), MOST_WRITES)
     too_many_to_free = sum(not pod.deleting for pod in earlier) > MOST_WRITES
@@ -83,7 +83,7 @@ def converge(
     core_first = (blueprint.gang or current.cause == PARTLY_PLACED) and not core_is_placed(blueprint, pods)
     places = absent(blueprint, pods, CORE if core_first else ROLES)[:MOST_WRITES]
     if ("driver", 0) in places:
-        writes += _supports(blueprint)
+        writes += _resources(blueprint)
     elif lost:
         writes += [write for write in _network(blueprint) if write.manifest["kind"] in lost]
     return writes + [Create(build_pod(blueprint, role, index)) for role, index in places]
@@ -94,20 +94,20 @@ def _unwanted_rollouts(blueprint: Blueprint, pods: Sequence[Pod], now: datetime)
         if not _can_be_deleted(pod):
             continue
         surplus = pod.index not in range(blueprint.spec.rollout.replicas)
-        if pod.stranded:
+        if pod.node_lost:
             event = Event("Warning", "RolloutPodLost", f"The node of {pod.name} went silent.")
             yield DeletePod(pod.name, pod.uid, event, force=True)
         elif surplus or pod.generation < blueprint.applied.rollout_generation:
             yield DeletePod(pod.name, pod.uid)
         elif pod.disruption:
             yield DeletePod(pod.name, pod.uid, Event("Normal", "RolloutPodLost", f"{pod.name} was {pod.disruption}."))
-        elif pod.given_up(now):
+        elif pod.unresponsive(now):
             yield DeletePod(pod.name, pod.uid, Event("Warning", "RolloutPodLost", f"{pod.name} stopped answering."))
         elif due_for_replacement(pod, now):
             yield DeletePod(pod.name, pod.uid, Event("Warning", "RolloutPodLost", crash_of(pod).message))
 
 
-def _supports(blueprint: Blueprint) -> Iterator[Write]:
+def _resources(blueprint: Blueprint) -> Iterator[Write]:
     job, spec, settings = blueprint.job, blueprint.spec, blueprint.settings
     if spec.code:
         yield CopyConfigMap(resources.code_snapshot(job), spec.code.config_map)

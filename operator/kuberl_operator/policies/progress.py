@@ -10,7 +10,7 @@ PROGRESS_INTERVAL = timedelta(seconds=10)
 _COUNTERS = tuple(name for name in TrainingProgress.model_fields if name not in ("devices", "failure"))
 
 
-def absorb(status: JobStatus, report: Report | None) -> JobStatus:
+def copy_from_report(status: JobStatus, report: Report | None) -> JobStatus:
     # A driver that has not loaded its checkpoint reports zeros.
     if report is None or not _is_latest(status, report) or (report.phase != "Running" and report.env_steps == 0):
         return status
@@ -43,7 +43,7 @@ def track(status: JobStatus, report: Report | None, *, core_exists: bool, now: d
     return status.replace(current_attempt=current.model_copy(update=update))
 
 
-def paced(stored: JobStatus, status: JobStatus, now: datetime) -> JobStatus:
+def throttled(stored: JobStatus, status: JobStatus, now: datetime) -> JobStatus:
     """The status to store. While a job runs, mere progress is held back; any other change carries it along."""
     if all(getattr(stored, name) == getattr(status, name) for name in _COUNTERS):
         return status

@@ -5,15 +5,15 @@ from typing import Any
 
 from kuberl_api.errors import InvalidSpec, Problem, refuse, shown
 from kuberl_api.gpu_resources import is_gpu_resource
+from kuberl_api.manifests import Manifest
 from kuberl_api.pods import named_gpu_resources
 from kuberl_api.roles import ASK_FOR_GPUS, ROLES, Role
 from kuberl_api.spec import JobSpec
 from kuberl_operator.manifests import pods
 from kuberl_operator.manifests.merge import overridden
-from kuberl_operator.observed import Manifest
 
 # A path below the pod's spec, its value, and the way out.
-Finding = tuple[str, Any, str]
+Violation = tuple[str, Any, str]
 
 _DEVICE_VARIABLES = ("NVIDIA_VISIBLE_DEVICES", "AMD_VISIBLE_DEVICES")  # a container runtime hands out cards by these
 _SAFE_PROFILES = ("RuntimeDefault", "Localhost")
@@ -38,20 +38,20 @@ def check_templates(blueprint: pods.Blueprint) -> None:
 def _problems(blueprint: pods.Blueprint, role: Role) -> Iterator[Problem]:
     root = f"spec.{role}.podTemplate"
     template = pods.job_template(blueprint, role, 0)
-    strays = [key for key in template if key not in ("metadata", "spec")]
-    strays += [f"metadata.{key}" for key in template.get("metadata", {}) if key not in ("labels", "annotations")]
-    for path in strays:
+    unknown = [key for key in template if key not in ("metadata", "spec")]
+    unknown += [f"metadata.{key}" for key in template.get("metadata", {}) if key not in ("labels", "annotations")]
+    for path in unknown:
         yield Problem(f"{root}.{path}", "cannot be set. A template has metadata.labels, metadata.annotations and spec.")
     if taken := list(overridden(pods.required_parts(blueprint, role, 0), template, root)):
         for path in taken:
             field = _field_for(path, blueprint.spec)
             yield Problem(path, f"is set by KubeRL. {f'Use spec.{role}.{field}.' if field else 'Leave it out.'}")
         return
-    granted = list(_findings(pods.chart_template(blueprint, role, 0)["spec"], blueprint))
-    for finding in _findings(template["spec"], blueprint):
-        if finding not in granted:
-            path, value, way_out = finding
-            yield Problem(f"{root}.spec.{path}", f"{shown(value)} is not allowed. {way_out}")
+    granted = list(_violations(pods.chart_template(blueprint, role, 0)["spec"], blueprint))
+    for violation in _violations(template["spec"], blueprint):
+        if violation not in granted:
+            path, value, hint = violation
+            yield Problem(f"{root}.spec.{path}", f"{shown(value)} is not allowed. {hint}")
     pods.build_pod(blueprint, role, 0)  # for the wrong types that only building meets
 
 
@@ -64,7 +64,7 @@ def _field_for(path: str, job: JobSpec) -> str | None:
     return next((field for part, field in fields.items() if part in path), None)
 
 
-def _findings(spec: Manifest, blueprint: pods.Blueprint) -> Iterator[Finding]:
+def _violations(spec: Manifest, blueprint: pods.Blueprint) -> Iterator[Violation]:
     allow = blueprint.settings.allow
     yield from _gpus(spec, blueprint.spec)
     yield from _claims(spec, blueprint.spec, allow.claim_templates)
@@ -88,28 +88,28 @@ def _is_gpu(resource: str, job: JobSpec) -> bool:
     return is_gpu_resource(resource) or resource in named_gpu_resources(job)
 
 
-def _gpus(spec: Manifest, job: JobSpec) -> Iterator[Finding]:
-    way_out = f"{ASK_FOR_GPUS}."
+def _gpus(spec: Manifest, job: JobSpec) -> Iterator[Violation]:
+    hint = f"{ASK_FOR_GPUS}."
     for path, container in _containers(spec):
         for kind in ("requests", "limits"):
             for resource, amount in container.get("resources", {}).get(kind, {}).items():
                 if amount and _is_gpu(resource, job):
-                    yield f"{path}.resources.{kind}.{resource}", amount, way_out
+                    yield f"{path}.resources.{kind}.{resource}", amount, hint
         for variable in container.get("env", []):
             if variable["name"] in _DEVICE_VARIABLES:
-                yield f"{path}.env[{variable['name']}]", variable.get("value", variable), way_out
+                yield f"{path}.env[{variable['name']}]", variable.get("value", variable), hint
 
 
-def _claims(spec: Manifest, job: JobSpec, allowed: list[str]) -> Iterator[Finding]:
+def _claims(spec: Manifest, job: JobSpec, allowed: list[str]) -> Iterator[Violation]:
     """A claim does not say what it holds, so each may be a GPU unless the chart lists its template."""
     harmless = set(allowed) - {job.learner.gpu_claim_template, job.rollout.gpu_claim_template}
-    way_out = f"{ASK_FOR_GPUS}. For other devices, see the chart's allow.claimTemplates."
+    hint = f"{ASK_FOR_GPUS}. For other devices, see the chart's allow.claimTemplates."
     suspect = [each for each in spec.get("resourceClaims", []) if each.get("resourceClaimTemplateName") not in harmless]
-    yield from ((f"resourceClaims[{claim['name']}]", claim, way_out) for claim in suspect)
+    yield from ((f"resourceClaims[{claim['name']}]", claim, hint) for claim in suspect)
     for path, container in _containers(spec):
         for use in container.get("resources", {}).get("claims", []):
             if any(claim["name"] == use["name"] for claim in suspect):
-                yield f"{path}.resources.claims", use["name"], way_out
+                yield f"{path}.resources.claims", use["name"], hint
 
 
 def _host_namespaces(spec: Manifest) -> Iterator[tuple[str, Any]]:

@@ -7,7 +7,15 @@ from aiohttp import web
 from kuberl_api.contract import METRICS_PORT
 from tests.cluster.stand_ins import until_dismissed
 
-REPORT = {"attempt": 1, "generation": 1, "phase": "Running", "reason": "Training", "envSteps": 1000, "workers": 2}
+REPORT = {
+    "attempt": 1,
+    "generation": 1,
+    "phase": "Running",
+    "reason": "Training",
+    "envSteps": 1000,
+    "workers": 2,
+    "waitingForWorkers": False,
+}
 
 
 async def main():

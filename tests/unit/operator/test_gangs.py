@@ -1,10 +1,11 @@
+import json
 from datetime import timedelta
 
 import pytest
 from kubernetes.aio.client import V1beta1PodGroup, V1Pod
 
 from kuberl_operator.decision import Create, DeleteGroup, ReleasePods
-from kuberl_operator.observed import Group
+from kuberl_operator.observed import SchedulingGroup, parse_report
 from tests.unit.operator.world import World
 
 GROUP, CORE = "job-0123abcd-1", {"1-driver-0", "1-learner-0", "1-learner-1"}
@@ -129,7 +130,7 @@ def test_a_group_goes_with_its_attempt(edit):
         world.step(5)
         first, second = world.edit(**edit).writes, world.step().writes
         if system == "volcano":
-            assert first[0] == DeleteGroup(Group("volcano", GROUP))
+            assert first[0] == DeleteGroup(SchedulingGroup("volcano", GROUP))
         else:
             assert not any(isinstance(write, ReleasePods) for write in first)
             assert [(write.workload, len(write.pods)) for write in second] == [(GROUP, 3)]
@@ -172,3 +173,19 @@ def test_learners_with_no_rollout_pod_are_freed_unless_they_sample_themselves(ra
     assert world.step(599).status.attempt == 1
     status = world.step(1).status
     assert (status.reason, status.attempt, status.failed_attempts) == ("WaitingForWorkers", attempt, 0)
+
+
+@pytest.mark.parametrize(
+    ("fields", "reason"),
+    [
+        pytest.param({"message": "Any text.", "waitingForWorkers": True}, "WaitingForWorkers", id="the field"),
+        pytest.param({"message": "Waiting for rollout workers.", "waitingForWorkers": False}, "Starting", id="false"),
+        pytest.param({"message": "Waiting for rollout workers."}, "WaitingForWorkers", id="trainer 0.1.0"),
+        pytest.param({"message": "Waiting for the learners."}, "Starting", id="trainer 0.1.0, still starting"),
+    ],
+)
+def test_a_driver_that_waits_for_its_first_worker_gives_that_reason(fields, reason):
+    world = World.pending()
+    world.start("1-driver-0", "1-learner-0")
+    world.report = parse_report(json.dumps({"attempt": 1} | fields))
+    assert world.step().status.reason == reason

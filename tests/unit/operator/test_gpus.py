@@ -13,7 +13,7 @@ GPU_NAMES = [
     "gpu.intel.com/i915",
     "example.com/card",  # a GPU only because the job's gpuResourceName says so
 ]
-SPOT, CARDS = {"key": "spot", "operator": "Exists"}, {"key": "cards", "operator": "Exists"}
+SPOT, GPU_NODES = {"key": "spot", "operator": "Exists"}, {"key": "cards", "operator": "Exists"}
 NIC = {"name": "nic", "resourceClaimTemplateName": "fast-nic"}
 
 
@@ -117,15 +117,17 @@ def test_more_shared_memory_is_also_requested_as_memory():
 @pytest.mark.parametrize(
     ("gpus", "template", "runtime", "tolerations"),
     [
-        pytest.param(1, {}, "nvidia", [CARDS], id="the chart's"),
+        pytest.param(1, {}, "nvidia", [GPU_NODES], id="the chart's"),
         pytest.param(0, {}, None, None, id="no GPU"),
-        pytest.param(1, {"runtimeClassName": "own", "tolerations": [SPOT]}, "own", [SPOT, CARDS], id="the job adds"),
+        pytest.param(
+            1, {"runtimeClassName": "own", "tolerations": [SPOT]}, "own", [SPOT, GPU_NODES], id="the job adds"
+        ),
         pytest.param(1, {"tolerations": [{"key": "cards"}]}, "nvidia", [{"key": "cards"}], id="the job replaces"),
         pytest.param(1, {"runtimeClassName": "", "tolerations": []}, None, [], id="the job removes"),
     ],
 )
 def test_what_gpu_nodes_need(gpus, template, runtime, tolerations):
-    chart = {"jobDefaults": {"gpuNodes": {"runtimeClassName": "nvidia", "tolerations": [CARDS]}}}
+    chart = {"jobDefaults": {"gpuNodes": {"runtimeClassName": "nvidia", "tolerations": [GPU_NODES]}}}
     spec = pod_of("rollout", chart, gpusPerPod=gpus, podTemplate={"spec": template})["spec"]
     assert (spec.get("runtimeClassName"), spec.get("tolerations")) == (runtime, tolerations)
 

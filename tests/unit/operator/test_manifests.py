@@ -21,7 +21,7 @@ def node_settings(pod_spec):
     return NodeSettings.model_validate_json(variables(pod_spec["containers"][0])[NODE_VARIABLE])
 
 
-def supports(**spec):
+def resources(**spec):
     return {write.manifest["kind"]: write.manifest for write in World(**spec).step().writes}
 
 
@@ -62,7 +62,7 @@ def test_threads_follow_the_cpu_limit_and_not_the_node(cpu, threads):
 
 
 def test_every_pod_can_find_the_driver_before_it_is_ready():
-    pods, service = pod_specs(name="1st-run"), supports(name="1st-run")["Service"]
+    pods, service = pod_specs(name="1st-run"), resources(name="1st-run")["Service"]
     head = f"{pods['driver']['hostname']}.{service['metadata']['name']}.team.svc"
     assert {node_settings(pod).head for pod in pods.values()} == {head}
     assert (pods["driver"]["subdomain"], service["spec"]["publishNotReadyAddresses"]) == ("rl-1st-run-0123abcd", True)
@@ -83,7 +83,7 @@ def test_a_users_text_reaches_the_driver_where_nothing_expands_it():
 
 
 def test_the_claim_alone_has_no_owner():
-    made = supports(code={"configMap": "mine"}, chart={"jobDefaults": {"storage": {"className": "fast"}}})
+    made = resources(code={"configMap": "mine"}, chart={"jobDefaults": {"storage": {"className": "fast"}}})
     assert [kind for kind, each in made.items() if "ownerReferences" not in each["metadata"]] == [
         "PersistentVolumeClaim"
     ]
@@ -92,7 +92,7 @@ def test_the_claim_alone_has_no_owner():
 
 @pytest.mark.parametrize("peers", [[], [{"podSelector": {"matchLabels": {"app": "prometheus"}}}]])
 def test_outsiders_reach_only_the_metrics_port(peers):
-    own, *others = supports(chart={"metricsFrom": peers})["NetworkPolicy"]["spec"]["ingress"]
+    own, *others = resources(chart={"metricsFrom": peers})["NetworkPolicy"]["spec"]["ingress"]
     assert own == {"from": [{"podSelector": {"matchLabels": {"kuberl.dev/job-uid": "0123abcd-4567"}}}]}
     assert others == ([{"from": peers, "ports": [{"protocol": "TCP", "port": 9090}]}] if peers else [])
 

@@ -17,7 +17,7 @@ RETRYABLE = FATAL | {"retryable": True}
 LEARNER_LOST = {"phase": "Failed", "reason": "LearnerLost", "retryable": True}
 NO_GPU = {"phase": "Failed", "reason": "DeviceError", "failure": {"message": "no GPU"}}
 
-GOES_ON, FREE, COUNTED = ("Running", 1, 0), ("Pending", 2, 0), ("Pending", 2, 1)
+GOES_ON, NOT_COUNTED, COUNTED = ("Running", 1, 0), ("Pending", 2, 0), ("Pending", 2, 1)
 SUCCEEDED, FAILED = ("Succeeded", 1, 0), ("Failed", 1, 0)
 
 
@@ -36,13 +36,17 @@ SUCCEEDED, FAILED = ("Succeeded", 1, 0), ("Failed", 1, 0)
         pytest.param([("exit", LEARNER, 0)], 19, GOES_ON, id="learner's exit shows before the driver's"),
         pytest.param([("exit", LEARNER, 137)], 20, COUNTED, id="driver misses a lost learner"),
         pytest.param([("exit", ROLLOUT, 137)], 60, GOES_ON, id="killed rollout pod"),
-        pytest.param([("delete", DRIVER)], 0, FREE, id="driver being deleted"),
-        pytest.param([("reap", LEARNER)], 0, FREE, id="learner gone"),
+        pytest.param([("delete", DRIVER)], 0, NOT_COUNTED, id="driver being deleted"),
+        pytest.param([("reap", LEARNER)], 0, NOT_COUNTED, id="learner gone"),
         pytest.param([("disrupt", LEARNER)], 0, GOES_ON, id="eviction called off"),
-        pytest.param([("disrupt", DRIVER), ("exit", DRIVER, 137)], 0, FREE, id="node pressure"),
-        pytest.param([("disrupt", DRIVER, "TerminationTarget"), ("exit", DRIVER, 143)], 0, FREE, id="queue preempts"),
-        pytest.param([("delete", LEARNER), ("exit", DRIVER, 1, LEARNER_LOST)], 0, FREE, id="crash after eviction"),
-        pytest.param([("exit", DRIVER, 0, {"phase": "Suspended"})], 0, FREE, id="told to stop"),
+        pytest.param([("disrupt", DRIVER), ("exit", DRIVER, 137)], 0, NOT_COUNTED, id="node pressure"),
+        pytest.param(
+            [("disrupt", DRIVER, "TerminationTarget"), ("exit", DRIVER, 143)], 0, NOT_COUNTED, id="queue preempts"
+        ),
+        pytest.param(
+            [("delete", LEARNER), ("exit", DRIVER, 1, LEARNER_LOST)], 0, NOT_COUNTED, id="crash after eviction"
+        ),
+        pytest.param([("exit", DRIVER, 0, {"phase": "Suspended"})], 0, NOT_COUNTED, id="told to stop"),
     ],
 )
 def test_how_an_attempt_ends(happenings, seconds, expected):

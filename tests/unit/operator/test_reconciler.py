@@ -22,7 +22,7 @@ class Server:
     def __init__(self, world, errors=None):
         self.world, self.errors, self.requests = world, errors or {}, []
         self.leading = True
-        self.supports = {"NetworkPolicy", "Secret", "Service"} if world.pods else set()
+        self.resources = {"NetworkPolicy", "Secret", "Service"} if world.pods else set()
         self.reconciler = Reconciler(self, self, world.settings, lambda: self.leading)
 
     def run(self):
@@ -39,7 +39,7 @@ class Server:
 
     async def get(self, kind, namespace, name):
         self._record(f"get {kind}")
-        if kind in self.supports:
+        if kind in self.resources:
             owner = {"kind": KIND, "uid": self.world.job["metadata"]["uid"], "controller": True}
             return {"metadata": {"ownerReferences": [owner]}}
         return deepcopy(self.world.job) if kind == KIND else None
@@ -50,7 +50,7 @@ class Server:
 
     async def create(self, manifest, dry_run=False):
         self._record(f"{'try' if dry_run else 'create'} {manifest['kind']}")
-        if manifest["kind"] in self.supports:
+        if manifest["kind"] in self.resources:
             raise ApiError(409, b"already exists")
         if manifest["kind"] in ("NetworkPolicy", "Secret", "Service") and not dry_run:
             self.resources.add(manifest["kind"])
@@ -61,7 +61,7 @@ class Server:
         self._record(f"delete {kind}")
 
     def tell(self, manifest, **how):
-        return self.reconciler.notice(KEY, Change({"kind": KIND} | manifest, **how))
+        return self.reconciler.on_change(KEY, Change({"kind": KIND} | manifest, **how))
 
     async def replace(self, manifest, subresource):
         self._record("store")
@@ -146,7 +146,7 @@ def test_a_deleted_support_comes_back(monkeypatch, kind, news):
     server.run()
     server.errors = {}
     server.run()
-    assert (kind in server.supports, server.world.status.attempt) == (True, 1)
+    assert (kind in server.resources, server.world.status.attempt) == (True, 1)
 
 
 @pytest.mark.parametrize(("answer", "attempt"), [(None, 2), ((403, b"exceeded quota"), 1)])

@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from kuberl_operator.driver_client import MAX_REPORT_BYTES, DriverPoll, Reports
+from kuberl_operator.driver_client import MAX_REPORT_BYTES, DriverClient, DriverPoll
 
 GOOD = json.dumps({"attempt": 1, "phase": "Running", "reason": "Training", "envSteps": 5, "fromALaterRelease": 1})
 
@@ -14,11 +14,11 @@ GOOD = json.dumps({"attempt": 1, "phase": "Running", "reason": "Training", "envS
 def fetch(handler):
     async def scenario():
         async with RawTestServer(handler, host="127.0.0.1") as server:
-            reports = Reports(server.port, timeout_seconds=1)
+            driver_client = DriverClient(server.port, timeout_seconds=1)
             try:
-                return await asyncio.wait_for(reports.fetch("127.0.0.1"), 10)
+                return await asyncio.wait_for(driver_client.fetch("127.0.0.1"), 10)
             finally:
-                await reports.close()
+                await driver_client.close()
 
     return asyncio.run(scenario())
 

@@ -22,7 +22,7 @@ def counts(status):
 
 @pytest.mark.parametrize(
     ("news", "seconds", "expected"),
-    [(None, 89, (1, 0)), (None, 90, (2, 1)), ("strand", 30, (2, 0)), ("fail_probes", 0, (2, 1))],
+    [(None, 89, (1, 0)), (None, 90, (2, 1)), ("lose_node", 30, (2, 0)), ("fail_probes", 0, (2, 1))],
 )
 def test_an_unreachable_learner_is_free_only_if_its_node_went_too(news, seconds, expected):
     world = World.training()
@@ -33,7 +33,7 @@ def test_an_unreachable_learner_is_free_only_if_its_node_went_too(news, seconds,
     assert counts(world.step(seconds).status) == expected
 
 
-@pytest.mark.parametrize(("news", "expected"), [(None, (1, 0)), ("strand", (2, 0)), ("fail_probes", (2, 1))])
+@pytest.mark.parametrize(("news", "expected"), [(None, (1, 0)), ("lose_node", (2, 0)), ("fail_probes", (2, 1))])
 def test_a_learner_that_leaves_a_silent_driver_is_not_blamed(news, expected):
     world = World.training()
     world.report = None
@@ -57,7 +57,7 @@ def test_a_driver_that_answers_neither_its_node_nor_the_operator_is_lost(answers
 
 def test_a_silent_node_that_still_trains_is_left_to_and_one_that_does_not_blocks_nothing():
     world = World.training()
-    world.strand(DRIVER)
+    world.lose_node(DRIVER)
     assert counts(world.step().status) == (1, 0)
     world.report = None
     world.step()
@@ -73,7 +73,7 @@ def test_an_old_driver_that_never_goes_is_waited_for_only_so_long():
 
 
 @pytest.mark.parametrize(
-    ("news", "seconds", "stays"), [("strand", 0, False), ("fail_probes", 20, True), ("fail_probes", 21, False)]
+    ("news", "seconds", "stays"), [("lose_node", 0, False), ("fail_probes", 20, True), ("fail_probes", 21, False)]
 )
 def test_a_silent_rollout_pod_is_replaced_alone(news, seconds, stays):
     world = World.training()

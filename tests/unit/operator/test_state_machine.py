@@ -55,7 +55,7 @@ class Operator(RuleBasedStateMachine):
         manifest, pods = self.views[max(-1 - lag, -len(self.views))]
         job = Job.read(manifest)
         decision = decide(job, list(map(Pod, pods.values())), world.report, world.now, world.settings)
-        if lag and not decision.may_rest_on_watches(job.status):
+        if lag and not decision.is_safe_on_stale_data(job.status):
             return self.reconcile(0, crash_after)
         if changed := decision.status != job.status:
             if job.resource_version != world.job["metadata"]["resourceVersion"]:

@@ -47,7 +47,7 @@ def test_an_obstacle_to_scaling_does_not_hide_that_the_job_trains():
         pytest.param(10, {"attempt": 7}, 1000, id="another attempt's"),
     ],
 )
-def test_mere_progress_is_paced(seconds, report, steps):
+def test_progress_alone_is_throttled(seconds, report, steps):
     world = World.training()
     world.say(envSteps=2000, **report)
     assert world.step(seconds).status.env_steps == steps

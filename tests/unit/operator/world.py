@@ -128,7 +128,7 @@ class World:
     def disrupt(self, place, kind="DisruptionTarget"):
         self.pods[place]["status"]["conditions"] = [{"type": kind, "status": "True", "reason": "Preempted"}]
 
-    def strand(self, place):
+    def lose_node(self, place):
         """As the node controller leaves the pods of a node that has gone silent."""
         conditions = {"Ready": "False", "ContainersReady": "True"}
         self.pods[place]["status"]["conditions"] = [{"type": key, "status": value} for key, value in conditions.items()]

@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from itertools import count
 from math import inf
 from pathlib import Path
 from time import monotonic, sleep
@@ -13,7 +12,8 @@ from kuberl_api.errors import refuse
 from kuberl_api.job import RLTrainingJob, parse_job
 from kuberl_api.plan import make_plan
 from kuberl_api.pods import plan_pods
-from kuberl_api.report import STORAGE_UNAVAILABLE, Report, backoff_seconds
+from kuberl_api.report import STORAGE_UNAVAILABLE, Report
+from kuberl_api.retries import Retries
 from kuberl_api.spec import JobSpec
 from kuberl_trainer.common.errors import RunError, blamed_on
 from kuberl_trainer.common.log_tail import TAIL
@@ -60,19 +60,18 @@ def train(
         return told_to_stop() or monotonic() >= deadline
 
     with _log_tail_kept(), claimed(directory, job) as run:
-        source, setbacks = _source(spec, run), 0
+        source, retries = _source(spec, run), Retries()
         with _serial_backend() if serial else _ray_backend(spec, slot_provider) as backend:
-            for failed in count(1):
+            while True:
                 context = AttemptContext(run, run.next_attempt(), source, code_path=code_path)
                 report = Driver(backend, slot_provider, context, lambda: orders, stopping, publish).run()
+                retries = retries.after(report.attempt, report.checkpoint)
                 # A debugger wants the first failure, and the driver has already waited for storage.
-                if serial or failed > spec.backoff_limit or not _worth_retrying(report) or stopping():
+                if serial or retries.exhausted(spec.backoff_limit) or not _worth_retrying(report) or stopping():
                     break
                 backend.close()
-                setbacks = 1 if report.checkpoint and report.checkpoint.made_by(report.attempt) else setbacks + 1
-                _back_off(
-                    report, f"{failed} of backoffLimit ({spec.backoff_limit})", backoff_seconds(setbacks), stopping
-                )
+                retry = f"{retries.failed} of backoffLimit ({spec.backoff_limit})"
+                _back_off(report, retry, retries.backoff_seconds, stopping)
         if report.phase == "Suspended" and not told_to_stop():
             message = f"The job reached activeDeadlineSeconds ({spec.active_deadline_seconds})."
             report = report.model_copy(update={"phase": "Failed", "reason": "DeadlineExceeded", "message": message})

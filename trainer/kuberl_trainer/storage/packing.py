@@ -10,7 +10,7 @@ from pathlib import Path
 from time import time
 
 from kuberl_api import contract
-from kuberl_api.storage import Storage
+from kuberl_api.storage import StorageSpec
 from kuberl_trainer.storage.places import open_store
 from kuberl_trainer.storage.store import Store
 
@@ -31,7 +31,7 @@ def _add_files(archive: tarfile.TarFile, store: Store, directory: str) -> None:
 
 
 def main(storage: str, run_path: str, directory: str = "") -> None:
-    place, secret = Storage.model_validate_json(storage), Path(contract.STORAGE_SECRET_PATH)
+    place, secret = StorageSpec.model_validate_json(storage), Path(contract.STORAGE_SECRET_PATH)
     try:
         with tarfile.open(fileobj=sys.stdout.buffer, mode="w|") as archive:
             _add_files(archive, open_store(place, Path(contract.RUNS_PATH), run_path, secret), directory)

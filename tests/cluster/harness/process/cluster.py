@@ -61,9 +61,9 @@ class ProcessCluster(Cluster):
         if self._keeper is None:
             shutil.rmtree(self.directory)
         elif not self._keeper.stdin.closed:
-            last_words, _ = self._keeper.communicate(timeout=120)
-            if last_words := last_words.removeprefix(supervisor.READY).strip():
-                raise RuntimeError(f"The cluster had failed: {last_words}")
+            output, _ = self._keeper.communicate(timeout=120)
+            if output := output.removeprefix(supervisor.READY).strip():
+                raise RuntimeError(f"The cluster had failed: {output}")
 
     def command(self, *argv: str | Path) -> list[str]:
         return super().command("nsenter", f"--net=/proc/{self._keeper.pid}/ns/net", *argv)
