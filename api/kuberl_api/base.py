@@ -41,7 +41,7 @@ ImageName = Annotated[str, Field(pattern=IMAGE_PATTERN, max_length=512)]
 
 
 class Edit(Enum):
-    """What changing a field does to a running job. A mark covers everything below its field."""
+    """What changing a field does to a running job. A field's mark also applies to the fields below it."""
 
     LIVE = "live"
     REPLACES_ROLLOUT = "replaces rollout pods"
@@ -78,7 +78,7 @@ def at_least_one(*names: str) -> Rule:
 
 
 class Document(BaseModel):
-    """Something KubeRL itself writes. Unknown fields are dropped, so that versions can read each other's."""
+    """Data that KubeRL itself writes. Unknown fields are dropped, so that releases can read each other's data."""
 
     model_config = ConfigDict(
         alias_generator=to_camel,
@@ -102,7 +102,7 @@ class Section(Document):
     @model_validator(mode="before")
     @classmethod
     def _null_means_absent(cls, data: Any) -> Any:
-        """The API server prunes nulls, so a file read here must mean the same."""
+        """Drop null fields, as the API server does, so that a file means the same locally and on a cluster."""
         if not isinstance(data, dict):
             return data
         known = {field.alias for field in cls.model_fields.values()}
@@ -117,7 +117,7 @@ class Section(Document):
 
 
 def section_in(annotation: Any) -> type[Section] | None:
-    """The section that a field holds, looking through `| None` and lists."""
+    """Return the Section class that a field holds, looking through `| None` and lists."""
     if isinstance(annotation, type) and issubclass(annotation, Section):
         return annotation
     if get_origin(annotation) in (Union, UnionType, list):

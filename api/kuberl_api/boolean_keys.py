@@ -10,7 +10,7 @@ _MOST_PLACES, _LONGEST_PATH = 3, 200
 
 
 def advice_on_key(key: str) -> str:
-    """Say how to keep the name of a key that became `key`, which is "true" or "false"."""
+    """Return advice on quoting a key that YAML turned into `key`, which is "true" or "false"."""
     example = "y" if key == "true" else "n"
     return f'YAML reads the bare keys {SPELLINGS[key]} as "{key}". Quote the key, as in "{example}": 5.'
 

@@ -1,4 +1,4 @@
-"""Digests of a job's code. They are equal for equal files, whether those lie beside the job or in a ConfigMap."""
+"""Digests of a job's code. A file has the same digest beside the job file as in a ConfigMap."""
 
 import os
 import re
@@ -24,10 +24,12 @@ _Source = tuple[int, Callable[[], bytes]]  # a file's size, and how to read it
 
 @dataclass
 class CodeSnapshot:
+    """The digests and contents of a job's code files at one moment."""
+
     digests: dict[str, str] = field(default_factory=dict)
-    """By path. A file beyond MOST_DIGESTED_BYTES has its size in place of a digest."""
+    """Each file's digest, by path. A file beyond MOST_DIGESTED_BYTES has its size in place of a digest."""
     contents: dict[str, bytes] = field(default_factory=dict)
-    """The files for a run to keep."""
+    """The files that the run directory keeps a copy of."""
     left_out: list[str] = field(default_factory=list)
     """The files that are beyond the limits or cannot be read, and so are not in `contents`."""
 
@@ -64,7 +66,7 @@ def _sources(root: Path, files: Iterable[Path]) -> dict[str, _Source]:
 
 
 def _digested(sources: Mapping[str, _Source]) -> CodeSnapshot:
-    """Modules come first and then the smallest files, so that the limits leave out as little as they can."""
+    """Digest Python modules first and then the smallest files, so that the limits leave out as little as possible."""
     code, total = CodeSnapshot(), 0
     runs = tuple(name.removesuffix(RUN_FILE) for name in sources if name.endswith(f"/{RUN_FILE}"))
     runs = tuple(run for run in runs if f"{run}job.yaml" in sources)

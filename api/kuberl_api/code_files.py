@@ -1,4 +1,4 @@
-"""Finding the user's files that a job needs: what `kuberl submit` ships, and what a run keeps."""
+"""Finds the user's files that a job needs, which `kuberl submit` ships and a run keeps a copy of."""
 
 import ast
 import os
@@ -29,17 +29,17 @@ _WRITING_CALLS = r"write\w*|save\w*|dump|mkdir|makedirs|touch|to_csv|\w*FileHand
 
 @dataclass
 class Needs:
-    """All paths are below the job's directory, and include it."""
+    """The files and modules that a job needs. Every path starts with the job's directory."""
 
     files: set[Path] = field(default_factory=set)
-    """The modules that the job reaches, whole packages with their data, and what was included."""
+    """The modules that the job imports, whole packages with their data, and the files that the user included."""
     foreign: dict[str, str] = field(default_factory=dict)
     """Each module that must come from the image, and what imports it."""
     mentioned: dict[str, Path] = field(default_factory=dict)
-    """The first part of each string in the modules, and the module that has it."""
+    """The first path component of each string literal in the modules, mapped to the module that contains it."""
     data: set[str] = field(default_factory=set)
-    """Strings that may name a data file or a directory of them. Code that writes files gives none, since its output
-    would pass for a change of code."""
+    """Strings that may name a data file or directory. Code that writes files adds none, since its output would look
+    like a change of code."""
     problems: list[Problem] = field(default_factory=list)
     """The modules whose imports could not be read."""
 
@@ -90,7 +90,7 @@ def files_in(directory: Path, *, with_runs: bool = False) -> list[Path]:
 
 
 def _module_files(root: Path, name: str) -> list[Path]:
-    """A package goes whole, with its data. Python's own order decides between it and a module of that name."""
+    """Return a module's file, or all of a package's files. If both exist, choose the one that Python would import."""
     package, module = root / name, root / f"{name}.py"
     if os.path.isfile(module) and not os.path.isfile(package / "__init__.py"):  # noqa: PTH113 - these never raise
         return [module]
@@ -114,7 +114,7 @@ def _texts(nodes: Iterable[ast.AST]) -> list[str]:
 
 
 def _imports(tree: ast.Module) -> Iterator[tuple[str, bool]]:
-    """Each top-level name, and whether importing this module always imports it."""
+    """Yield each imported top-level name, and whether the import is unconditional."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from ((alias.name.partition(".")[0], node in tree.body) for alias in node.names)

@@ -13,9 +13,9 @@ from kuberl_api.storage import ResumeFrom, StorageSpec
 JOB_LABEL = "kuberl.dev/job"
 ROLE_LABEL = "kuberl.dev/role"
 SWEEP_LABEL = "kuberl.dev/sweep"
-READER_ANNOTATION = "kuberl.dev/reader"  # on a job's own claim: a Reader, as JSON, for when the job is gone
+READER_ANNOTATION = "kuberl.dev/reader"  # a Reader as JSON, on the job's claim, for use once the job is deleted
 USER_ID = 65532
-BUNDLE_FILE = "kuberl-code.zip"  # in a job's code: what a ConfigMap's flat keys cannot hold
+BUNDLE_FILE = "kuberl-code.zip"  # the archive for code that a ConfigMap's flat keys cannot hold
 CONTAINER_NAME = "trainer"
 RAY_PORT = 6379
 METRICS_PORT = 9090
@@ -29,7 +29,7 @@ NODE_NAME_VARIABLE = "KUBERL_NODE_NAME"
 TOKEN_VARIABLE = "RAY_AUTH_TOKEN"
 
 # The driver's Assignment is an annotation on its pod, read through a downward API volume. The kubelet rewrites that
-# file when the annotation changes, so live edits need neither credentials in the pod nor an endpoint that takes orders.
+# file when the annotation changes, so live edits need neither credentials in the pod nor a writable endpoint.
 ASSIGNMENT_ANNOTATION = "kuberl.dev/assignment"
 ASSIGNMENT_PATH = "/etc/kuberl/assignment.json"
 RUNS_PATH = "/runs"
@@ -43,19 +43,22 @@ GRACE_SECONDS = 30
 
 
 def is_in_own_storage(source: ResumeFrom, storage: StorageSpec | None) -> bool:
-    """Otherwise the driver has the source's claim at SOURCE_PATH, and its Secret at SOURCE_SECRET_PATH."""
+    """Return whether `source` is in the job's own storage.
+
+    If it is not, the driver has the source's claim at SOURCE_PATH, or its Secret at SOURCE_SECRET_PATH.
+    """
     return source.uri is None and source.claim_name in (None, storage and storage.claim_name)
 
 
 class Reader(Document):
-    """What a pod needs in order to read a run."""
+    """The image and pull secrets of a pod that reads a stored run."""
 
     image: str
     pull_secrets: list[str]
 
 
 class NodeSettings(Document):
-    """One pod's part in the job's Ray cluster."""
+    """The settings with which one pod joins the job's Ray cluster."""
 
     head: str
     """The DNS name of this attempt's driver pod. It may not resolve yet when the pod starts."""
@@ -71,17 +74,17 @@ class NodeSettings(Document):
 
 
 class Assignment(Document):
-    """What the driver is to train. Only live fields of the spec, and `rollout`, change within an attempt."""
+    """The driver's input: the job to train. Only the spec's live fields and `rollout` change within an attempt."""
 
     operator_version: str
     name: str
     namespace: str
     generation: int
     attempt: int
-    """Counted from 1."""
+    """The attempt's number, counted from 1."""
     run_path: str
-    """Below RUNS_PATH or storage.uri: <namespace>/<name>-<uid8>."""
+    """The run directory, below RUNS_PATH or storage.uri: <namespace>/<name>-<uid8>."""
     has_checkpoint: bool = False
-    """Whether an earlier attempt stored one that should still be there."""
+    """Whether an earlier attempt stored a checkpoint that should still be there."""
     spec: dict[str, Any]
-    """From `edits.pinned`, and left as a mapping so that a trainer that cannot read it can still say so."""
+    """The spec from `edits.pinned`. It stays a mapping, so that a trainer that cannot parse it can still say so."""

@@ -1,4 +1,4 @@
-"""The docstring under each field. It is read from the source only when wanted, since that is slow."""
+"""Reads the docstring under each field from the source. This is slow, so it is done only on demand."""
 
 import ast
 import inspect
@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 @cache
 def descriptions(model: type[BaseModel]) -> dict[str, str]:
-    """By each field's name in a job file."""
+    """Return each field's description, by the field's name in a job file."""
     texts: dict[str, str | None] = {}
     for ancestor in reversed(model.__mro__[: model.__mro__.index(BaseModel)]):
         try:

@@ -15,7 +15,7 @@ def edit_of(field: FieldInfo, inherited: Edit = Edit.FIXED) -> Edit:
 
 
 def changes(old: JobSpec, new: JobSpec) -> dict[str, Edit]:
-    """Each path below `spec` whose value differs, defaults included."""
+    """Return the kind of edit for each path below `spec` whose value differs, defaults included."""
     return dict(_changes(old, new, "", Edit.FIXED))
 
 
@@ -36,9 +36,9 @@ def _plain(value: Any) -> Any:
 
 
 def pinned(spec: JobSpec, earlier: dict[str, Any] | None = None) -> dict[str, Any]:
-    """The spec that a job runs on: immutable parts with the defaults of its first attempt, the rest as written.
+    """Return the spec that a job runs on. Immutable parts keep the first attempt's defaults; the rest is as written.
 
-    Pass the previous result as `earlier`, and a later release's new defaults and fields stay out of a running job.
+    Pass the previous result as `earlier`, so that a later release's new defaults and fields stay out of a running job.
     """
     fixed = spec.to_dict() if earlier is None else deepcopy(earlier)
     written = spec.model_dump(mode="json", exclude_unset=True)

@@ -1,4 +1,4 @@
-"""Refusals of a user's input: each names the field, the cause and a way out."""
+"""Errors for invalid user input. Each names the field, the cause and a fix."""
 
 import json
 from collections.abc import Iterable
@@ -29,6 +29,8 @@ _BOUND_WORDS = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}
 
 @dataclass(frozen=True)
 class Problem:
+    """One thing that is wrong with the input, and where it is."""
+
     path: str
     text: str
 
@@ -52,8 +54,8 @@ def refuse(path: str, text: str) -> InvalidSpec:
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:
-    """The choice that `word` most likely meant, whatever its case or underscores."""
-    from difflib import get_close_matches  # a good job never needs it
+    """Return the choice that `word` most likely meant, ignoring case and underscores."""
+    from difflib import get_close_matches  # imported late, since a valid job never needs it
 
     plain = {choice.lower(): choice for choice in choices}
     matches = get_close_matches(word[:100].lower().replace("_", ""), plain, n=1, cutoff=0.65)
@@ -62,7 +64,7 @@ def nearest(word: str, choices: Iterable[str]) -> str | None:
 
 def shown(value: Any) -> str:
     written = json.dumps(value, default=str, ensure_ascii=False)[:61]
-    text = "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in written)  # or it is invisible
+    text = "".join(each if each.isprintable() else json.dumps(each)[1:-1] for each in written)  # escape invisible ones
     return text if len(text) <= 60 else text[:57] + "..."
 
 
@@ -123,7 +125,7 @@ def _parent(location: tuple[int | str, ...], root: type[Section]) -> type[Sectio
 
 
 def _paths_to(key: str, section: type[Section]) -> list[str]:
-    """Every path below `section` that ends in `key`."""
+    """Return every path below `section` that ends in `key`."""
     found = []
     for name, child in _children(section).items():
         found += [name] if name == key else []

@@ -1,4 +1,4 @@
-"""Something of the user's own, named by where it is."""
+"""A reference to a callable in the user's code."""
 
 from typing import Any
 
@@ -8,7 +8,9 @@ from kuberl_api.base import FactoryPath, Section
 
 
 class Factory(Section):  # type: ignore[no-redef]  # pydantic's mypy plugin has a `kwargs` of its own
+    """A callable in your own code, and the keyword arguments to call it with."""
+
     factory: FactoryPath
-    """`module:callable`."""
+    """The callable, written as `module:callable`."""
     kwargs: dict[str, Any] = Field({})
-    """Keyword arguments for it."""
+    """Keyword arguments for the callable."""

@@ -1,6 +1,6 @@
-"""The memory that a job's networks and batches take, counted from its settings and the sizes of its spaces.
+"""Estimates the memory of a job's networks and batches, from its settings and the sizes of its spaces.
 
-The counts err on the low side, since a job is refused by them. The plan adds a margin.
+The estimates err on the low side, since a job can be refused because of them. The plan adds a margin.
 """
 
 import os
@@ -21,7 +21,7 @@ from kuberl_api.sizes import Layout
 from kuberl_api.spec import JobSpec
 
 FLOAT_BYTES = 4
-_BOOKKEEPING_BYTES = 24  # of a step: its action, reward and flags
+_BOOKKEEPING_BYTES = 24  # for each step: its action, reward and flags
 _BINS = 255  # in DreamerV3's reward and value heads
 
 
@@ -36,34 +36,36 @@ def layout_of(spec: JobSpec) -> Layout:
 
 @dataclass(frozen=True)
 class Shapes:
-    """What the size of a network depends on. The default is the smallest environment."""
+    """The sizes of an environment's observations and actions. The defaults describe the smallest environment."""
 
     vector: int = 1
-    """The features of all observations but images."""
+    """The number of features in all observations other than images."""
     images: tuple[tuple[int, int, int], ...] = ()
-    """Channels, height and width."""
+    """The channels, height and width of each image."""
     observation_bytes: int = FLOAT_BYTES
     options: int = 0
     continuous: int = 0
 
 
 class NetworkSize(NamedTuple):
+    """The size of one network, in floats."""
+
     weights: int
     activations: int
-    """The numbers that one row leaves for the backward pass."""
+    """The activations that one sample keeps for the backward pass."""
     outputs: int
 
 
 class Networks(NamedTuple):
-    """Counts of floats."""
+    """The sizes of all of an algorithm's networks, in floats."""
 
     policy: int
     trained: int
     frozen: int
     gradient: int
-    """The weights of the largest optimiser."""
+    """The number of weights in the largest optimiser."""
     activations: int
-    """Of one update on one rank."""
+    """The activations of one update on one rank."""
 
     @property
     def checkpoint_bytes(self) -> int:
@@ -71,7 +73,11 @@ class Networks(NamedTuple):
 
 
 class Footprint:
-    """`encoder` is the user's, once it has been built. With `for_pods`, no count depends on `rollout.replicas`."""
+    """A job's estimated memory use.
+
+    `encoder` is the size of the user's encoder, once it has been built. With `for_pods`, no estimate depends on
+    `rollout.replicas`.
+    """
 
     def __init__(
         self, spec: JobSpec, shapes: Shapes, encoder: NetworkSize | None = None, for_pods: bool = False
@@ -97,7 +103,7 @@ class Footprint:
         self.model_field = max(shares, key=shares.__getitem__)
 
     def of_process(self, role: Role, evaluates: bool = True) -> Counter[str]:
-        """Bytes on the host, by the field that sets them. The driver's include its evaluator's."""
+        """Return a process's host memory in bytes, by the field that sets it. A driver's includes its evaluator's."""
         spec, networks, policy = self._spec, self.networks, FLOAT_BYTES * self.networks.policy
         if role == "driver":
             return Counter({self.model_field: networks.checkpoint_bytes + 2 * policy * evaluates})
@@ -109,7 +115,7 @@ class Footprint:
         return self.of_updates() + sent
 
     def of_updates(self) -> Counter[str]:
-        """Bytes on a rank's device."""
+        """Return the bytes that updates need on a rank's device, by the field that sets them."""
         networks, step = self.networks, self._shapes.observation_bytes + _BOOKKEEPING_BYTES
         return Counter(
             {
@@ -200,7 +206,7 @@ def _built_in_encoder(spec: JobSpec, shapes: Shapes) -> NetworkSize:
 
 
 def _image(spec: JobSpec, channels: int, height: int, width: int) -> NetworkSize:
-    """Each stage is its output channels, kernel, stride, padding and convolutions."""
+    """Return an image encoder's size. Each stage is (output channels, kernel, stride, padding, convolutions)."""
     side = min(height, width)
     if spec.model.image_encoder == "resnet":
         stages, outputs = [(16, 3, 2, 1, 5), (32, 3, 2, 1, 5), (32, 3, 2, 1, 5)], 256
@@ -230,7 +236,7 @@ def in_words(size: float) -> str:
 
 
 def shortfall(need: Counter[str], base: int, role: Role, limit: str, remedy: str | None = None) -> InvalidSpec:
-    """Refuse the field that takes the most of a pod's `need`."""
+    """Return an error that names the field responsible for the largest part of a pod's `need`."""
     ((field, size),) = need.most_common(1)
     remedy = remedy or f"Lower it, or raise {role}.resources.limits.memory"
     total = in_words(base + need.total())

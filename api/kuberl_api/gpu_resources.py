@@ -4,7 +4,8 @@ import re
 
 DEFAULT_GPU_RESOURCE = "nvidia.com/gpu"
 
-# The two vendors name MIG slices, partitions and renamed cards freely, so all of theirs count but network devices.
+# NVIDIA and AMD name MIG slices, partitions and renamed GPUs freely, so all their resources count, except network
+# devices.
 _GPU = re.compile(r"^(nvidia|amd)\.com/|gpu", re.IGNORECASE)
 _NETWORK = re.compile(
     r"rdma|roce|infiniband|sriov|mlnx|hostdev|network|(?<![a-z])(ib|v?nics?|net|vf)(?![a-z])", re.IGNORECASE

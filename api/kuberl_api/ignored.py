@@ -1,4 +1,4 @@
-"""Notes on settings that a job moves from their defaults, and that have no effect on it."""
+"""Notes on settings that a job changes from their defaults, but that have no effect on it."""
 
 from collections.abc import Iterable, Iterator
 
@@ -12,7 +12,7 @@ from kuberl_api.algorithms.q_learning import DDPGSettings, DQNSettings, QLearnin
 from kuberl_api.spec import JobSpec
 
 _IgnoreRule = tuple[bool, str, str]
-"""Whether it applies, the paths of the fields that are then ignored, and why."""
+"""Whether the rule applies, the paths of the fields that are then ignored, and why."""
 
 
 def ignored_settings(spec: JobSpec) -> list[str]:
@@ -24,7 +24,7 @@ def ignored_settings(spec: JobSpec) -> list[str]:
 
 
 def ignored_with_spaces(spec: JobSpec, observation_kinds: set[str], continuous_actions: bool) -> list[str]:
-    """The further notes that follow from the environment's spaces."""
+    """Return the further notes that depend on the environment's spaces."""
     images_go_straight_to_outputs = (
         observation_kinds == {"image"}
         and spec.model.hidden is None
@@ -112,7 +112,7 @@ def _notes(spec: JobSpec, rules: Iterable[_IgnoreRule]) -> list[str]:
 
 
 def _is_changed(section: BaseModel, path: str) -> bool:
-    """A stored job has every default filled in, so the value decides, and not whether the field is present."""
+    """Return whether a field differs from its default. Presence would not do: a stored job has every field set."""
     alias, _, rest = path.partition(".")
     name, field = next(each for each in type(section).model_fields.items() if each[1].alias == alias)
     value = getattr(section, name)

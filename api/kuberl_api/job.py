@@ -34,6 +34,8 @@ _SERVER_METADATA = frozenset(
 
 
 class Metadata(Section):
+    """The job's Kubernetes metadata."""
+
     name: str = Field(pattern=DNS_LABEL_PATTERN, max_length=MAX_NAME_LENGTH)
     """A DNS label of at most 40 characters."""
     namespace: str | None = Field(None, pattern=DNS_LABEL_PATTERN, max_length=63)
@@ -49,21 +51,21 @@ class RLTrainingJob(Section):
     kind: Literal["RLTrainingJob"]
     """Its value is RLTrainingJob."""
     metadata: Metadata
-    """It holds the job's name, such as {name: cartpole}."""
+    """The job's name and labels, such as {name: cartpole}."""
     spec: JobSpec
     """What to train, on which pods, and for how long."""
 
     def as_written(self) -> dict[str, Any]:
-        """Without its defaults."""
+        """Return the job as the user wrote it, without defaults."""
         return self.model_dump(mode="json", exclude_unset=True)
 
 
 def parse_job(document: dict[str, Any]) -> RLTrainingJob:
-    """Validate a manifest, leaving aside what a cluster adds to it."""
+    """Validate a manifest, ignoring the status and metadata that a cluster adds."""
     written = {key: value for key, value in document.items() if key != "status"}
     if isinstance(metadata := written.get("metadata"), dict):
         written["metadata"] = {key: value for key, value in metadata.items() if key not in _SERVER_METADATA}
-    JobSpec.model_rebuild()  # first, so that its deferred schema is made once and not also inside the job's
+    JobSpec.model_rebuild()  # first, so that its deferred schema is built only once
     try:
         return RLTrainingJob.model_validate(written)
     except ValidationError as error:

@@ -13,6 +13,8 @@ FILE_NAME = "rltrainingjob.schema.json"
 
 
 class Described(GenerateJsonSchema):
+    """Generates a JSON Schema that includes each field's description."""
+
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
         result = super().model_schema(schema)
         model: Any = schema["cls"]

@@ -41,7 +41,7 @@ def decode(data: bytes, source: str) -> str:
 
 
 def read_documents(text: str, source: str) -> list[Any]:
-    """Every document that is not empty."""
+    """Return every document in the text that is not empty."""
     try:
         text.encode()
     except UnicodeEncodeError:  # a command line may hold any bytes
@@ -68,7 +68,7 @@ def _syntax_error(error: yaml.YAMLError, text: str, source: str) -> InvalidSpec:
 
 
 def write_document(document: Any) -> str:
-    """YAML that `read_documents` reads back as it was."""
+    """Return YAML that `read_documents` reads back unchanged."""
     return yaml.dump(document, Dumper=_Writer, sort_keys=False, allow_unicode=True)
 
 
@@ -158,7 +158,7 @@ class _Reader:
         return value
 
     def _scalar(self, event: Any, depth: int) -> Any:
-        self._count(event, len(event.value) // 32, depth)  # or aliases of one long string would be a bomb too
+        self._count(event, len(event.value) // 32, depth)  # aliases of one long string could exhaust memory too
         if event.tag == f"{_CORE}str" or (event.style and not event.tag):
             return event.value
         value = _plain_value(event.value)

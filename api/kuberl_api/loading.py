@@ -1,4 +1,4 @@
-"""From a job file, and any `--set` overrides, to a validated job."""
+"""Loads and validates a job file, with any `--set` overrides."""
 
 import logging
 import re
@@ -25,7 +25,7 @@ def load_job(path: Path | str, overrides: Sequence[str] = ()) -> RLTrainingJob:
         job = parse_job(reduce(_overridden, overrides, _only_job(documents, source)))
     except InvalidSpec as refusal:
         raise InvalidSpec(*stray_lines(text, source), *strays, *refusal.problems) from None
-    for stray in strays:  # in kwargs, any text is valid, and may be meant
+    for stray in strays:  # only a note, since any text is valid in kwargs
         log.warning("note: %s", stray)
     return job
 
@@ -47,7 +47,7 @@ def _read(path: Path) -> bytes:
 
 
 def _only_job(documents: list[Any], source: str) -> dict[str, Any]:
-    """The job among a file's manifests, which may also hold its claim or ConfigMap, or be a `List`."""
+    """Return the one job among a file's manifests. The file may also hold a claim or ConfigMap, or be a `List`."""
     manifests: list[dict[str, Any]] = []
     for document in documents:
         items = document.get("items") if isinstance(document, dict) else None
@@ -76,7 +76,7 @@ def _overridden(document: dict[str, Any], override: str) -> dict[str, Any]:
 
 
 def _with(node: Any, keys: list[str], value: Any, source: str) -> Any:
-    """A copy of `node` with `value` at `keys`. Nothing changes in place, since YAML aliases share their values."""
+    """Return a copy of `node` with `value` at `keys`. Nothing changes in place, since YAML aliases share values."""
     if not keys:
         return value
     key, *rest = keys

@@ -13,6 +13,8 @@ _EXTRAS = ("namespace", "job", "reason")
 
 
 class JsonFormatter(logging.Formatter):
+    """Writes each record as one JSON object."""
+
     def __init__(self, constants: Mapping[str, object]) -> None:
         super().__init__()
         self._constants = constants
@@ -42,7 +44,7 @@ class TextFormatter(logging.Formatter):
 
 
 def log_to_stdout(style: LogFormat, level: str, plain: str, **constants: object) -> None:
-    """`plain` is the format of text lines, and `constants` go into every JSON one."""
+    """Send all logs to stdout. `plain` is the format of text lines, and `constants` go into every JSON line."""
     handler = logging.StreamHandler(sys.stdout)
     handler.setFormatter(JsonFormatter(constants) if style == "json" else TextFormatter(plain))
     logging.basicConfig(level=level, handlers=[handler])
@@ -50,7 +52,7 @@ def log_to_stdout(style: LogFormat, level: str, plain: str, **constants: object)
 
 
 def as_plain(text: str) -> str:
-    """A log's tail with each JSON record reduced to its message, and with control characters as escapes."""
+    """Return log text with each JSON record reduced to its message, and with control characters escaped."""
     lines = text.removesuffix("\n").split("\n")
     return "\n".join(printable(_message_of(line.removesuffix("\r")).expandtabs()) for line in lines)
 

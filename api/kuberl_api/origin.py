@@ -16,18 +16,20 @@ _MOST_NAMED = 8
 
 
 class CodeVersion(Document):
+    """One version of the user's code that a run has used."""
+
     attempt: int = 1
-    """The first attempt that ran it."""
+    """The first attempt that ran this version."""
     digests: dict[str, str]
     directory: str | None = Field(None, pattern=f"^{CODE_DIRECTORY}(-[0-9]+)?$")
-    """Where the run keeps a copy."""
+    """The directory in which the run keeps a copy of this version."""
     partial: bool = False
-    """Whether some files have no digest. KubeRL once digested only the modules that the job names."""
+    """Whether some files have no digest. Older runs digested only the modules that the job names."""
 
     def differences(self, other: Self) -> list[str]:
-        """The files that differ, counting one that was added or removed only inside a package that both have.
+        """Return the files that differ. An added or removed file counts only inside a package that both versions have.
 
-        Outside packages the lists may differ for equal code: a ConfigMap can hold files that the job never uses.
+        Outside packages, the lists may differ for equal code, since a ConfigMap can hold files that the job never uses.
         """
         ours, theirs = self.digests, other.digests
         names = {
@@ -42,21 +44,23 @@ class CodeVersion(Document):
 
 
 class Origin(Document):
+    """The contents of run.json."""
+
     format_version: int = 1
     attempt: int = 0
-    """The latest to start."""
+    """The latest attempt that has started."""
     run_id: str | None = None
-    """Random, and the same for every attempt. It tells this run from another that took its directory."""
+    """A random id that every attempt shares. It tells this run from another that took over its directory."""
     code_path: str | None = None
     """Where a local run found the user's modules."""
     code_digests: dict[str, str] = Field({})
-    """Of those modules and their data, as they were when it began to learn."""
+    """The digests of the user's modules and data when training began."""
     code_versions: list[CodeVersion] = Field([])
-    """The code that it began with, and then each other version that it was resumed with."""
+    """The code that the run began with, and then each other version that it was resumed with."""
 
     @classmethod
     def parse(cls, data: bytes) -> Self:
-        """Raises ValueError. Python's own JSON is used since, unlike pydantic's, it holds paths that are not UTF-8."""
+        """Parse run.json, or raise ValueError. Unlike pydantic's parser, `json` accepts paths that are not UTF-8."""
         try:
             return cls.model_validate(json.loads(data))
         except RecursionError:
@@ -66,7 +70,7 @@ class Origin(Document):
         return json.dumps(self.model_dump(), indent=1).encode()
 
     def versions(self, attempt: int) -> list[CodeVersion]:
-        """The versions of the code that ran up to that attempt."""
+        """Return the versions of the code that ran up to that attempt."""
         if self.code_versions or not self.code_digests:
             return [version for version in self.code_versions if version.attempt <= attempt]
         return [CodeVersion(digests=self.code_digests, partial=True)] if attempt else []

@@ -1,4 +1,4 @@
-"""Finds what comes along when YAML is copied from a web page, a chat, a word processor or a terminal."""
+"""Finds stray characters and lines in YAML copied from a web page, a chat, a word processor or a terminal."""
 
 import re
 import unicodedata
@@ -30,7 +30,7 @@ _LINES = {
 
 
 def stray_characters(text: str, source: str) -> list[Problem]:
-    """Name the first use of each character that looks like YAML's syntax, or like nothing, but is read as text."""
+    """Report the first use of each character that is invisible or looks like YAML syntax, but is read as text."""
     if not re.search("|".join(_CHARACTERS), text):
         return []
     lines, found = _unquoted_lines(text), dict[str, Problem]()
@@ -44,7 +44,7 @@ def stray_characters(text: str, source: str) -> list[Problem]:
 
 
 def stray_lines(text: str, source: str) -> list[Problem]:
-    """Name the first line of each kind that stood around the YAML where it was copied from."""
+    """Report the first line of each kind that was copied along with the YAML, such as a code fence or a prompt."""
     found: dict[str, Problem] = {}
     for number, line in enumerate(_unquoted_lines(text), start=1):
         for pattern, advice in _LINES.items():

@@ -18,6 +18,8 @@ _MOST_NOTES = 16
 
 
 class Plan(Document):
+    """The batch sizes and process counts that are derived from a spec."""
+
     batch_size: int
     """Environment steps in a batch, over all ranks."""
     fragment_length: int
@@ -29,13 +31,14 @@ class Plan(Document):
     workers: int
     """Sampling processes. With 0, each rank samples for itself."""
     envs_per_worker: int
-    """Environments that each sampler steps together."""
+    """Environments that each worker, or each rank that samples, steps together."""
     notes: list[Annotated[str, Field(max_length=1024)]] = Field(max_length=_MOST_NOTES)
-    """Each size that was moved to make it divide, each waste of workers or steps, and each setting with no effect."""
+    """Notes on sizes that were adjusted to divide evenly, on wasted workers or steps, and on settings with no
+    effect."""
 
 
 def make_plan(spec: JobSpec) -> Plan:
-    """Raises InvalidSpec for whatever admission cannot check."""
+    """Derive the plan. Raise InvalidSpec for the problems that the CRD's validation cannot catch."""
     settings, path, layout = spec.algorithm.settings, f"spec.algorithm.{spec.algorithm.name}", layout_of(spec)
     if (schedule := settings.needs_budget()) and spec.stop.env_steps is None and spec.stop.updates is None:
         raise refuse(f"{path}.{schedule}", "has no end to run to. Set stop.envSteps or stop.updates, or use constant.")
@@ -45,7 +48,7 @@ def make_plan(spec: JobSpec) -> Plan:
         if getattr(spec.model, name) is not None:
             raise refuse(f"spec.model.{name}", f"has no meaning for {spec.algorithm.name}. {settings.model_advice}")
     sizes = settings.sizes(layout, path)
-    plan_pods(spec, sizes.batch)  # for its refusals
+    plan_pods(spec, sizes.batch)  # called only for its checks
     notes = [*sizes.notes, *settings.budget_notes(spec.stop.env_steps)]
     return Plan(
         batch_size=sizes.batch,

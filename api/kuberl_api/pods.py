@@ -27,7 +27,7 @@ PROCESS_BASE = 300 * MIB  # Python, torch and Ray's client, before any network
 # The plan sizes the networks for these spaces. Each process checks the real ones as it starts.
 _USUAL_VECTOR = Shapes(vector=128, observation_bytes=512, continuous=16)
 _USUAL_IMAGE = Shapes(vector=0, images=((4, 84, 84),), observation_bytes=4 * 84 * 84, options=18)
-_INCLUDED = 64 * MIB  # of networks, and of a batch, in _TORCH_PROCESS
+_INCLUDED = 64 * MIB  # _TORCH_PROCESS includes this much for networks, and as much for a batch
 _MARGIN = 1.25
 _LARGEST_DEFAULT = 24 * 2**30
 _LARGEST_MACHINE = 64 * 2**40
@@ -36,13 +36,15 @@ _MOST_CPUS = 100_000
 
 
 class PodPlan(Document):
+    """The number and size of one role's pods."""
+
     role: Role
     replicas: int
     slots: int
     """Ranks or workers in each pod; the driver's one slot is for evaluation."""
     gpus: int
     gpu_claim_template: str | None = None
-    """Where DRA gives the GPUs. Otherwise they are among the requests and limits."""
+    """The ResourceClaimTemplate, if the GPUs come through DRA. Otherwise they are in the requests and limits."""
     threads: int
     """Torch threads for each slot."""
     requests: dict[str, str]
@@ -53,17 +55,17 @@ class PodPlan(Document):
 
 
 class _ModelMemory(NamedTuple):
-    """What the networks and their updates add to one pod."""
+    """The memory that the networks and their updates add to one pod."""
 
     need: Counter[str]
-    """With the smallest environment."""
+    """The bytes needed with the smallest environment, by the field that sets them."""
     request: int
     limit: int
     store: int
 
 
 def plan_pods(spec: JobSpec, batch_size: int) -> dict[Role, PodPlan]:
-    """No size depends on `rollout.replicas`, so scaling changes no existing pod."""
+    """Return each role's plan. No pod's size depends on `rollout.replicas`, so scaling changes no existing pod."""
     _check_no_gpus_in_resources(spec)
     _check_quantities(spec)
     learner, rollout = spec.learner, spec.rollout
@@ -83,7 +85,7 @@ def plan_pods(spec: JobSpec, batch_size: int) -> dict[Role, PodPlan]:
 
 
 def check_size_was_asked_for(spec: JobSpec, machine_bytes: int = 0) -> None:
-    """Refuse to reserve a very large process for a job that sets no memory: a slip in a size is the likelier cause.
+    """Refuse a very large process in a job that sets no memory, since a mistyped size is the likelier cause.
 
     A process that fits in `machine_bytes` passes.
     """
@@ -110,7 +112,7 @@ def _of_pod(footprint: Footprint, role: Role, settings: PodSettings) -> Counter[
 
 
 def _model_memory(spec: JobSpec, batch_bytes: int) -> dict[Role, _ModelMemory]:
-    """They suppose evaluations and workers, since a job can gain either as it runs."""
+    """Return each role's model memory. It allows for evaluations and workers, since an edit can add either."""
     is_atari = spec.environment.atari is not None or (spec.environment.id or "").startswith("ALE/")
     # Any environment may have images, and they multiply DreamerV3's activations. The limit allows for that.
     likely = _USUAL_IMAGE if is_atari else _USUAL_VECTOR
@@ -148,7 +150,7 @@ def _check_quantities(spec: JobSpec) -> None:
 
 
 def named_gpu_resources(spec: JobSpec) -> set[str]:
-    """These are GPUs whatever they look like, since the job says so."""
+    """Return the resource names that the job declares to be GPUs with gpuResourceName."""
     return {name for name in (spec.learner.gpu_resource_name, spec.rollout.gpu_resource_name) if name}
 
 
@@ -223,7 +225,7 @@ def _shared_memory(role: Role, settings: PodSettings, needed: int, memory_limit:
 
 
 def _override(role: Role, settings: PodSettings, requests: dict[str, str], limits: dict[str, str]) -> None:
-    """Apply the user's amounts. Where one crosses a planned amount, the planned one gives way."""
+    """Apply the user's requests and limits. Where one conflicts with a planned amount, the user's wins."""
     asked = settings.resources
     requests.update({name: str(amount) for name, amount in asked.requests.items()})
     limits.update({name: str(amount) for name, amount in asked.limits.items()})

@@ -1,4 +1,4 @@
-"""A run's progress in words, for 80 columns."""
+"""Formats a run's progress for a terminal of 80 columns."""
 
 from kuberl_api.report import EvaluationResult, TrainingProgress
 from kuberl_api.spec import Stop
@@ -27,7 +27,7 @@ def score(value: float) -> str:
 
 
 def progress_line(progress: TrainingProgress, seconds: float | None, workers: int, outlook: str = "") -> str:
-    """Where it would be too wide, it does without the workers, and then without the outlook."""
+    """Return one line of progress. If it is too wide, drop the worker count, and then the outlook."""
     parts = [*([] if seconds is None else [duration(seconds)]), f"{_count(progress.env_steps)} steps"]
     if progress.mean_return is not None:
         parts.append(f"return {score(progress.mean_return)}")
@@ -50,7 +50,7 @@ def cut_off_text(result: EvaluationResult) -> str:
 
 
 def share_done(progress: TrainingProgress, stop: Stop) -> float | None:
-    """Of the budget, if there is one."""
+    """Return the share of the step or update budget that is used, or None if there is no budget."""
     budgets = (progress.env_steps, stop.env_steps), (progress.updates, stop.updates)
     return max((min(used / budget, 1) for used, budget in budgets if budget), default=None)
 

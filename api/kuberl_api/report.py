@@ -1,4 +1,4 @@
-"""What the driver says of a run: at /status while it lasts, and in its termination message and result.json after."""
+"""The driver's status report. It is served at /status, and ends up in the termination message and result.json."""
 
 import json
 from typing import Annotated, Literal, Self
@@ -32,14 +32,16 @@ WAITING_FOR_WORKERS = "Waiting for rollout workers."
 
 
 class Failure(Document):
+    """An error, and where it happened."""
+
     role: Role | None = None
-    """The role of the process in which it happened."""
+    """The role of the process that failed."""
     pod: Name | None = None
-    """The pod in which it happened."""
+    """The pod that failed."""
     rank: Count | None = None
-    """The learner rank, if it was one."""
+    """The learner rank, if a rank failed."""
     worker: Count | None = None
-    """The rollout worker, if it was one."""
+    """The rollout worker, if a worker failed."""
     exception: Name | None = None
     """The exception's type."""
     message: Text
@@ -48,7 +50,7 @@ class Failure(Document):
     """The last frames of the traceback, innermost last."""
 
     def summary(self) -> str:
-        """One line: where, and what."""
+        """Return one line that says where the failure happened and what it was."""
         slots = [
             f"{kind} {index}" for kind, index in (("rank", self.rank), ("worker", self.worker)) if index is not None
         ]
@@ -57,37 +59,43 @@ class Failure(Document):
 
 
 class EvaluationResult(Document):
+    """The result of one evaluation of the policy."""
+
     env_steps: Count
-    """The age of the evaluated snapshot."""
+    """The environment steps that the evaluated policy had been trained on."""
     mean_return: float
-    """The mean over its episodes."""
+    """The mean return of the episodes."""
     std_return: float
-    """The standard deviation over its episodes."""
+    """The standard deviation of the episodes' returns."""
     episodes: Count
     """How many episodes were played."""
     cut_off: Count | None = None
-    """How many of them had not ended at evaluation.maxEpisodeSteps. Each of those scores its return so far."""
+    """How many episodes were cut off at evaluation.maxEpisodeSteps. Each of those scores its return so far."""
     cut_off_at: Count | None = None
-    """The number of steps at which they were cut off, if any were."""
+    """The number of steps at which episodes were cut off, if any were."""
 
 
 class StoredCheckpoint(Document):
+    """A checkpoint that is complete in storage."""
+
     path: Name
-    """Its directory, within the run directory."""
+    """The checkpoint's directory, within the run directory."""
     env_steps: Count
-    """Environment steps when it was taken."""
+    """Environment steps at the checkpoint."""
     updates: Count
-    """Updates when it was taken."""
+    """Updates at the checkpoint."""
 
     def made_by(self, attempt: int) -> bool:
         return self.path.rpartition("/")[2].startswith(f"{attempt}-")
 
 
 class RankDevice(Document):
+    """The pod, node and device of one learner rank."""
+
     rank: Count
     """The learner rank."""
     pod: Name | None = None
-    """The pod that it runs in."""
+    """The pod that the rank runs in."""
     node: Name | None = None
     """The node that the pod runs on."""
     device: Name
@@ -99,12 +107,14 @@ class RankDevice(Document):
 
 
 class LearnerStatus(Document):
+    """How the learner's ranks communicate."""
+
     backend: Backend
-    """What carries gradients between the ranks. A single rank needs none."""
+    """The torch.distributed backend that averages gradients. A single rank needs none."""
     all_reduce_bytes_per_second: Count | None = None
-    """Bytes of gradient summed in a second, as the slowest rank measured it before training."""
+    """All-reduce throughput in bytes per second, as the slowest rank measured it before training."""
     notes: list[Annotated[str, Field(max_length=MAX_NOTE)]] = Field([], max_length=MAX_NOTES)
-    """Why GPUs do without NCCL, and the preflight's warnings."""
+    """Warnings from the preflight checks, and the reason if GPUs do not use NCCL."""
 
 
 class Notice(Document):
@@ -115,14 +125,14 @@ class Notice(Document):
 
 
 class Load(Document):
-    """How an unchanged number of workers kept the ranks fed, over rollout.autoscale.windowSeconds or more."""
+    """How busy the learner and a constant number of workers were, over at least rollout.autoscale.windowSeconds."""
 
     workers: Count
     env_steps_per_second: float = Field(ge=0, le=1e15)
     waiting: float = Field(ge=0, le=1)
-    """The share of their time that the ranks waited."""
+    """The share of their time that the ranks spent waiting for data."""
     sampling: float = Field(ge=0, le=1)
-    """The share of their time that the workers sampled."""
+    """The share of their time that the workers spent sampling."""
 
 
 class TrainingProgress(Document):
@@ -133,17 +143,18 @@ class TrainingProgress(Document):
     updates: Count = 0
     """Minibatches trained on."""
     mean_return: float | None = None
-    """The raw training return over the last 100 episodes or the last report interval, whichever holds more."""
+    """The mean unscaled training return, over the last 100 episodes or the last report interval, whichever has more
+    episodes."""
     env_steps_per_second: float | None = None
-    """Recent speed."""
+    """Recent training throughput, in environment steps per second."""
     evaluation: EvaluationResult | None = None
     """The latest evaluation."""
     best_evaluation: EvaluationResult | None = None
-    """The highest evaluation. Its snapshot is kept, and is what `kuberl export` and `kuberl evaluate` take."""
+    """The evaluation with the highest return. Its policy is kept, and `kuberl export` and `kuberl evaluate` use it."""
     checkpoint: StoredCheckpoint | None = None
     """The newest checkpoint that is safely stored."""
     resumed_from: StoredCheckpoint | None = None
-    """The checkpoint that this attempt began at, unless it began afresh or from another run."""
+    """The checkpoint that this attempt resumed from. It is absent if the attempt began afresh or from another run."""
     devices: list[RankDevice] = Field([], max_length=16384)
     """Where each rank runs."""
     learner: LearnerStatus | None = None
@@ -153,11 +164,13 @@ class TrainingProgress(Document):
 
 
 class Report(TrainingProgress):
+    """The state of one attempt, as its driver reports it."""
+
     attempt: Count
     generation: Count = 0
     """The generation of the job whose live fields are in force."""
     phase: Phase = "Pending"
-    """Suspended means that the driver was told to stop, and did."""
+    """Suspended means that the driver stopped because it was told to."""
     reason: Name = "Starting"
     message: Text = ""
     retryable: bool = False
@@ -176,10 +189,10 @@ class Report(TrainingProgress):
     """Workers replaced after an error, in this attempt."""
     last_worker_failure: Failure | None = None
     notices: list[Notice] = Field([], max_length=MAX_NOTICES)
-    """The first of each reason, in this attempt."""
+    """The first notice with each reason, in this attempt."""
 
     def as_outcome(self) -> Self:
-        """This report, cut to fit a termination message. Details go before the cause does."""
+        """Return this report, shortened to fit a termination message. Details are dropped before the cause is."""
         outcome = self.model_copy(update={"plan": None, "last_worker_failure": None, "notices": []})
         if len(json.dumps(outcome.to_dict())) >= MAX_OUTCOME_BYTES:
             outcome = outcome.model_copy(update={"devices": []})

@@ -31,10 +31,12 @@ Quantity = Annotated[
 
 
 class Resources(Section):
+    """Overrides for a container's planned resources."""
+
     requests: dict[str, Quantity] = Field({}, max_length=16)
-    """As on a container. Each entry overrides the planned one."""
+    """Resource amounts, as on a Kubernetes container. Each entry overrides the planned one."""
     limits: dict[str, Quantity] = Field({}, max_length=16)
-    """As on a container. Each entry overrides the planned one."""
+    """Resource amounts, as on a Kubernetes container. Each entry overrides the planned one."""
 
     @field_validator("requests", "limits")
     @classmethod
@@ -45,17 +47,22 @@ class Resources(Section):
 
 
 class PodSettings(Section):
+    """The settings that the pods of every role have."""
+
     image: ImageName | None = None
     """This role's image. Default: spec.image, or else the chart's CPU or CUDA trainer image."""
     resources: Resources = Resources()
     """Overrides the CPU and memory that `kuberl plan` shows."""
     shared_memory: Quantity | None = None
-    """The size of /dev/shm, which counts as memory. Default, and at least: what Ray's object store and NCCL need."""
+    """The size of /dev/shm, which counts as memory. The default, and the minimum, is what Ray's object store and NCCL
+    need."""
     pod_template: dict[str, Any] | None = None
     """A pod template, merged strategically onto each pod of this role. Its container is named `trainer`."""
 
 
 class GpuPodSettings(PodSettings):
+    """The settings of a role whose pods can have GPUs."""
+
     rules: ClassVar[tuple[Rule, ...]] = (
         Rule(
             "!has(self.gpuResourceName) || !has(self.gpuClaimTemplate)",
@@ -74,11 +81,13 @@ class GpuPodSettings(PodSettings):
     """The resource that gpusPerPod counts, such as nvidia.com/mig-1g.10gb, nvidia.com/gpu.shared or amd.com/gpu.
     Default: nvidia.com/gpu."""
     gpu_claim_template: ObjectName | None = None
-    """Takes GPUs through DRA instead: a ResourceClaimTemplate for one GPU, in the job's namespace. Each pod gets
-    gpusPerPod claims from it."""
+    """Get GPUs through Dynamic Resource Allocation (DRA) instead. This names a ResourceClaimTemplate for one GPU, in
+    the job's namespace. Each pod gets gpusPerPod claims from it."""
 
 
 class LearnerSpec(GpuPodSettings):
+    """The `learner` section."""
+
     rules = (
         *GpuPodSettings.rules,
         Rule(
@@ -91,15 +100,16 @@ class LearnerSpec(GpuPodSettings):
     replicas: int = Field(1, ge=1, le=256)
     """Learner pods."""
     gpus_per_pod: int = Field(0, ge=0, le=64)
-    """GPUs in each learner pod. Each runs one rank."""
+    """GPUs in each learner pod. Each GPU runs one rank."""
     ranks_per_pod: int | None = Field(None, ge=1, le=64)
     """Ranks in each learner pod that has no GPU. Default: 1."""
 
     precision: Literal["fp32", "tf32", "bf16"] = "fp32"
-    """The arithmetic of updates. Weights, losses and checkpoints stay fp32. `tf32` changes nothing on a CPU."""
+    """The floating-point precision of updates. Weights, losses and checkpoints stay fp32. `tf32` changes nothing on a
+    CPU."""
     compile: bool = False
-    """Run each update, and a simulator that a rank steps itself, through torch.compile; on a GPU, updates also use CUDA
-    graphs. Whatever cannot be compiled runs as usual, with an Event. It needs a C++ compiler in the image."""
+    """Use torch.compile for updates, and for a simulator that a rank steps itself. On a GPU, updates also use CUDA
+    graphs. Whatever cannot be compiled runs as usual, and an Event says so. It needs a C++ compiler in the image."""
     collective_deadline_seconds: int = Field(600, ge=1, le=86_400)
     """Fail the attempt if ranks wait this long for one another."""
 
@@ -109,6 +119,8 @@ class LearnerSpec(GpuPodSettings):
 
 
 class Autoscale(Section):
+    """The `rollout.autoscale` section."""
+
     rules = (
         Rule(
             "!has(self.minReplicas) || self.minReplicas <= self.maxReplicas",
@@ -122,15 +134,17 @@ class Autoscale(Section):
     max_replicas: int = Field(ge=1, le=10_000)
     """The most rollout pods, such as 16."""
     window_seconds: int = Field(30, ge=2, le=3600)
-    """How long each number of pods is measured before it is changed."""
+    """How long throughput is measured before the number of pods is changed again."""
 
 
 class Rollout(GpuPodSettings):
+    """The `rollout` section."""
+
     replicas: Annotated[int, Edit.LIVE] = Field(1, ge=0, le=10_000)
     """Rollout pods; `kubectl scale` sets this. With 0, each learner rank samples for itself."""
     autoscale: Annotated[Autoscale | None, Edit.LIVE] = None
-    """On a cluster, add rollout pods while the learner waits for data and remove those that it cannot keep up with.
-    `replicas` is where this starts from, and is never rewritten."""
+    """On a cluster, add rollout pods while the learner waits for data, and remove them when it cannot keep up. Scaling
+    starts from `replicas`, and never rewrites that field."""
     workers_per_pod: int = Field(1, ge=1, le=256)
     """Sampling processes in each rollout pod."""
     envs_per_worker: int = Field(8, ge=1, le=2**20)
@@ -142,7 +156,7 @@ class Rollout(GpuPodSettings):
     wait_deadline_seconds: Annotated[int, Edit.LIVE] = Field(600, ge=1, le=MAX_SECONDS)
     """When no rollout pod has been ready for this long, store a checkpoint, free the learners and try again later."""
     step_deadline_seconds: int = Field(600, ge=1, le=MAX_SECONDS)
-    """A worker or evaluator that takes this long to build, reset or step its environments once is taken to hang, and is
-    replaced. A lower progressDeadlineSeconds has the same effect."""
+    """Replace a worker or evaluator that takes this long to build, reset or step its environments once, since it has
+    probably hung. A lower progressDeadlineSeconds has the same effect."""
     fragment_deadline_seconds: Annotated[int | None, Edit.LIVE] = Field(None, ge=1, le=MAX_SECONDS)
-    """Also replace a worker that is only slow, when one fragment takes it this long."""
+    """Replace a worker that takes this long to sample one fragment, even if it has not hung."""

@@ -1,4 +1,4 @@
-"""The arithmetic of the plan: moving sizes to ones that divide, and sharing workers among ranks."""
+"""The plan's arithmetic: adjusting sizes so that they divide evenly, and sharing workers among ranks."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ Worker = TypeVar("Worker")
 
 @dataclass(frozen=True)
 class Layout:
-    """Who samples and who learns. With no workers, every rank samples for itself."""
+    """The numbers of ranks, workers and environments. With no workers, every rank samples for itself."""
 
     ranks: int
     workers: int
@@ -27,7 +27,7 @@ class Layout:
         return (self.workers or self.ranks) * self.envs_per_worker
 
     def rounds(self, trajectories: int) -> int:
-        """Fragments that the busiest sampler makes, one after another, while each rank gathers `trajectories`."""
+        """Return how many fragments the busiest sampler makes in turn, while each rank gathers `trajectories`."""
         requests = ceil(trajectories / self.envs_per_worker)
         if 0 < self.workers < self.ranks:
             return requests * ceil(self.ranks / self.workers)
@@ -36,7 +36,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Sizes:
-    """What an algorithm's spec makes of a layout. All are global, in environment steps."""
+    """An algorithm's batch sizes for one layout, in environment steps. Batches are counted over all ranks."""
 
     batch: int
     fragment_length: int
@@ -47,7 +47,7 @@ class Sizes:
 
 
 def workers_of_rank(workers: list[Worker], rank: int, ranks: int) -> list[Worker]:
-    """Deal the workers out among the ranks. With too few to go round, ranks share them."""
+    """Return the workers that sample for this rank. With fewer workers than ranks, ranks share them."""
     if 0 < len(workers) < ranks:
         return [workers[rank % len(workers)]]
     return workers[rank::ranks]
@@ -68,7 +68,7 @@ def closest(size: int, candidates: Iterable[int]) -> int:
 
 
 def fit(path: str, size: int, candidates: list[int], requirement: str, notes: list[str]) -> int:
-    """The candidate nearest to `size`, ties down. A move is noted; one above 25% is refused."""
+    """Return the candidate nearest to `size`, or the lower of two. A change is noted, and one above 25% is refused."""
     chosen = closest(size, candidates)
     if abs(chosen - size) > LARGEST_MOVE * size:
         neighbours = [value for value in candidates if value < size][-1:] + [v for v in candidates if v > size][:1]

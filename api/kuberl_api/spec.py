@@ -28,19 +28,24 @@ ATARI_EPISODE_CAP = 27_000  # the standard 108,000 frames, at four to a step
 
 
 class Atari(Section):
+    """The preprocessing of an Atari game."""
+
     preprocess: bool = True
-    """With false, the game is as ale-py makes it, and the other fields here are not used."""
+    """Apply the standard Atari preprocessing. With false, the game is as ale-py makes it, and the other fields here are
+    not used."""
     frame_skip: int = Field(4, ge=1, le=64)
-    """Frames in one environment step. The last two are merged by their maximum."""
+    """Frames in one environment step. The last two are max-pooled."""
     frame_stack: int = Field(4, ge=1, le=64)
-    """Steps' grey frames in one observation."""
+    """The number of greyscale frames that are stacked in one observation."""
     screen_size: int = Field(84, ge=8, le=256)
-    """The side of a frame, in pixels."""
+    """The width and height of a frame, in pixels."""
     noop_max: int = Field(30, ge=0, le=1000)
-    """Each game starts with up to this many frames of doing nothing."""
+    """Each game starts with up to this many no-op frames."""
 
 
 class Environment(Section):  # type: ignore[no-redef]
+    """The `environment` section."""
+
     rules = (
         exactly_one("id", "factory", "vector_factory"),
         Rule(
@@ -61,35 +66,41 @@ class Environment(Section):  # type: ignore[no-redef]
     kwargs: dict[str, Any] = Field({})
     """Keyword arguments for the environment."""
     wrappers: list[Factory] = Field([], max_length=32)
-    """Each is called as (env, **kwargs), in order, on each environment or on a vectorFactory's vector environment."""
+    """Environment wrappers. Each is called as (env, **kwargs), in order, on each environment or on a vectorFactory's
+    vector environment."""
     atari: Atari | None = None
-    """The preprocessing of an ale-py game's screen, which comes before `wrappers`. Default: the standard one."""
+    """The preprocessing of an ale-py game's screen, which is applied before `wrappers`. Default: the standard Atari
+    preprocessing."""
     action_mask_key: str = Field("action_mask", max_length=128)
     """The key, in a Dict observation or else in `info`, of a mask that is true for each allowed discrete action.
     It is used if present. An empty key switches masks off."""
     image_max: dict[Annotated[str, Field(max_length=256)], Annotated[float, Field(gt=0, le=1e30)]] | None = Field(
         None, max_length=32
     )
-    """Makes each named Box an image, and gives its largest value, by which it is divided: {obs: 10}, or
-    {obs.camera: 255} for a part of a Dict. Default: the space's type and bounds decide."""
+    """Treat each named Box observation as an image, and divide it by the given maximum: {obs: 10}, or {obs.camera: 255}
+    for a part of a Dict. Default: the space's type and bounds decide what is an image."""
     info_metrics: list[Annotated[str, Field(min_length=1, max_length=128)]] = Field([], max_length=32)
-    """Keys of `info` whose numbers are reported, each as its mean over the steps that gave it."""
+    """Keys of `info` to report as metrics. Each is averaged over the steps in which it appears."""
 
 
 class Recurrent(Section):
+    """A recurrent layer."""
+
     type: Literal["lstm", "gru"] = "lstm"
-    """The kind of cell."""
+    """The type of recurrent cell."""
     size: int = Field(64, ge=1, le=16384)
-    """The width of its state."""
+    """The size of the recurrent state."""
 
 
 class Model(Section):
+    """The `model` section."""
+
     hidden: list[Annotated[int, Field(ge=1, le=16384)]] | None = Field(None, max_length=16)
     """The widths of the hidden layers, which follow any encoder and recurrent cell. The policy and the value function
     each have their own. Default: [64, 64], but [256, 256] for dqn, ddpg and sac; or none when every observation is
     an image."""
     activation: Literal["tanh", "relu", "elu", "gelu", "silu"] | None = None
-    """The function after each hidden layer. Default: tanh, but relu for dqn, ddpg and sac."""
+    """The activation function after each hidden layer. Default: tanh, but relu for dqn, ddpg and sac."""
     initial_std: float = Field(1.0, gt=0, le=100)
     """The standard deviation that continuous actions start with, where 1 is half the range between their bounds."""
     normalize_observations: bool = True
@@ -101,10 +112,12 @@ class Model(Section):
     """Your own encoder, in place of the built-in ones. It is called as (observation_space, **kwargs) and returns a
     torch module that turns a batch of observations into [batch, features]."""
     recurrent: Recurrent | None = None
-    """Gives the policy memory."""
+    """Adds an LSTM or GRU layer, for tasks that need memory."""
 
 
 class Stop(Section):
+    """The `stop` section."""
+
     rules = (
         at_least_one("env_steps", "updates", "mean_return", "evaluation_return"),
         Rule(
@@ -127,8 +140,10 @@ class Stop(Section):
 
 
 class Evaluation(Section):
+    """The `evaluation` section."""
+
     every_env_steps: int = Field(50_000, ge=1, le=MAX_STEPS)
-    """Environment steps between evaluations. One that falls due while another runs waits for it."""
+    """Environment steps between evaluations. If an evaluation is still running, the next one waits for it."""
     episodes: int = Field(10, ge=1, le=100_000)
     """Episodes in each evaluation."""
     max_episode_steps: int | None = Field(None, ge=1, le=MAX_STEPS)
@@ -137,11 +152,15 @@ class Evaluation(Section):
 
 
 class Code(Section):
+    """The `code` section."""
+
     config_map: ObjectName
     """A ConfigMap of Python modules to put on every pod's import path, as it was when the job started."""
 
 
 class JobSpec(Section):
+    """What to train, on which pods, and for how long."""
+
     rules = (
         Rule(
             "!has(self.stop.evaluationReturn) || has(self.evaluation)",
@@ -155,26 +174,26 @@ class JobSpec(Section):
     algorithm: AlgorithmChoice
     """The algorithm and its settings, such as {ppo: {}}."""
     model: Model = Model()
-    """The networks."""
+    """The architecture of the policy and value networks."""
     rollout: Annotated[Rollout, Edit.REPLACES_ROLLOUT] = Rollout()
     """The pods that step environments."""
     learner: Annotated[LearnerSpec, Edit.RESTARTS] = LearnerSpec()
     """The pods that update the networks."""
     driver: Annotated[PodSettings, Edit.RESTARTS] = PodSettings()
-    """The pod that steers the job, evaluates, stores checkpoints and serves metrics."""
+    """The pod that coordinates the job, evaluates, stores checkpoints and serves metrics."""
     stop: Annotated[Stop, Edit.LIVE]
     """When the job ends, such as {envSteps: 1e6}. The first rule that is met ends it."""
     evaluation: Annotated[Evaluation | None, Edit.LIVE] = None
-    """Scores snapshots of the policy beside training, without exploration, and keeps the best."""
+    """Evaluate snapshots of the policy during training, without exploration, and keep the best one."""
     callbacks: Annotated[list[Factory], Edit.RESTARTS] = Field([], max_length=16)
-    """Each is called as (**kwargs) in the driver, and what it returns is called with every report. That may return
-    attributes to set on the training environments."""
+    """Callbacks that run in the driver. Each factory is called as (**kwargs) and returns a callback, which is called
+    with every report. A callback may return attributes to set on the training environments."""
     checkpoint: Annotated[CheckpointSpec, Edit.LIVE] = CheckpointSpec()
-    """How often the run is stored, and what it starts from."""
+    """How often checkpoints are stored, and which one the job starts from."""
     storage: StorageSpec | None = None
     """Where a cluster keeps the run. Default: a new claim of the default StorageClass, which outlives the job."""
     code: Code | None = None
-    """Your own modules. On one machine, those beside the job file are importable instead."""
+    """Your own modules, on a cluster. A local run imports the modules beside the job file instead."""
     seed: int = Field(0, ge=0, le=2**32 - 1)
     """Seeds the weights, the exploration and every environment."""
     image: Annotated[ImageName | None, Edit.RESTARTS] = None
@@ -183,23 +202,25 @@ class JobSpec(Section):
     """The Kueue LocalQueue or Volcano queue to wait in. Default: the job's label kueue.x-k8s.io/queue-name, or else
     the chart's jobDefaults.queue."""
     suspend: Annotated[bool, Edit.LIVE] = False
-    """Store a checkpoint and free every pod. Setting it back resumes."""
+    """Store a checkpoint and free every pod. Set it back to false to resume."""
     backoff_limit: Annotated[int, Edit.LIVE] = Field(3, ge=0, le=1000)
-    """Crashed attempts to retry from the newest checkpoint. Evictions and edits do not count."""
+    """How many times a crashed job is retried from its newest checkpoint. Evictions and edits do not count."""
     start_deadline_seconds: Annotated[int, Edit.LIVE] = Field(1800, ge=1, le=MAX_SECONDS)
-    """Fail if an attempt has not begun training after this long, time in a queue aside. Compiling, and copying out a
-    checkpoint, may each take this long too."""
+    """Fail if an attempt has not begun training after this long, not counting time in a queue. Compiling, and copying
+    out a checkpoint, may each take this long too."""
     placement_deadline_seconds: Annotated[int, Edit.LIVE] = Field(120, ge=1, le=MAX_SECONDS)
-    """When some pods have had nodes for this long while the driver or a learner has none, free them and try again."""
+    """If some pods have been scheduled for this long while the driver or a learner has not, free them all and try
+    again."""
     progress_deadline_seconds: Annotated[int, Edit.LIVE] = Field(1800, ge=5, le=MAX_SECONDS)
-    """Fail the attempt if a rank takes this long over one step or update, or if nothing at all moves for this long."""
+    """Fail the attempt if a rank takes this long over one step or update, or if the job makes no progress for this
+    long."""
     active_deadline_seconds: Annotated[int | None, Edit.LIVE] = Field(None, ge=1, le=MAX_SECONDS)
-    """Fail if the job has been active for this long, time in a queue aside. Suspending resets the clock."""
+    """Fail if the job has been active for this long, not counting time in a queue. Suspending resets the clock."""
     ttl_seconds_after_finished: Annotated[int | None, Edit.LIVE] = Field(None, ge=0, le=MAX_SECONDS)
     """Delete the job this long after it ends. Its stored run stays."""
 
     def named_modules(self) -> dict[str, str]:
-        """The module of each `module:callable`, by its field's path below `spec`."""
+        """Return the module of each `module:callable`, by its field's path below `spec`."""
         environment = self.environment
         factories = {
             "model.encoder": self.model.encoder,

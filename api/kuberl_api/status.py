@@ -1,4 +1,4 @@
-"""The job's `status`: what users read, and all that the operator remembers."""
+"""The job's `status`. Users read it, and it is the operator's only persistent state."""
 
 from datetime import datetime
 from typing import Any, Literal, Self
@@ -15,23 +15,27 @@ MAX_CRASH_TIMES = 1001  # one more than the highest rollout.maxRestarts
 
 
 class Condition(Document):
+    """A standard Kubernetes condition."""
+
     type: Name
     """Running, Suspended, Succeeded, Failed or SpecApplied; or Ready, Reconciling or Stalled, for health checks."""
     status: Literal["True", "False", "Unknown"]
-    """Whether it holds."""
+    """Whether the condition holds."""
     reason: Name
     """Why, in one word."""
     message: Text = ""
     """Why, in a sentence."""
     observed_generation: Count
-    """The generation of the job that it speaks of."""
+    """The generation of the job that the condition describes."""
     last_transition_time: datetime
     """When `status` last changed."""
 
 
 class RolloutStatus(Document):
+    """The number and readiness of the rollout pods."""
+
     replicas: Count = 0
-    """Rollout pods that exist and are not ending."""
+    """Rollout pods that exist, and have not exited or been deleted."""
     ready: Count = 0
     """Rollout pods that are ready."""
     selector: Name = ""
@@ -39,34 +43,40 @@ class RolloutStatus(Document):
 
 
 class AutoscaleStep(Document):
+    """The number of pods and the throughput before the autoscaler's last change."""
+
     replicas: Count
     """Rollout pods before the last change."""
     env_steps_per_second: float
-    """The speed with that many."""
+    """Environment steps per second before the last change."""
 
 
 class AutoscaleStatus(Document):
+    """The autoscaler's state."""
+
     replicas: Count
     """Rollout pods that are wanted now."""
     message: Text
-    """Why that many."""
+    """Why the autoscaler chose that number."""
     change_time: datetime
-    """When that was decided."""
+    """When the autoscaler chose that number."""
     spec_replicas: Count
-    """rollout.replicas as last seen. A new value is an order to start again from there."""
+    """The last seen value of rollout.replicas. When that field changes, autoscaling restarts from the new value."""
     before: AutoscaleStep | None = None
-    """What the last change is to be judged against."""
+    """The state before the last change. The change is undone if it did not help."""
     floor: Count | None = None
-    """Until holdUntil, no fewer than this."""
+    """The fewest rollout pods to run until holdUntil."""
     ceiling: Count | None = None
-    """Until holdUntil, no more than this."""
+    """The most rollout pods to run until holdUntil."""
     hold_until: datetime | None = None
-    """When `floor` and `ceiling` lapse."""
+    """When `floor` and `ceiling` expire."""
 
 
 class AppliedSpec(Document):
+    """The last accepted spec, and the chart's values that were fixed at the first attempt."""
+
     generation: Count
-    """The generation that it came from."""
+    """The generation of the job that this spec came from."""
     restart_generation: Count
     """The last generation that needed a new attempt."""
     rollout_generation: Count
@@ -78,7 +88,7 @@ class AppliedSpec(Document):
     default_cuda_image: ImageName
     """The chart's CUDA trainer image at the first attempt."""
     pull_secrets: list[Name] = Field([], max_length=32)
-    """The chart's image pull secrets then, which `kuberl fetch` needs for its pod."""
+    """The chart's image pull secrets at the first attempt, which `kuberl fetch` needs for its pod."""
     spec: dict[str, Any]
     """The spec itself, with the first attempt's defaults in its immutable fields."""
 
@@ -89,67 +99,73 @@ class AppliedSpec(Document):
 
 
 class RolloutCrashes(Document):
+    """The recent crashes of the rollout pod with one index."""
+
     index: Count
     """The rollout pod's index."""
     generation: Count
-    """The generation that the last pod to crash was made from."""
+    """The generation of the job from which the last crashed pod was built."""
     pod_uid: Name
-    """That pod's UID, so that it is counted once."""
+    """The UID of the last crashed pod, so that its crash is counted only once."""
     times: list[datetime] = Field(max_length=MAX_CRASH_TIMES)
     """When each crash was counted."""
 
 
 class CurrentAttempt(Document):
+    """The operator's record of the attempt in progress."""
+
     cause: Name
-    """Why it was begun."""
+    """Why the attempt began, in one word."""
     message: Text
-    """The same, in a sentence."""
+    """Why the attempt began, in a sentence."""
     generation: Count
-    """The generation that it began with."""
+    """The generation of the job that the attempt began with."""
     start_time: datetime
-    """No pod is made before this."""
+    """When the attempt's pods may be created, after any back-off."""
     waited_seconds: int = 0
-    """What counts against startDeadlineSeconds beside the time since then: earlier tries at finding room, less time in
-    a queue."""
+    """A correction to the time that counts against startDeadlineSeconds. Earlier attempts that waited for capacity add
+    to it, and time in a queue is subtracted."""
     starved_since: datetime | None = None
-    """Since when the learners have been ready with no rollout pod to feed them."""
+    """When the learners began to wait with no rollout pod ready."""
     core_created: bool = False
     """Whether the driver and every learner pod have been seen. From then on, a missing one was deleted."""
     has_trained: bool = False
-    """Whether it has begun training."""
+    """Whether the attempt has begun training."""
     worker_restarts: Count = 0
     """Rollout workers replaced after an error."""
     notices: Count = 0
-    """The driver's warnings that have been posted as Events."""
+    """How many of the driver's warnings have been posted as Events."""
     rollout_crashes: list[RolloutCrashes] = Field([], max_length=MAX_CRASHING_PODS)
     """The crashes of rollout pods in the last ten minutes, which rollout.maxRestarts limits."""
     quiet_since: datetime | None = None
-    """Since when the driver has not answered, or has given its outcome without exiting."""
+    """When the driver stopped answering, or sent its final report without exiting."""
 
 
 class JobStatus(TrainingProgress):
+    """What the job is doing, and how far it has come."""
+
     phase: Phase = "Pending"
-    """Where the job is in its life. Succeeded and Failed are final."""
+    """The job's phase. Succeeded and Failed are final."""
     reason: Name = ""
-    """Why it is in that phase, in one word."""
+    """Why the job is in that phase, in one word."""
     message: Text = ""
-    """The same, in a sentence, with what to do about it."""
+    """Why the job is in that phase, in a sentence, and what to do about it."""
     conditions: list[Condition] = Field(
         [], max_length=16, json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
     )
-    """For `kubectl wait --for=condition=TYPE`."""
+    """Standard conditions, for `kubectl wait --for=condition=TYPE`."""
     observed_generation: Count = 0
     """The newest generation that the operator has applied or refused."""
     attempt: Count = 0
-    """Attempts begun. Each has its own pods and resumes from the newest checkpoint."""
+    """The number of attempts begun. Each has its own pods and resumes from the newest checkpoint."""
     failed_attempts: Count = 0
     """Attempts that counted against backoffLimit."""
     setbacks: Count = 0
-    """Those of them since the last new checkpoint. The pause before a retry doubles with each."""
+    """Failed attempts since the last checkpoint. The pause before a retry doubles with each."""
     start_time: datetime | None = None
     """When the job started or was last resumed. activeDeadlineSeconds counts from it."""
     queued_since: datetime | None = None
-    """Since when the job has been in a queue."""
+    """When the job entered the queue that it is waiting in."""
     queued_seconds: Count = 0
     """Earlier time in queues since startTime, which activeDeadlineSeconds leaves out."""
     completion_time: datetime | None = None

@@ -19,6 +19,8 @@ from kuberl_api.base import (
 
 
 class Place(Section):
+    """A location for runs: a PersistentVolumeClaim or an S3 prefix."""
+
     rules: ClassVar[tuple[Rule, ...]] = (
         Rule(
             "has(self.uri) || !has(self.endpoint) && !has(self.region) && !has(self.secretName)",
@@ -30,17 +32,19 @@ class Place(Section):
     claim_name: ObjectName | None = None
     """A PersistentVolumeClaim in the job's namespace. Only the driver pod mounts it."""
     uri: str | None = Field(None, pattern=S3_PATTERN, max_length=128)
-    """`s3://bucket/prefix`. The bucket must exist."""
+    """An S3 location, as `s3://bucket/prefix`. The bucket must exist."""
     endpoint: str | None = Field(None, pattern=ENDPOINT_PATTERN, max_length=256)
     """The URL of an S3 server other than Amazon's."""
     region: str | None = Field(None, pattern=DNS_LABEL_PATTERN, max_length=63)
     """The bucket's region."""
     secret_name: ObjectName | None = None
-    """A Secret with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and perhaps AWS_SESSION_TOKEN, which only the driver pod
-    sees. Default: that pod's own identity."""
+    """A Secret with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and optionally AWS_SESSION_TOKEN. Only the driver pod sees
+    it. Default: the driver pod's own cloud identity."""
 
 
 class StorageSpec(Place):
+    """The `storage` section."""
+
     rules = (
         *Place.rules,
         Rule(
@@ -56,6 +60,8 @@ class StorageSpec(Place):
 
 
 class ResumeFrom(Place):
+    """Another run's checkpoint to start from."""
+
     rules = (
         *Place.rules,
         Rule(
@@ -71,22 +77,25 @@ class ResumeFrom(Place):
     )
 
     path: str | None = Field(None, min_length=1, max_length=1024)
-    """The run's directory, on that claim or below that uri. With neither, it is in this job's own `storage`, or on one
-    machine a directory there."""
+    """The run's directory, on claimName or below uri. With neither, the path is in this job's own `storage`, or is a
+    local directory in a local run."""
     checkpoint: str = Field("latest", pattern=CHECKPOINT_PATTERN, max_length=64)
-    """`latest`, `best`, or a name such as `1-3` or `milestones/2-1`."""
+    """Which checkpoint to load: `latest`, `best`, or a name such as `1-3` or `milestones/2-1`."""
     weights_only: bool = False
     """Take only the policy and its normalisers. Counters, optimisers and everything else start afresh."""
 
 
 class CheckpointSpec(Section):
+    """The `checkpoint` section."""
+
     every_seconds: int = Field(60, ge=1, le=MAX_SECONDS)
     """Seconds between checkpoints. One is also stored when the job ends or is told to stop."""
     keep: int = Field(3, ge=1, le=10_000)
     """How many of the newest checkpoints to keep, beside milestones and the best evaluated one."""
     keep_every_env_steps: int | None = Field(None, ge=1, le=MAX_STEPS)
-    """Store a milestone, which is never deleted, after the batch that reaches each multiple of this."""
+    """Store a milestone, a checkpoint that is never deleted, each time the environment steps reach a multiple of
+    this."""
     pause_after_seconds: int = Field(300, ge=1, le=MAX_SECONDS)
     """Pause training, as StorageUnavailable, once storage has failed for this long."""
     resume_from: Annotated[ResumeFrom | None, Edit.FIXED] = None
-    """Start from another run's checkpoint. The algorithm, model and spaces must be that run's."""
+    """Start from another run's checkpoint. The algorithm, model and spaces must match that run's."""

@@ -1,4 +1,4 @@
-"""Making users' text safe to show in a terminal, a log, a status or a plot."""
+"""Makes users' text safe to show in a terminal, a log, a status or a plot."""
 
 import re
 
@@ -19,5 +19,5 @@ def printable(text: str) -> str:
 
 
 def printable_lines(text: str) -> str:
-    """As `printable`, for a program's output, which keeps its line breaks and tabs."""
+    """Like `printable`, but keep line breaks and tabs. Use it for a program's output."""
     return _UNSAFE.sub(lambda found: found[0] if found[0] in "\n\t" else printable(found[0]), text)

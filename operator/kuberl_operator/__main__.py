@@ -1,4 +1,7 @@
-"""`python -m kuberl_operator SETTINGS.json`: watches feed the queue, and the queue's workers reconcile."""
+"""The operator's entry point, `python -m kuberl_operator SETTINGS.json`.
+
+Watches put changed jobs on a queue, and the queue's workers reconcile them.
+"""
 
 import os
 import signal
@@ -45,7 +48,7 @@ _NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace"
 async def run(settings: Settings) -> None:
     load_incluster_config()  # type: ignore[no-untyped-call]
     async with AsyncExitStack() as stack:
-        # The Lease has connections of its own, so that a burst of work cannot hold up its renewal.
+        # The Lease has its own connections, so that a burst of work cannot delay its renewal.
         client, lease_client = [await stack.enter_async_context(ApiClient()) for _ in range(2)]
         identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         election = Election(Kube(lease_client), _NAMESPACE_FILE.read_text().strip(), settings.lease_name, identity)
@@ -59,7 +62,7 @@ async def run(settings: Settings) -> None:
         stack.push_async_callback(election.resign)
 
         def changed(key: Key, change: Change) -> None:
-            if reconciler.on_change(key, change):  # in a burst, what users ask for goes before news of pods
+            if reconciler.on_change(key, change):  # in a burst, users' edits go before pod updates
                 queue.add(key, urgent=change.manifest["kind"] == KIND)
 
         def elected() -> None:
@@ -70,7 +73,7 @@ async def run(settings: Settings) -> None:
             work = [election.campaign(elected), *(queue.work() for _ in range(_WORKERS))]
             running = list(map(tasks.create_task, work))
             await watch(client.configuration.host, settings.watch_namespaces, changed, watching)
-            for task in running:  # safe at any point, since the status is stored before what follows from it
+            for task in running:  # safe at any point, since the status is stored before any other write
                 task.cancel()
 
 
@@ -84,7 +87,7 @@ def _export_state(election: Election, queue: WorkQueue, reconciler: Reconciler) 
 
 
 async def _wait_for_definition(kube: Kube, settings: Settings) -> None:
-    """kopf looks for the resource only once, and Helm creates the CRD and the operator together."""
+    """Wait for the CRD. kopf looks for it only once, and Helm creates the CRD and the operator together."""
     for _ in range(_DEFINITION_WAIT_SECONDS):
         try:
             await kube.list(KIND, next(iter(settings.watch_namespaces), None), limit="1")

@@ -1,4 +1,4 @@
-"""What is kept of a job between passes. Losing it, as a restart does, changes no outcome."""
+"""What the operator caches about a job between reconcile passes. Losing it in a restart changes no outcome."""
 
 from collections import deque
 from dataclasses import dataclass, field
@@ -13,27 +13,29 @@ from kuberl_operator.observed import Job, Pod
 
 
 class Change(NamedTuple):
-    """A watch's word on a job, or on a pod, Service or NetworkPolicy with its label."""
+    """A watch event for a job, or for a pod, Service or NetworkPolicy that has the job's label."""
 
     manifest: Manifest
     deleted: bool = False
     listed: bool = False
-    """The watch has begun afresh, so deletions may have been missed."""
+    """True if the watch has restarted, in which case deletions may have been missed."""
 
 
 @dataclass
 class JobCache:
+    """The last known state of one job and its pods."""
+
     job: Job | None = None
     pods: dict[str, Pod] = field(default_factory=dict)
-    """By UID, those of any job of this name."""
+    """The pods of any job with this name, by UID."""
     pods_version: int = 0
-    """The highest resourceVersion that any of them has had."""
+    """The highest resourceVersion that any of these pods has had."""
     gone: deque[str] = field(default_factory=lambda: deque(maxlen=64))
-    """The UIDs of the last pods to go, since that news can overtake the answer to creating them."""
+    """The UIDs of recently deleted pods. A deletion event can arrive before the response to the pod's creation."""
     read_at: float | None = None
-    """When `job` and `pods` were last known to be whole. None calls for a read."""
+    """When `job` and `pods` were last known to be complete. None means that they must be read again."""
     backlog: list[Change] | None = None
-    """While a read is under way, the changes that its answer may not hold."""
+    """Changes that arrive during a read, and that the read's result may not include."""
     network_needs_check: bool = False
     token_checked_at: float | None = None
     warnings: dict[str, str] = field(default_factory=dict)
@@ -41,7 +43,7 @@ class JobCache:
     poll: DriverPoll | None = None
     obstacle: Obstacle | None = None
     final_report: tuple[str | None, Report] | None = None
-    """A job's UID and its driver's outcome. A deleted pod can be gone before a read sees how it ended."""
+    """A job's UID and its driver's final report. A deleted pod can be gone before a read sees how it ended."""
 
     @property
     def own_pods(self) -> list[Pod]:
@@ -53,7 +55,7 @@ class JobCache:
         return [pod for pod in self.pods.values() if not self.job or pod.job_uid != self.job.uid]
 
     def apply(self, change: Change, now: float) -> bool:
-        """Returns whether it calls for a pass."""
+        """Apply a watch event to the cache. Return whether the job needs a reconcile pass."""
         manifest = change.manifest
         if self.backlog is not None:
             self.backlog.append(change)
@@ -86,11 +88,11 @@ class JobCache:
     def _apply_job(self, change: Change, now: float) -> bool:
         metadata, known = change.manifest["metadata"], self.job
         if known and not change.deleted and int(metadata["resourceVersion"]) <= int(known.resource_version):
-            return False  # the echo of our own write
+            return False  # this event is for our own write
         try:
             job = None if change.deleted else Job.read(change.manifest)
         except (ValueError, LookupError):
-            job = None  # the pass will meet the same error, and report it
+            job = None  # the pass will hit the same error, and report it
         if job is None or (known and known.uid != job.uid):
             self.invalidate()
         elif known is None and job.status.attempt == 0 and self.backlog is None:

@@ -1,4 +1,4 @@
-"""The operator's whole behaviour, as a pure function of what it can see."""
+"""The operator's whole behaviour, as a pure function of the observed state."""
 
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
@@ -42,14 +42,15 @@ def decide(
     obstacle: Obstacle | None = None,
     rejection: InvalidSpec | None = None,
 ) -> Decision:
-    """`pods` are those that the job owns, and `report` is its driver's answer or, after its exit, its outcome.
+    """Return the job's next status, and the writes that bring the cluster in line with it.
 
-    `lost` are the kinds, of Service, NetworkPolicy and Secret, that have gone since the attempt's driver was made.
-    `warnings` are the latest Events of pods that are slow to be created, by each pod's UID, and Kueue's reason for
-    keeping a group waiting, by its name.
-    `obstacle` and `rejection` are the API server's objections to the last decision's writes and trial pods.
+    `pods` are the pods that the job owns. `report` is the driver's latest report, or its final one if it has exited.
+    `lost` holds the kinds (Service, NetworkPolicy or Secret) that were deleted since the driver pod was created.
+    `warnings` maps the UID of each slow-starting pod to its latest Event, and the name of a waiting Kueue group to
+    Kueue's reason. `obstacle` says why the last decision's writes failed, and `rejection` why the API server refused
+    its trial pods.
     """
-    if job.deleting:  # what it owns is the garbage collector's
+    if job.deleting:  # the garbage collector deletes what the job owns
         return Decision(job.status, writes=tuple(queues.releases(pods)))
     status, trial_pods = _accept_or_refuse_spec(job, settings, rejection, now)
     status = progress.copy_from_report(status, report)
@@ -114,9 +115,9 @@ def _advance(
     report: Report | None,
     now: datetime,
 ) -> JobStatus:
-    """Ends the current attempt if it is over, and begins one if there should be one."""
+    """End the current attempt if it is over, and begin a new one if the job needs one."""
     spec, report = blueprint.spec, _of_attempt(report, status)
-    # An edit that adds learners makes pods absent that were never there.
+    # After an edit that adds learners, the new pods are absent but were never deleted.
     outdated = attempts.outdated(status)
     missing = [] if outdated else absent(blueprint, pods, CORE)
     status = progress.track(status, report, core_exists=not missing, now=now)

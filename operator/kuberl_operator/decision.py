@@ -1,4 +1,4 @@
-"""What `decide` asks for. The status is stored first, and the writes follow in order."""
+"""The result of `decide`. The status is stored first, and then the writes are made in order."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -10,6 +10,8 @@ from kuberl_operator.observed import SchedulingGroup
 
 @dataclass(frozen=True)
 class Event:
+    """A Kubernetes Event to post on the job."""
+
     type: Literal["Normal", "Warning"]
     reason: str
     message: str
@@ -17,28 +19,28 @@ class Event:
 
 @dataclass(frozen=True)
 class Create:
-    """Make this object, unless the job has it already."""
+    """Create this object, unless the job has it already."""
 
     manifest: Manifest
 
 
 @dataclass(frozen=True)
 class CreateToken:
-    """Make this Secret, with a random token in it."""
+    """Create this Secret, with a random token in it."""
 
     manifest: Manifest
 
 
 @dataclass(frozen=True)
 class CreateClaim:
-    """Make this claim, if there is a StorageClass to serve it."""
+    """Create this PersistentVolumeClaim, if there is a StorageClass for it."""
 
     manifest: Manifest
 
 
 @dataclass(frozen=True)
 class CopyConfigMap:
-    """Make this ConfigMap, with what `source` holds now."""
+    """Create this ConfigMap as a copy of the ConfigMap named `source`."""
 
     manifest: Manifest
     source: str
@@ -46,6 +48,8 @@ class CopyConfigMap:
 
 @dataclass(frozen=True)
 class AnnotatePod:
+    """Set annotations on a pod. This is how a live edit reaches the driver."""
+
     name: str
     uid: str
     annotations: dict[str, str]
@@ -53,21 +57,25 @@ class AnnotatePod:
 
 @dataclass(frozen=True)
 class DeletePod:
+    """Delete a pod, and post `event` if there is one."""
+
     name: str
     uid: str
     event: Event | None = None
     force: bool = False
-    """Without waiting for its kubelet."""
+    """Delete the pod without waiting for its kubelet."""
 
 
 @dataclass(frozen=True)
 class DeleteGroup:
+    """Delete the PodGroup of an attempt that has ended."""
+
     group: SchedulingGroup
 
 
 @dataclass(frozen=True)
 class ReleasePods:
-    """Have Kueue let go of these deleted pods, by name and UID, and of their quota."""
+    """Make Kueue release these deleted pods and their quota. Each pod is given by its name and UID."""
 
     workload: str
     pods: tuple[tuple[str, str], ...]
@@ -75,7 +83,7 @@ class ReleasePods:
 
 @dataclass(frozen=True)
 class DeleteJob:
-    pass
+    """Delete the job, because its ttlSecondsAfterFinished has passed."""
 
 
 Creation = Create | CreateToken | CreateClaim | CopyConfigMap
@@ -84,7 +92,7 @@ Write = Creation | AnnotatePod | DeletePod | DeleteGroup | ReleasePods | DeleteJ
 
 @dataclass(frozen=True)
 class Obstacle:
-    """Why the last try at making the job's objects stopped, such as a full quota."""
+    """Why the job's objects cannot be created or its pods cannot start, such as a full quota."""
 
     reason: str
     message: str
@@ -92,20 +100,25 @@ class Obstacle:
 
 @dataclass(frozen=True)
 class Decision:
+    """A job's next status, and the writes and Events that go with it."""
+
     status: JobStatus
     writes: tuple[Write, ...] = ()
     events: tuple[Event, ...] = ()
     trial_pods: tuple[Manifest, ...] = ()
-    """Pods of a spec that is about to be applied. If a dry run finds one invalid, decide again with that."""
+    """Pods to dry-run before a new spec is applied. If one is invalid, call `decide` again with the rejection."""
     recheck_seconds: float | None = None
-    """When time alone, or a new report, could change this decision."""
+    """How soon the passing of time, or a new report, could change this decision."""
 
     def ends_attempt(self, stored: JobStatus) -> bool:
         over = self.status.current_attempt is None or self.status.attempt != stored.attempt
         return stored.current_attempt is not None and over
 
     def is_safe_on_stale_data(self, stored: JobStatus) -> bool:
-        """Watches lag. Whatever ends an attempt or changes an object needs a fresh read, but for the first pods."""
+        """Return whether the decision may be carried out without a fresh read.
+
+        Watches lag, so ending an attempt or changing an object needs one. Creating a job's first pods does not.
+        """
         if stored.attempt == 0:
             return True
         return not (self.writes or self.ends_attempt(stored) or self.status.attempt != stored.attempt)

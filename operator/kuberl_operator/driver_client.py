@@ -1,4 +1,4 @@
-"""Asks drivers for their reports. A driver runs users' code, so its answer is bounded in time and size, and checked."""
+"""Fetches drivers' reports. A driver runs users' code, so its answer is limited in time and size, and validated."""
 
 import asyncio
 import logging
@@ -19,10 +19,12 @@ _SLOW_DRIVER_WAIT_SECONDS = 0.02
 
 
 class DriverClient:
+    """The HTTP client for every driver's /status."""
+
     def __init__(self, port: int = METRICS_PORT, timeout_seconds: float = TIMEOUT_SECONDS) -> None:
         self._port = port
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(force_close=True, limit=0),  # there is at most one for each job
+            connector=aiohttp.TCPConnector(force_close=True, limit=0),  # a job has at most one request open
             timeout=aiohttp.ClientTimeout(total=timeout_seconds),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=["Accept-Encoding"],
@@ -46,7 +48,7 @@ class DriverClient:
         return report
 
     async def _read(self, address: str) -> bytes:
-        """At most MAX_REPORT_BYTES. A longer answer is cut, and so fails as JSON."""
+        """Read at most MAX_REPORT_BYTES. A longer answer is cut short, and so fails to parse as JSON."""
         url = f"http://{f'[{address}]' if ':' in address else address}:{self._port}/status"
         async with self._session.get(url, allow_redirects=False, raise_for_status=True) as response:
             body = b""
@@ -56,7 +58,7 @@ class DriverClient:
 
 
 class DriverPoll:
-    """One driver's latest answer. A slow request goes on between passes, so it holds up no other job."""
+    """Holds one driver's latest report. A slow request continues between passes, so it delays no other job."""
 
     def __init__(self, driver_client: DriverClient, pod_uid: str, address: str) -> None:
         self.pod_uid = pod_uid

@@ -1,4 +1,7 @@
-"""Which replica may write. The official client's election goes by wall clocks, and lets a renewal outlast the Lease."""
+"""Leader election, which decides which operator replica may write.
+
+The official client's election is not used: it compares wall clocks, and lets a renewal outlast the Lease.
+"""
 
 import asyncio
 import logging
@@ -13,7 +16,7 @@ from kuberl_api.manifests import Manifest
 from kuberl_operator.kube import ApiError, Kube
 
 LEASE_SECONDS = 12
-# The leader stops writing this long after it began its last good renewal, well before another may take over.
+# The leader stops writing this long after its last successful renewal began, well before another may take over.
 TERM_SECONDS = 8
 _RENEW_SECONDS, _LOOK_SECONDS, _REQUEST_SECONDS = 2, 1, 5
 _NO_ANSWER = (ApiError, aiohttp.ClientError, TimeoutError)
@@ -21,6 +24,8 @@ _log = logging.getLogger(__name__)
 
 
 class Election:
+    """Takes and renews the Lease for one replica."""
+
     def __init__(
         self, kube: Kube, namespace: str, name: str, identity: str, clock: Callable[[], float] = monotonic
     ) -> None:
@@ -33,7 +38,7 @@ class Election:
         return self._clock() < self._leads_until
 
     async def campaign(self, on_elected: Callable[[], None]) -> None:
-        """Runs until it is cancelled."""
+        """Keep trying to take or renew the Lease, until cancelled."""
         while True:
             if await self.try_once():
                 _log.info("%s is the leader", self._identity)
@@ -41,7 +46,7 @@ class Election:
             await asyncio.sleep(_RENEW_SECONDS if self.leading() else _LOOK_SECONDS)
 
     async def try_once(self) -> bool:
-        """Returns whether a term has just begun."""
+        """Try to take or renew the Lease. Return whether this replica has just become the leader."""
         self.tried_at = began_at = self._clock()
         try:
             async with asyncio.timeout(_REQUEST_SECONDS):
@@ -55,7 +60,7 @@ class Election:
         return self.leading() and not was_leading
 
     async def resign(self) -> None:
-        """So that a standby need not wait for the Lease to run out."""
+        """Give up the Lease, so that a standby replica need not wait for it to expire."""
         self._leads_until = 0.0
         with suppress(*_NO_ANSWER):
             async with asyncio.timeout(_REQUEST_SECONDS):
@@ -65,7 +70,7 @@ class Election:
 
     async def _take_or_renew(self) -> bool:
         lease = await self._kube.get("Lease", self._namespace, self._name)
-        if lease != self._lease:  # its age is judged by this replica's clock alone
+        if lease != self._lease:  # only this replica's clock measures the Lease's age
             self._lease, self._seen_at = lease, self._clock()
         spec = lease.get("spec", {}) if lease else {}
         holder = spec.get("holderIdentity")

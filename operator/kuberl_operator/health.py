@@ -19,7 +19,7 @@ async def serve(election: Election, queue: WorkQueue, watching: Callable[[], boo
         return web.Response(status=503 if found else 200, text=" ".join(found) or "ok")
 
     async def alive(_: web.Request) -> web.Response:
-        """Only what a restart could cure, so not an API server that is away."""
+        """Fail only for problems that a restart could fix. An unreachable API server is not one."""
         return answer(
             {
                 "The election is stuck.": monotonic() - election.tried_at > _STUCK_SECONDS,
@@ -28,7 +28,7 @@ async def serve(election: Election, queue: WorkQueue, watching: Callable[[], boo
         )
 
     async def ready(_: web.Request) -> web.Response:
-        """Whether this replica leads, or could."""
+        """Succeed if this replica is the leader, or could become it."""
         return answer(
             {
                 "The watches have not begun.": not watching(),

@@ -1,4 +1,4 @@
-"""The API server, through the official client. Manifests stay plain JSON: its models drop fields they do not know."""
+"""A thin API client. Manifests stay plain JSON, since the official client's models drop unknown fields."""
 
 import asyncio
 import json
@@ -32,15 +32,17 @@ _COLLECTIONS = {
 
 
 def kind_of(manifest: Manifest) -> str:
-    """Three API groups each have a PodGroup."""
+    """Return the manifest's key in _COLLECTIONS. A PodGroup's includes its apiVersion, as three API groups have one."""
     return f"PodGroup.{manifest['apiVersion']}" if manifest["kind"] == "PodGroup" else str(manifest["kind"])
 
 
 class NotLeading(Exception):
-    """Another replica may be writing by now."""
+    """A write was refused because this replica is no longer the leader."""
 
 
 class ApiError(Exception):
+    """An error response from the API server."""
+
     def __init__(self, code: int, body: bytes) -> None:
         try:
             self.message: str = json.loads(body)["message"]
@@ -61,6 +63,8 @@ class ApiError(Exception):
 
 
 class Kube:
+    """Reads and writes Kubernetes objects. A write raises NotLeading unless `may_write()` is true."""
+
     def __init__(self, client: ApiClient, may_write: Callable[[], bool] = lambda: True) -> None:
         self._client, self._may_write = client, may_write
 
@@ -77,13 +81,13 @@ class Kube:
         return items
 
     async def create(self, manifest: Manifest, *, dry_run: bool = False) -> Manifest:
-        # Without Strict, a misspelt field of a podTemplate would be dropped in silence.
+        # Without Strict, a misspelt field of a podTemplate would be silently dropped.
         query = {"fieldValidation": "Strict", **({"dryRun": "All"} if dry_run else {})}
         namespace = manifest["metadata"]["namespace"]
         return await self._request("POST", kind_of(manifest), namespace, body=manifest, query=query)
 
     async def replace(self, manifest: Manifest, subresource: str = "") -> Manifest:
-        """Fails with 409 unless the manifest's resourceVersion is the latest."""
+        """Replace the object. This fails with 409 unless the manifest's resourceVersion is the latest."""
         metadata = manifest["metadata"]
         path = metadata["name"] + (subresource and f"/{subresource}")
         return await self._request("PUT", manifest["kind"], metadata["namespace"], path, body=manifest)

@@ -1,4 +1,4 @@
-"""Finds out what no watch tells: which of a job's supports have gone, and why a pod is slow or a group waits."""
+"""Looks up what the watches do not show: which of a job's resources are gone, and why its pods are waiting."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ _MOST_PODS = 3
 
 
 async def lost_network(kube: Kube, job: Job) -> set[str]:
-    """The kinds that have gone, of the job's NetworkPolicy and Service."""
+    """Return the kinds of the job's network resources (NetworkPolicy and Service) that no longer exist."""
     lost = set()
     for manifest in (resources.network_policy(job, []), resources.service(job)):
         found = await kube.get(manifest["kind"], job.namespace, manifest["metadata"]["name"])
@@ -20,7 +20,7 @@ async def lost_network(kube: Kube, job: Job) -> set[str]:
 
 
 async def workload_warnings(kube: Kube, job: Job, name: str) -> dict[str, str]:
-    """By the Workload's name: why Kueue has not admitted it."""
+    """Return the reason why Kueue has not admitted the Workload, keyed by the Workload's name."""
     try:
         workload = await kube.get("Workload", job.namespace, name) or {}
     except ApiError:
@@ -31,7 +31,7 @@ async def workload_warnings(kube: Kube, job: Job, name: str) -> dict[str, str]:
 
 
 async def pod_warnings(kube: Kube, job: Job, pods: Sequence[Pod]) -> dict[str, str]:
-    """By UID. A kubelet says only in Events that it cannot mount a volume, or set up a pod's network."""
+    """Return each pod's latest warning, by UID. A kubelet reports volume and network failures only in Events."""
     warnings = {}
     for pod in pods[:_MOST_PODS]:
         events = await kube.list("Event", job.namespace, fieldSelector=f"involvedObject.uid={pod.uid},type=Warning")

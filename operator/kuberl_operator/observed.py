@@ -27,13 +27,15 @@ GROUP_ANNOTATION = "kuberl.dev/pod-group"  # <system>/<name>
 KUEUE_QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 KUEUE_FINALIZER = "kueue.x-k8s.io/managed"
 
-# The second is Kueue's, set when it preempts.
+# Kueue sets TerminationTarget when it preempts a pod.
 _DISRUPTION_CONDITIONS = ("DisruptionTarget", "TerminationTarget")
 _UNRESPONSIVE_AFTER = timedelta(seconds=20)
 _SHORTEST_TEXT_LIMIT = 253
 
 
 class Key(NamedTuple):
+    """A job's namespace and name."""
+
     namespace: str
     name: str
 
@@ -54,6 +56,8 @@ class SchedulingGroup(NamedTuple):
 
 @dataclass(frozen=True)
 class Job:
+    """An RLTrainingJob as read from the API server."""
+
     name: str
     namespace: str
     uid: str
@@ -61,7 +65,7 @@ class Job:
     resource_version: str
     deleting: bool
     spec: dict[str, Any]
-    """As written, so it may be invalid. The job runs on `status.applied.spec`."""
+    """The spec as the user wrote it, which may be invalid. The job runs on `status.applied.spec`."""
     status: JobStatus
     queue_label: str = ""
 
@@ -85,13 +89,13 @@ class Job:
 
 
 def controller_uid(manifest: Manifest) -> str | None:
-    """Of the job that controls it, if one does."""
+    """Return the UID of the job that controls this object, if there is one."""
     owners = manifest["metadata"].get("ownerReferences", [])
     return next((owner["uid"] for owner in owners if owner.get("controller") and owner["kind"] == KIND), None)
 
 
 def parse_report(text: str | bytes) -> Report:
-    """Raises ValidationError. The reason goes into conditions and Events, which take one word."""
+    """Parse and sanitise a report, or raise ValidationError. Conditions and Events need a one-word reason."""
     report: Report = _escaped(_upgrade_0_1_0_report(Report.model_validate_json(text)))
     is_word = re.fullmatch("[A-Za-z][A-Za-z0-9]{0,63}", report.reason)
     return report if is_word else report.model_copy(update={"reason": "Unknown"})
@@ -119,10 +123,10 @@ def _escaped(value: Any, room: int = _SHORTEST_TEXT_LIMIT) -> Any:
 
 @dataclass(frozen=True)
 class Exit:
-    """How a pod's work ended."""
+    """How a pod's trainer container ended."""
 
     code: int | None
-    """None if the pod failed before its trainer container could."""
+    """The exit code, or None if the pod failed without its trainer container exiting."""
     reason: str
     message: str
     time: datetime | None
@@ -136,6 +140,8 @@ class Exit:
 
 
 class Pod:
+    """One of a job's pods, as read from the API server."""
+
     def __init__(self, manifest: Manifest) -> None:
         metadata = manifest["metadata"]
         labels, annotations = metadata.get("labels", {}), metadata.get("annotations", {})
@@ -157,7 +163,7 @@ class Pod:
         self.creation_time = datetime.fromisoformat(metadata["creationTimestamp"])
         self.deleting = "deletionTimestamp" in metadata
         self.due_time = _time(metadata.get("deletionTimestamp"))
-        """When its grace period ends."""
+        """When the grace period of the pod's deletion ends."""
         self.forced = metadata.get("deletionGracePeriodSeconds") == 0
         self.status: dict[str, Any] = manifest.get("status", {})
         self._claims: list[Manifest] = spec.get("resourceClaims", [])
@@ -171,13 +177,13 @@ class Pod:
 
     @property
     def config_error(self) -> str:
-        """The kubelet's words, if it cannot fill in the trainer's variables."""
+        """The kubelet's message, if it cannot set the trainer's environment variables."""
         waiting = self._trainer.get("waiting", {})
         return waiting.get("message", "") if waiting.get("reason") == "CreateContainerConfigError" else ""
 
     @property
     def awaited_claim_template(self) -> str | None:
-        """A ResourceClaimTemplate from which this pod's claim has yet to be made."""
+        """The name of a ResourceClaimTemplate whose claim for this pod has not been created yet."""
         made = {claim["name"] for claim in self.status.get("resourceClaimStatuses", [])}
         templates = (claim.get("resourceClaimTemplateName") for claim in self._claims if claim["name"] not in made)
         return next(filter(None, templates), None)
@@ -202,7 +208,10 @@ class Pod:
 
     @property
     def node_lost(self) -> bool:
-        """Whether its node has gone silent. A kubelet changes both conditions, and the node controller only Ready."""
+        """Whether the pod's node has stopped reporting.
+
+        A kubelet changes both Ready and ContainersReady, but the node controller changes only Ready.
+        """
         ready, containers = self.condition("Ready"), self.condition("ContainersReady")
         by_controller = ready.get("status") == "False" and containers.get("status") == "True"
         evicted = self.condition("DisruptionTarget").get("reason") == "DeletionByTaintManager"
@@ -213,7 +222,8 @@ class Pod:
 
     @property
     def unresponsive_since(self) -> datetime | None:
-        """As its kubelet's probes say. None for one that has never been ready, and so may still be starting."""
+        """When the readiness probe began to fail. None if the pod has never been ready, and so may still be
+        starting."""
         unready = self._trainer_status.get("ready") is False
         started = _time(self._trainer.get("running", {}).get("startedAt"))
         changed = _time(self.condition("ContainersReady").get("lastTransitionTime"))
@@ -221,7 +231,7 @@ class Pod:
 
     @property
     def creating(self) -> bool:
-        """Whether it waits on its node for something that only Events tell of, such as a volume."""
+        """Whether the kubelet is still setting the pod up. Only Events say what it waits for, such as a volume."""
         waits = (container.get("state", {}).get("waiting", {}).get("reason") for container in self.containers)
         return self.active and any(reason in ("ContainerCreating", "PodInitializing") for reason in waits)
 
@@ -235,7 +245,7 @@ class Pod:
 
     @cached_property
     def exit(self) -> Exit | None:
-        """Read from the trainer container, since a sidecar can keep the pod Running for ever."""
+        """How the pod ended, if it has. The trainer container decides, since a sidecar can keep the pod Running."""
         pod_reason, pod_message = self.status.get("reason"), self.status.get("message", "")
         if ended := self._trainer.get("terminated"):
             reason, message = pod_reason or ended.get("reason", ""), ended.get("message") or pod_message
@@ -250,13 +260,13 @@ class Pod:
 
     @property
     def exited_after_losing_driver(self) -> bool:
-        """A learner leaves by itself once it has lost its driver, whichever of them is at fault."""
+        """Whether a learner exited by itself after losing its driver. Either of the two may be at fault."""
         return self.exit is not None and (self.exit.code == 0 or getattr(self.exit.report, "reason", "") == "NodeLost")
 
     @property
     def disruption(self) -> str | None:
-        """What is ending this pod from outside, if anything is."""
-        if self.active:  # an eviction that was called off leaves its condition behind for a while
+        """The outside cause that is ending this pod, such as an eviction or a deletion, if there is one."""
+        if self.active:  # a cancelled eviction leaves its condition behind for a while
             return None
         for condition in map(self.condition, _DISRUPTION_CONDITIONS):
             if condition.get("status") == "True":
@@ -265,13 +275,13 @@ class Pod:
 
 
 def pods_of(pods: Sequence[Pod], attempt: int, *roles: Role) -> list[Pod]:
-    """An attempt's pods, in the order of `roles` and then by index."""
+    """Return an attempt's pods, in the order of `roles` and then by index."""
     chosen = [pod for pod in pods if pod.attempt == attempt and pod.role in roles]
     return sorted(chosen, key=lambda pod: (roles.index(pod.role), pod.index))
 
 
 def _number(text: str) -> int:
-    """A pod whose labels were spoilt belongs to no attempt."""
+    """Parse a label as a number. An invalid one gives -1, so that the pod belongs to no attempt."""
     return int(text) if text.isdecimal() and len(text) < 20 else -1
 
 

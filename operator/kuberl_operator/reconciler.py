@@ -1,7 +1,7 @@
-"""One pass over one job: read, decide, write.
+"""A reconcile pass over one job: read, decide, write.
 
-Passes work from what the watches have told, and cost the API server nothing while a job is quiet. A decision that a
-lagging watch could make harmful is made again on a fresh read.
+A pass works from the cache that the watches fill, so it costs the API server nothing while a job is quiet. A decision
+that could do harm if the cache is stale is made again on a fresh read.
 """
 
 import asyncio
@@ -36,7 +36,7 @@ _MOST_POLLS_PER_SECOND = 100
 
 
 class _Source(IntEnum):
-    """Where a pass has its pods from, by rising cost."""
+    """Where a pass gets its pods from, cheapest first."""
 
     WATCHES = auto()
     SERVER_CACHE = auto()  # at least as new as every pod that this replica has seen or made
@@ -44,6 +44,8 @@ class _Source(IntEnum):
 
 
 class Reconciler:
+    """Keeps a cache for each job, and runs the reconcile passes."""
+
     def __init__(
         self, kube: Kube, driver_client: DriverClient, settings: Settings, leading: Callable[[], bool]
     ) -> None:
@@ -55,7 +57,7 @@ class Reconciler:
         return sum(job is not None and job.status.phase == phase for job in jobs)
 
     def on_change(self, key: Key, change: Change) -> bool:
-        """Returns whether it calls for a pass."""
+        """Record a watch event. Return whether the job needs a reconcile pass."""
         if key not in self._caches and change.manifest["kind"] not in (KIND, "Pod"):
             return False
         known, cache = key in self._caches, self._caches.setdefault(key, JobCache())
@@ -63,13 +65,13 @@ class Reconciler:
         return not known or (changed and (self._leading() or cache.job is None or cache.read_at is None))
 
     def take_over(self) -> list[Key]:
-        """The jobs that a new leader must look at."""
+        """Invalidate every cache on becoming the leader, and return the jobs to reconcile."""
         for cache in self._caches.values():
             cache.invalidate()
         return list(self._caches)
 
     async def reconcile(self, key: Key) -> float | None:
-        """Returns the seconds until the next pass, or None if the job is gone."""
+        """Run one pass. Return the seconds until the next, or None if the job is gone."""
         cache, result = self._caches.setdefault(key, JobCache()), "error"
         try:
             with metrics.RECONCILE_SECONDS.time():
@@ -97,7 +99,7 @@ class Reconciler:
             if not cache.pods:
                 del self._caches[key]
             return _UNSETTLED_RESYNC_SECONDS if cache.pods else None
-        if not leading:  # a standby only keeps its memory true
+        if not leading:  # a standby only keeps its cache up to date
             return RESYNC_SECONDS
         outcome = await self._act(cache.job, cache, source)
         return await self._pass(key, cache, outcome) if isinstance(outcome, _Source) else outcome
@@ -111,7 +113,7 @@ class Reconciler:
         return age >= (RESYNC_SECONDS if settled else _UNSETTLED_RESYNC_SECONDS)
 
     async def _act(self, job: Job, cache: JobCache, source: _Source) -> float | _Source:
-        """Returns the seconds until the next pass, or the firmer basis that the decision needs."""
+        """Return the seconds until the next pass, or the fresher source that the decision must be made again from."""
         polled = await self._poll(job, cache)
         report = polled or (cache.final_report[1] if cache.final_report and cache.final_report[0] == job.uid else None)
         lost = await self._find_lost_resources(job, cache)
@@ -169,13 +171,16 @@ class Reconciler:
             cache.apply(change, monotonic())
 
     async def _find_lost_resources(self, job: Job, cache: JobCache) -> set[str]:
-        """Secrets cannot be watched without the right to read them, but only a new pod needs the token."""
+        """Return the kinds of the job's resources that were deleted.
+
+        The operator may not watch Secrets, so it checks the token only after an edit, or when a pod cannot find it.
+        """
         pods = pods_of(cache.own_pods, job.status.attempt, *ROLES)
         if job.deleting or not job.status.current_attempt or not any(pod.role == "driver" for pod in pods):
             return set()
         lost, edited = set(), job.generation != job.status.observed_generation
         if cache.network_needs_check or edited:
-            cache.network_needs_check = False  # first, so that a deletion during the look raises it again
+            cache.network_needs_check = False  # cleared first, so that a deletion during the lookup sets it again
             try:
                 lost = await lookups.lost_network(self._kube, job)
             except BaseException:

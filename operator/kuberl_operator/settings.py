@@ -10,6 +10,8 @@ from kuberl_api.roles import Role
 
 
 class DefaultStorage(Section):
+    """The volume claim that is created for a job with no `storage`."""
+
     class_name: str = ""
     size: str = "10Gi"
 
@@ -24,6 +26,8 @@ class GpuNodes(Section):
 
 
 class JobDefaults(Section):
+    """The chart's defaults for every job."""
+
     queue: str = ""
     image_pull_secrets: list[str] = Field([])
     storage: DefaultStorage = DefaultStorage()
@@ -43,22 +47,24 @@ class Allowances(Section):
 
 
 class Scheduling(Section):
-    """What starts a job's driver and learners together."""
+    """The gang scheduler, which starts a job's driver and learners together."""
 
     system: Literal["none", "kueue", "volcano", "coscheduling", "native"] = "none"
     scheduler_name: str = ""
 
 
 class Settings(Section):
+    """The operator's whole configuration."""
+
     trainer_image: ImageName
     trainer_cuda_image: ImageName
     log_level: Literal["DEBUG", "INFO", "WARNING", "ERROR"] = "INFO"
     log_format: LogFormat = "json"
     watch_namespaces: list[str] = Field([])
-    """Empty for all."""
+    """The namespaces to watch. An empty list means all of them."""
     lease_name: str = "kuberl-operator"
     scheduling: Scheduling = Scheduling()
     job_defaults: JobDefaults = JobDefaults()
     allow: Allowances = Allowances()
     metrics_from: list[dict[str, Any]] = Field([])
-    """NetworkPolicy peers that may reach a job's metrics port, the operator among them."""
+    """The NetworkPolicy peers that may reach a job's metrics port. They include the operator."""

@@ -1,4 +1,4 @@
-"""kopf keeps the watches. Its event handlers store nothing on an object and add no finalizer."""
+"""Watches jobs and their resources through kopf, whose event handlers store nothing and add no finalizer."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -22,12 +22,12 @@ _LABELLED = {
 async def watch(
     server: str, namespaces: Sequence[str], listener: Callable[[Key, Change], None], started: asyncio.Event
 ) -> None:
-    """Tells the listener of each job and of what bears its label, until SIGTERM."""
+    """Call `listener` for each change to a job, or to an object with a job's label, until SIGTERM."""
     registry = kopf.OperatorRegistry()
 
     @kopf.on.login(registry=registry)
     async def login(**arguments: Any) -> kopf.ConnectionInfo | None:
-        # kopf would go by a DNS name. The address that the kubelet gives needs neither DNS nor a Service proxy.
+        # kopf would use a DNS name. The address that the kubelet gives needs neither DNS nor a Service proxy.
         account = kopf.login_with_service_account(**arguments)
         return replace(account, server=server) if account else None
 

@@ -12,7 +12,10 @@ _LONGEST_RETRY_SECONDS, _HEAD_START_SECONDS = 60.0, 60.0
 
 
 class WorkQueue:
-    """`handle` returns the seconds until it wants the key again, or None. It never runs twice at once for a key."""
+    """Calls `handle` for each queued key, but never twice at once for the same key.
+
+    `handle` returns the seconds until the key should be queued again, or None.
+    """
 
     def __init__(self, handle: Callable[[Key], Awaitable[float | None]], first_retry_seconds: float = 0.25) -> None:
         self._handle, self._first_retry_seconds = handle, first_retry_seconds
@@ -30,7 +33,7 @@ class WorkQueue:
         return len(self._due)
 
     def add(self, key: Key, *, urgent: bool = False) -> None:
-        """An urgent key passes those that came up to a minute before it, so none waits for ever."""
+        """Queue a key. An urgent key overtakes only those queued in the last minute, so none waits for ever."""
         if not self._due and not self._busy:
             self._moved_at = monotonic()
         if timer := self._timers.pop(key, None):
@@ -40,7 +43,7 @@ class WorkQueue:
         self._due.add(key)
 
     async def work(self) -> None:
-        """One worker. It runs until it is cancelled."""
+        """Handle keys one at a time, until cancelled."""
         while True:
             _, key = await self._ready.get()
             self._due.remove(key)

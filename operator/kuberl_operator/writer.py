@@ -1,4 +1,4 @@
-"""Carries out a decision. This is the only code that changes anything in the cluster."""
+"""Carries out a decision. This is the only code that changes a job or its objects in the cluster."""
 
 import logging
 import secrets
@@ -34,12 +34,14 @@ class _Blocked(Exception):
 
 
 class Writer:
+    """Makes the API calls for one decision about one job."""
+
     def __init__(self, kube: Kube, job: Job, now: datetime) -> None:
         self._kube, self._job, self._now = kube, job, now
         self.made_pods: list[Manifest] = []
 
     async def try_pods(self, pods: Sequence[Manifest]) -> InvalidSpec | None:
-        """The API server's reason for finding a pod invalid. A full quota, which may pass, is not one."""
+        """Dry-run the pods, and return the error if one is invalid. A full quota is temporary, so it is ignored."""
         for pod in pods:
             try:
                 await self._kube.create(pod, dry_run=True)
@@ -54,7 +56,7 @@ class Writer:
         return None
 
     async def store(self, status: JobStatus) -> Job:
-        """Returns the job as stored. Raises a conflict if it has changed since it was read."""
+        """Store the status and return the updated job. Raise a conflict if the job has changed since it was read."""
         job = self._job
         metadata = {"name": job.name, "namespace": job.namespace, "resourceVersion": job.resource_version}
         manifest = {"apiVersion": API_VERSION, "kind": KIND, "metadata": metadata, "status": status.to_dict()}
@@ -85,7 +87,7 @@ class Writer:
             _log.warning("%s: could not post an Event: %s", key, error, extra=key.log_fields)
 
     async def perform(self, writes: Sequence[Write]) -> Obstacle | None:
-        """Stops at the first object that cannot be made, since later ones depend on it."""
+        """Make the writes in order. Stop at the first object that cannot be created, since later ones depend on it."""
         try:
             for write in writes:
                 await self._perform(write)
@@ -128,7 +130,7 @@ class Writer:
                 assert_never(write)
 
     async def _create(self, manifest: Manifest) -> None:
-        is_secret = manifest["kind"] == "Secret"  # never read, so only the UID in its name says whose it is
+        is_secret = manifest["kind"] == "Secret"  # Secrets cannot be read, so the UID in the name shows the owner
         try:
             made = await self._kube.create(manifest)
             if manifest["kind"] == "Pod":
@@ -176,7 +178,7 @@ class Writer:
 
 
 async def release(kube: Kube, namespace: str, write: decision.ReleasePods) -> None:
-    """It needs no job, since a deleted job's pods are held too."""
+    """Release pods from Kueue. This takes no job, since Kueue holds a deleted job's pods too."""
     workload = None
     with _ignore_if_gone(403):
         workload = await kube.get("Workload", namespace, write.workload)
@@ -185,7 +187,8 @@ async def release(kube: Kube, namespace: str, write: decision.ReleasePods) -> No
     if owners & {uid for _, uid in write.pods} and "deletionTimestamp" not in metadata:
         with _ignore_if_gone():
             await kube.delete("Workload", namespace, write.workload, {"uid": metadata["uid"]})
-    # Kueue would now do this itself, but not for a group that never had a Workload, in some versions, nor once removed.
+    # Kueue normally removes its finalizer now. It does not if it was uninstalled or, in some versions, if the group
+    # never had a Workload.
     for name, uid in write.pods:
         with _ignore_if_gone(422):
             patch = {"metadata": {"uid": uid, "$deleteFromPrimitiveList/finalizers": [KUEUE_FINALIZER]}}
@@ -194,7 +197,7 @@ async def release(kube: Kube, namespace: str, write: decision.ReleasePods) -> No
 
 @contextmanager
 def _ignore_if_gone(*also: int) -> Iterator[None]:
-    """A watch will tell of an object that has gone or changed since it was read."""
+    """Ignore an object that has gone or changed since it was read. A watch will report the change."""
     try:
         yield
     except ApiError as error:

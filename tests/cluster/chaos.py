@@ -18,7 +18,7 @@ BRIEFLY = 8
 
 @dataclass
 class Shared:
-    """What all the jobs depend on. Each of these has one fault at a time."""
+    """The components that all the jobs depend on. Each suffers only one fault at a time."""
 
     s3: S3Server
     control_plane: Lock = field(default_factory=Lock)
@@ -30,7 +30,7 @@ class Shared:
 class Fault:
     name: str
     inject: Callable[["Victim"], Callable[[], object] | None]
-    """May return a check that the job has noticed. Recovery is timed from its return."""
+    """Injects the fault. It may return a check that the job has noticed, and recovery is timed from its return."""
     restarts: bool | None
     """Whether a new attempt must follow, or must not. None allows either."""
     graceful: bool = False
@@ -43,11 +43,11 @@ class Victim:
         self.pod_uids: set[str] = set()
 
     def surely(self, call):
-        """Another job's fault may have taken the API server away."""
+        """Retry the action, since another job's fault may have taken the API server down."""
         return self.job.until(lambda: [call()], "the API server", RECOVERY_SECONDS)[0]
 
     def healthy(self):
-        """The driver's report, once every worker samples and updates are being made."""
+        """Return the driver's report, once every worker samples and updates are being made."""
         seen = {}
 
         def advancing():
@@ -68,7 +68,7 @@ class Victim:
         return self.job.until(advancing, f"{self.job.name} to train", RECOVERY_SECONDS)
 
     def suffer(self, fault: Fault, before) -> tuple[float, dict]:
-        """Gives the seconds to recover, and the report after it."""
+        """Inject a fault, and return the seconds that recovery took and the report after it."""
         outages = self.shared.outages - self.shared.storage.locked()
         noticed, began = fault.inject(self), time.monotonic()
         if noticed:
@@ -122,7 +122,7 @@ class Victim:
         self.surely(lambda: self.job.edit(suspend=False))
 
     def _operator_is_back(self):
-        """It has acted on an edit."""
+        """Check that the operator is back, by seeing it act on an edit."""
         generation = self.surely(lambda: self.job.edit(backoffLimit=self.random.randrange(500, 1000)))
         return lambda: self.job.status()["observedGeneration"] >= generation
 

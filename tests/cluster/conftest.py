@@ -16,7 +16,7 @@ from tests.s3 import S3Server
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    """So that parallel runs start one cluster."""
+    """Group the cluster tests, so that a parallel run starts only one cluster."""
     for item in items:
         if item.path.is_relative_to(Path(__file__).parent):
             item.add_marker(pytest.mark.xdist_group("cluster"))
@@ -27,7 +27,7 @@ def cluster() -> Iterator[Cluster]:
     try:
         cluster = chosen_cluster()
     except UnavailableError as error:
-        # In CI, a skip would pass for a green run.
+        # In CI, a skipped test would look like a pass.
         give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         give_up(str(error))
     try:

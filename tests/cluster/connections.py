@@ -28,7 +28,7 @@ def _sockets(pod: Manifest) -> list[list[str]]:
 
 
 def connections_into(targets: list[Manifest], everyone: list[Manifest]) -> set[Connection]:
-    """Closed ones too, since one end of each lingers in TIME_WAIT for a minute."""
+    """Return the connections into the pods, including those closed in the last minute, which are in TIME_WAIT."""
     sockets = {pod["metadata"]["uid"]: _sockets(pod) for pod in everyone}
     listeners = {
         (pod["status"]["podIP"], _end(near)[1])

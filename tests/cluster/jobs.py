@@ -49,7 +49,7 @@ class Job:
         self.cluster, self.namespace, self.name = cluster, namespace, name
 
     def create(self, **spec: Any) -> "Job":
-        """With requests small enough for any machine that runs kind."""
+        """Create the job, with requests small enough for any machine that runs kind."""
         roles = {role: _SMALL | spec.get(role, {}) for role in ("driver", "learner", "rollout")}
         self.cluster.apply(manifest(self.name, **spec | roles), namespace=self.namespace)
         return self
@@ -72,11 +72,11 @@ class Job:
         return self.get()["status"]
 
     def pod(self, role: str, index: int = 0) -> Manifest:
-        """Of the current attempt."""
+        """Return a pod of the current attempt."""
         return self.pods()[f"{self.status()['attempt']}-{role}-{index}"]
 
     def report(self) -> Manifest:
-        """The driver's own, which is newer than the status."""
+        """Return the driver's own report, which is newer than the status."""
         job = self.get()
         driver = f"{self.name}-{job['metadata']['uid'][:8]}-{job['status']['attempt']}-driver-0"
         return json.loads(self.cluster.http_get(driver, METRICS_PORT, "/status", namespace=self.namespace))
@@ -125,7 +125,7 @@ class Job:
         return condition(job, "SpecApplied")
 
     def pods(self) -> dict[str, Manifest]:
-        """By attempt, role and index, such as `1-rollout-0`."""
+        """Return the job's pods, keyed by attempt, role and index, such as `1-rollout-0`."""
         pods = self.cluster.get_all("pods", namespace=self.namespace, selector=f"kuberl.dev/job={self.name}")
         return {"-".join(pod["metadata"]["name"].split("-")[-3:]): pod for pod in pods}
 

@@ -30,14 +30,14 @@ def leader(cluster: Cluster) -> Manifest:
 
 
 def metric(cluster: Cluster, pod: Manifest, name: str, wanted=lambda labels: True) -> float:
-    """The sum over its series."""
+    """Return the sum of a metric over its series."""
     page = cluster.http_get(pod["metadata"]["name"], 8080, "/metrics", namespace=project.SYSTEM_NAMESPACE)
     samples = (sample for family in text_string_to_metric_families(page) for sample in family.samples)
     return sum(sample.value for sample in samples if sample.name == name and wanted(sample.labels))
 
 
 def writes(cluster: Cluster, pod: Manifest) -> float:
-    """Its requests that change anything, or try to, the Lease aside."""
+    """Return the operator's write requests, other than those for the Lease."""
     name = "kuberl_operator_api_requests_total"
     return metric(cluster, pod, name, lambda labels: labels["method"] != "GET" and labels["resource"] != "leases")
 

@@ -34,7 +34,7 @@ def try_edit(job, **spec):
 
 
 def test_the_crd_fits_client_side_apply(cluster):
-    # Under another group, so that the chart's own stays Helm's.
+    # The copy has another API group, so that Helm keeps ownership of the chart's CRD.
     copy = CRD.read_text().replace("kuberl.dev", "copy.kuberl.dev").replace("- rljob", "- copyjob")
     for _ in range(2):
         cluster.apply(copy)

@@ -1,4 +1,4 @@
-"""Autoscaling beside every fixed number of rollout pods. Sleeps set the limits, so two cores are enough."""
+"""Compares autoscaling with every fixed number of rollout pods. Sleeps set the speeds, so two cores are enough."""
 
 import time
 
@@ -18,7 +18,7 @@ def speed(job, seconds=12):
 
 
 def settled(job):
-    """The number of pods, once it has stood for several windows."""
+    """Return the number of pods, once it has been constant for several windows."""
     history = []
 
     def steady():

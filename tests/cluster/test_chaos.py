@@ -25,7 +25,7 @@ ALGORITHMS = {
 
 
 def series(victim):
-    """Every kind once, and then more at random."""
+    """Return every kind of fault once, and then more at random."""
     more = victim.random.choices(FAULTS, k=max(FAULTS_FOR_A_JOB - len(FAULTS), 0))
     return victim.random.sample([*FAULTS, *more], FAULTS_FOR_A_JOB)
 

@@ -22,7 +22,7 @@ def dra_object(kind, name, **spec):
 
 @pytest.fixture
 def device_class(cluster):
-    """Three cards on one node, published as a DRA driver would."""
+    """Three GPUs on one node, published as a DRA driver would publish them."""
     node = cluster.get_all("nodes")[-1]["metadata"]["name"]
     pool = {"name": node, "generation": 1, "resourceSliceCount": 1}
     devices = [{"name": f"card-{number}"} for number in range(3)]

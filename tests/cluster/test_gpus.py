@@ -1,4 +1,4 @@
-"""GPU jobs on the process cluster, whose simulated image shows a pod only the cards that it was allotted."""
+"""GPU jobs on the process cluster, whose simulated image shows a pod only the GPUs that it was given."""
 
 from time import monotonic
 
@@ -42,8 +42,8 @@ def test_two_pods_of_two_gpus_train_on_local_indices(job):
     assert job.wait(phase="Succeeded", attempt=1)["checkpoint"]["updates"] > 0
 
 
-def test_a_pod_with_fewer_cards_than_it_asked_for_fails_at_once(job):
-    """As when two time-sliced replicas are the same card."""
+def test_a_pod_with_fewer_gpus_than_it_asked_for_fails_at_once(job):
+    """This happens when two time-sliced replicas are the same GPU."""
     only_one = {"name": "trainer", "env": [{"name": "CUDA_VISIBLE_DEVICES", "value": "0"}]}
     learner = {"gpusPerPod": 2, "image": SIMULATED_IMAGE, "podTemplate": {"spec": {"containers": [only_one]}}}
     job.create(algorithm=SMALL_PPO, learner=learner, rollout={"replicas": 0})

@@ -62,7 +62,7 @@ def test_the_quick_start_trains_and_its_deletion_leaves_only_the_run(cluster, na
 
 
 class TestOneLongJob:
-    """These share a job, since starting one is slow. Each leaves it training, but for the last."""
+    """These tests share a job, since starting one is slow. All but the last leave it training."""
 
     @pytest.fixture(scope="class")
     @staticmethod

@@ -19,6 +19,8 @@ _NONE = " && ".join(f"!has(self.{name})" for name in NAMES)
 
 
 class AlgorithmChoice(Section):
+    """Names one algorithm, and holds its settings."""
+
     rules = (replace(_ONE, cel=f"{_ONE.cel} || has(self.custom) && {_NONE}"),)
 
     ppo: PPOSettings | None = None
@@ -26,7 +28,7 @@ class AlgorithmChoice(Section):
     appo: APPOSettings | None = None
     """IMPALA with PPO's clipped loss, a target network and several passes over each batch."""
     impala: IMPALASettings | None = None
-    """Sampling that overlaps learning, corrected by V-trace."""
+    """IMPALA: workers sample while the learner trains, and V-trace corrects for the policy lag."""
     dqn: DQNSettings | None = None
     """Deep Q-learning, for one Discrete action. With several workers and prioritised replay it is Ape-X."""
     ddpg: DDPGSettings | None = None
@@ -34,10 +36,10 @@ class AlgorithmChoice(Section):
     sac: SACSettings | None = None
     """Soft actor-critic, for bounded Box actions."""
     dreamerv3: DreamerV3Settings | None = None
-    """Learns a model of the environment, and a policy inside that model."""
+    """DreamerV3: learns a model of the environment, and trains the policy inside that model."""
     custom: Factory | None = None
-    """Your own subclass of Algorithm, built as (settings, setup, **kwargs). Its settings and sizes are those of the
-    section beside it, or else `ppo: {}`."""
+    """Your own subclass of Algorithm, called as (settings, setup, **kwargs). It takes its settings and batch sizes from
+    the built-in algorithm that is set beside it, or else from `ppo: {}`."""
 
     @model_validator(mode="before")
     @classmethod

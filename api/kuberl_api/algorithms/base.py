@@ -1,4 +1,4 @@
-"""What the spec of every algorithm provides."""
+"""The base class of every algorithm's settings."""
 
 from abc import abstractmethod
 from typing import ClassVar
@@ -8,8 +8,10 @@ from kuberl_api.sizes import Layout, Sizes
 
 
 class AlgorithmSettings(Section):
+    """An algorithm's section of the job. A subclass adds its fields, and derives its batch sizes in `sizes`."""
+
     unused_model_fields: ClassVar[tuple[str, ...]] = ()
-    """Those of `spec.model` that this algorithm has no use for. Setting one is refused rather than ignored."""
+    """The fields of `spec.model` that this algorithm does not use. Setting one is refused rather than ignored."""
     model_advice: ClassVar[str] = "Remove it, or use ppo."
 
     @property
@@ -22,13 +24,13 @@ class AlgorithmSettings(Section):
 
     @abstractmethod
     def sizes(self, layout: Layout, path: str) -> Sizes:
-        """Derive every size for this layout, or refuse the field below `path` that cannot work."""
+        """Return the batch sizes for this layout. Raise InvalidSpec, naming a field below `path`, if none can work."""
 
     def budget_notes(self, env_steps: int | None) -> list[str]:
         return []
 
     def needs_budget(self) -> str | None:
-        """The field, if any, whose schedule runs to the job's budget of steps or updates."""
+        """Return the name of a schedule field that needs stop.envSteps or stop.updates, if there is one."""
         fields = type(self).model_fields
         falling = (name for name, value in self if name.endswith("_schedule") and value in ("linear", "cosine"))
         return next((fields[name].alias for name in falling), None)

@@ -19,6 +19,8 @@ NETWORK_SIZES = {  # recurrent units, channels, dense units, layers, latents and
 
 
 class DreamerV3Settings(OffPolicySettings):
+    """The settings of DreamerV3."""
+
     unused_model_fields: ClassVar[tuple[str, ...]] = ("hidden", "activation", "encoder", "recurrent")
     model_advice: ClassVar[str] = "Remove it: dreamerv3.size sets its networks."
 
@@ -29,22 +31,22 @@ class DreamerV3Settings(OffPolicySettings):
     sequence_length: int = Field(64, ge=2, le=4096)
     """Consecutive steps in each replayed sequence."""
     replay_ratio: float = Field(512.0, ge=0, le=1e9)
-    """Steps trained on for each step sampled, counted from learningStarts. Whichever side is ahead waits for the
-    other. With 0, both run freely."""
+    """Steps trained on for each step sampled, counted from learningStarts. Sampling or training waits when it gets
+    ahead of this ratio. With 0, neither waits."""
     learning_starts: int = Field(1024, ge=1, le=MAX_STEPS)
     """Environment steps to gather before the first update."""
     gamma: float = Field(0.997, ge=0, le=1)
-    """The discount for each step."""
+    """The discount factor."""
     horizon: int = Field(15, ge=1, le=1000)
-    """Steps imagined from each replayed one."""
+    """Steps imagined from each replayed step."""
     return_lambda: float = Field(0.95, ge=0, le=1)
-    """The trade between bias (0) and variance (1) in imagined returns."""
+    """The lambda of the imagined returns, which trades bias (0) against variance (1)."""
     world_model_learning_rate: float = Field(1e-4, gt=0, le=1)
-    """Adam's step size for the world model."""
+    """The world model's learning rate."""
     actor_learning_rate: float = Field(3e-5, gt=0, le=1)
-    """Adam's step size for the actor."""
+    """The actor's learning rate."""
     critic_learning_rate: float = Field(3e-5, gt=0, le=1)
-    """Adam's step size for the critic."""
+    """The critic's learning rate."""
     entropy_coefficient: float = Field(3e-4, ge=0, le=100)
     """The weight of the actor's entropy bonus."""
 

@@ -11,9 +11,11 @@ DEFAULT_BATCH = 512
 
 
 class IMPALASettings(OnPolicySettings):
+    """The settings of IMPALA."""
+
     batch_size: int | None = Field(None, ge=1, le=MAX_BATCH)
-    """Environment steps in a batch, over all ranks. It never follows the number of workers. Default: the size nearest
-    to 512 that holds whole fragments."""
+    """Environment steps in a batch, over all ranks. It does not change with the number of workers. Default: the size
+    nearest to 512 that holds whole fragments."""
     fragment_length: int = Field(32, ge=1, le=MAX_BATCH)
     """Consecutive steps of one environment in a batch."""
     learning_rate_schedule: Literal["constant", "linear", "cosine"] = "constant"
@@ -21,14 +23,14 @@ class IMPALASettings(OnPolicySettings):
     entropy_coefficient: float = Field(0.01, ge=0, le=100)
     """The weight of the entropy bonus."""
     vtrace_lambda: float = Field(1.0, ge=0, le=1)
-    """The trade between bias (0) and variance (1) in V-trace. On-policy it is GAE's lambda."""
+    """V-trace's lambda, which trades bias (0) against variance (1). With no policy lag, it equals GAE's lambda."""
     rho_clip: float = Field(1.0, gt=0, le=1000)
     """The cap on the importance weight of each step's own error: V-trace's rho-bar."""
     trace_clip: float = Field(1.0, gt=0, le=1000)
     """The cap on the importance weights that carry errors back in time: V-trace's c-bar."""
     max_policy_lag: int = Field(16, ge=0, le=100_000)
-    """A fragment is discarded once this many batches have been trained on since its weights were taken. Workers are
-    held back so that few are."""
+    """A fragment is discarded if its policy is more than this many batches old. Workers are throttled so that this is
+    rare."""
 
     def sizes(self, layout: Layout, path: str) -> Sizes:
         notes: list[str] = []
@@ -42,7 +44,7 @@ class IMPALASettings(OnPolicySettings):
         return batch
 
     def steps_in_flight(self, rank_batch: int) -> int:
-        """The most that a rank may hold and have on order. The other half of the lag is for slow workers."""
+        """Return the most steps that a rank may hold or have requested. Half of the lag is kept for slow workers."""
         return rank_batch * (1 + self.max_policy_lag // 2)
 
     def _limits_of_lag(self, rank_batch: int, layout: Layout) -> tuple[list[str], int]:
@@ -63,16 +65,19 @@ class IMPALASettings(OnPolicySettings):
 
 
 class APPOSettings(IMPALASettings):
+    """The settings of APPO, which adds to those of IMPALA."""
+
     minibatch_size: int | None = Field(None, ge=1, le=MAX_BATCH)
     """Environment steps in one update, over all ranks, in whole fragments. Default: the batch."""
     epochs: int = Field(2, ge=1, le=1000)
     """Passes over each batch."""
     clip_range: float = Field(0.2, gt=0, le=10)
-    """How far the probability ratio to the target network may leave 1 before its gradient is cut."""
+    """PPO's clipping range, applied to the probability ratio between the policy and the target network."""
     kl_coefficient: float = Field(0.1, ge=0, le=1000)
-    """The weight of the KL divergence from the target network. With targetKl, the weight to start from."""
+    """The weight of the penalty on the KL divergence from the target network. With targetKl, this is the initial
+    weight."""
     target_kl: float | None = Field(None, gt=0, le=100)
-    """The KL divergence from the target network to aim for, by changing klCoefficient at each of its updates."""
+    """The KL divergence from the target network to aim for. klCoefficient is adapted at each target network update."""
     target_update_every_batches: int = Field(2, ge=1, le=100_000)
     """Batches between copies of the policy to the target network."""
 

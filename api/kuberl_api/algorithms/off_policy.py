@@ -15,26 +15,32 @@ _LONGEST_DERIVED_FRAGMENT = 32
 
 
 class Replay(Section):
+    """The settings of a replay buffer."""
+
     capacity: int = Field(1_000_000, ge=1, le=2**31 - 1)
-    """Observations held, over all ranks. The last observation of each episode takes a place too."""
+    """Observations that the buffer holds, over all ranks. The last observation of each episode counts too."""
     save_in_checkpoints: bool = False
     """Store the buffer in every checkpoint. Without it, a resumed job samples learningStarts steps before it
     updates."""
     on_device: bool = False
-    """Keep observations on each rank's GPU, if they fit half of its free memory. If not, they stay on the host, with an
-    Event."""
+    """Keep observations on each rank's GPU, if they fit in half of its free memory. Otherwise they stay in host memory,
+    and an Event says so."""
 
 
 class PrioritizedReplay(Replay):
+    """The settings of a replay buffer that can be prioritised."""
+
     prioritized: bool = False
-    """Replay steps in proportion to their errors (Schaul et al., arXiv:1511.05952)."""
+    """Sample steps in proportion to their TD errors (Schaul et al., arXiv:1511.05952)."""
     alpha: float = Field(0.6, ge=0, le=10)
-    """The power of the error in a step's priority. With 0, replay is uniform."""
+    """The exponent of the TD error in a step's priority. With 0, replay is uniform."""
     beta: float = Field(0.4, ge=0, le=1)
-    """How fully importance weights undo the bias of prioritised replay."""
+    """The exponent of the importance weights. With 1, they fully correct the bias of prioritised replay."""
 
 
 class OffPolicySettings(AlgorithmSettings):
+    """The settings that all algorithms with a replay buffer share."""
+
     unused_model_fields: ClassVar[tuple[str, ...]] = ("recurrent",)
 
     batch_size: int = Field(256, ge=1, le=MAX_BATCH)
@@ -43,16 +49,16 @@ class OffPolicySettings(AlgorithmSettings):
     """Steps that a worker takes in each environment before it sends them and gets new weights. Default: enough for
     one update at replayRatio, and at most 32; with prioritised replay, 32."""
     replay: Replay = Replay()
-    """The buffer, of which each rank holds an equal share."""
+    """The replay buffer. Each rank holds an equal share of it."""
     replay_ratio: float = Field(0.0, ge=0, le=1e9)
-    """Steps trained on for each step sampled, counted from learningStarts. Whichever side is ahead waits for the
-    other. With 0, both run freely."""
+    """Steps trained on for each step sampled, counted from learningStarts. Sampling or training waits when it gets
+    ahead of this ratio. With 0, neither waits."""
     learning_starts: int = Field(1000, ge=1, le=MAX_STEPS)
     """Environment steps to gather before the first update."""
     publish_every_updates: int = Field(1, ge=1, le=1_000_000)
-    """Updates between one set of weights for the workers and the next."""
+    """Publish new weights to the workers after this many updates."""
     gamma: float = Field(0.99, ge=0, le=1)
-    """The discount for each step."""
+    """The discount factor."""
     reward_scale: float = Field(1.0, gt=0, le=1e9)
     """Multiplies rewards for learning. Reported returns stay raw."""
     clip_rewards: bool = False
@@ -72,7 +78,7 @@ class OffPolicySettings(AlgorithmSettings):
 
     @property
     def run_length(self) -> int:
-        """Consecutive steps that are drawn together."""
+        """The length of each sequence that is sampled from the buffer."""
         return 1
 
     def budget_notes(self, env_steps: int | None) -> list[str]:

@@ -10,11 +10,13 @@ from kuberl_api.sizes import MAX_BATCH, closest, fit, multiples_around
 
 
 class OnPolicySettings(AlgorithmSettings):
+    """The settings that all on-policy algorithms share."""
+
     learning_rate: float = Field(1e-3, gt=0, le=1)
-    """Adam's step size, before any schedule."""
+    """Adam's learning rate, before any schedule is applied."""
     learning_rate_schedule: str = "constant"
     gamma: float = Field(0.99, ge=0, le=1)
-    """The discount for each step."""
+    """The discount factor."""
     entropy_coefficient: float = Field(0.0, ge=0, le=100)
     """The weight of the entropy bonus."""
     entropy_coefficient_schedule: Literal["constant", "linear", "cosine"] = "constant"
@@ -22,11 +24,11 @@ class OnPolicySettings(AlgorithmSettings):
     value_coefficient: float = Field(0.5, ge=0, le=1000)
     """The weight of the value loss, a mean squared error."""
     max_gradient_norm: float = Field(0.5, gt=0, le=1e9)
-    """Gradients are scaled down to this norm, after they are averaged over the ranks."""
+    """Gradients are clipped to this norm, after they are averaged over the ranks."""
     normalize_advantages: bool = True
     """Give each batch's advantages mean 0 and variance 1, over all ranks."""
     normalize_values: bool = True
-    """Learn values in units of their running mean and variance, so that the scale of rewards does not matter."""
+    """Normalise value targets by their running mean and variance, so that the scale of rewards does not matter."""
     reward_scale: float = Field(1.0, gt=0, le=1e9)
     """Multiplies rewards for learning. Reported returns stay raw."""
     clip_rewards: bool = False
@@ -38,7 +40,7 @@ def on_ranks(ranks: int) -> str:
 
 
 def whole_fragments(size: int | None, default: int, length: int, ranks: int, path: str, notes: list[str]) -> int:
-    """The batch size that gives each rank equally many trajectories."""
+    """Return a batch size that gives each rank the same number of whole fragments."""
     if length * ranks > MAX_BATCH:
         raise refuse(f"{path}.fragmentLength", f"is too long{on_ranks(ranks)}. Use {MAX_BATCH // ranks} or less.")
     sizes = multiples_around(size or default, length * ranks)

@@ -16,6 +16,8 @@ LONGEST_DERIVED_UNROLL = 32  # a recurrent update takes one pass of its cell for
 
 
 class PPOSettings(OnPolicySettings):
+    """The settings of PPO."""
+
     rules = (
         Rule(
             "!has(self.learningRateSchedule) || self.learningRateSchedule != 'adaptive' || has(self.targetKl)",
@@ -25,11 +27,11 @@ class PPOSettings(OnPolicySettings):
     )
 
     batch_size: int | None = Field(None, ge=1, le=MAX_BATCH)
-    """Environment steps gathered, over all ranks, before each round of updates. It never follows the number of
-    workers. Default: the size nearest to 2048 that divides."""
+    """Environment steps gathered, over all ranks, before each round of updates. It does not change with the number of
+    workers. Default: the size nearest to 2048 that splits evenly among the ranks."""
     fragment_length: int | None = Field(None, ge=1, le=MAX_BATCH)
-    """Consecutive steps of one environment in a batch. Default: the length, 16 or more, with which the present
-    workers gather a batch soonest; with model.recurrent, 32 at most where one divides."""
+    """Consecutive steps of one environment in a batch. Default: the length, 16 or more, with which the current workers
+    gather a batch fastest. With model.recurrent, the default is at most 32 if such a length divides the minibatch."""
     minibatch_size: int | None = Field(None, ge=1, le=MAX_BATCH)
     """Environment steps in one update, over all ranks. Default: about an eighth of the batch."""
     epochs: int = Field(10, ge=1, le=1000)
@@ -38,17 +40,17 @@ class PPOSettings(OnPolicySettings):
     """`linear` and `cosine` fall to zero at stop.envSteps (or stop.updates). `adaptive` changes the rate after
     each epoch to hold the KL divergence near targetKl."""
     gae_lambda: float = Field(0.95, ge=0, le=1)
-    """The trade between bias (0) and variance (1) in generalised advantage estimation."""
+    """The lambda of generalised advantage estimation (GAE), which trades bias (0) against variance (1)."""
     clip_range: float = Field(0.2, gt=0, le=10)
-    """How far the probability ratio may leave 1 before its gradient is cut."""
+    """The clipping range: the objective is clipped where the probability ratio differs from 1 by more than this."""
     clip_range_schedule: Literal["constant", "linear", "cosine"] = "constant"
     """How clipRange falls over the run."""
     target_kl: float | None = Field(None, gt=0, le=100)
     """The KL divergence from the sampling policy to aim for. Without the adaptive schedule, a batch's remaining
     epochs are skipped once an epoch exceeds 1.5 times this."""
     overlap: bool = False
-    """Workers sample the next batch during the updates, with the weights from before them: a policy lag of exactly
-    one. It helps when sampling and updates take similar times and have cores of their own."""
+    """Workers sample the next batch while the learner updates, so the policy lag is exactly one batch. It helps when
+    sampling and updating take similar times and run on separate cores."""
 
     def sizes(self, layout: Layout, path: str) -> Sizes:
         notes: list[str] = []
@@ -87,7 +89,10 @@ def _derivable(length: int) -> bool:
 
 
 def _soonest_length(rank_batch: int, rank_minibatch: int, layout: Layout) -> int:
-    """Of equally quick lengths take the longest: advantages see further, and there are fewer messages."""
+    """Return the fragment length that fills a batch fastest.
+
+    The longest wins a tie, since advantages then see further and there are fewer messages.
+    """
     lengths = list(filter(_derivable, divisors(rank_minibatch if layout.recurrent else rank_batch)))
     if layout.recurrent:
         lengths = [length for length in lengths if length <= LONGEST_DERIVED_UNROLL] or lengths[:1]

@@ -9,80 +9,97 @@ from kuberl_api.base import MAX_STEPS, Section
 
 
 class QLearningSettings(OffPolicySettings):
+    """The settings that DQN, DDPG and SAC share."""
+
     replay: PrioritizedReplay = PrioritizedReplay()
-    """The buffer, of which each rank holds an equal share."""
+    """The replay buffer. Each rank holds an equal share of it."""
     n_step: int = Field(1, ge=1, le=100)
-    """Rewards summed before a target bootstraps. The sum stops at the end of an episode."""
+    """The n of n-step returns: the rewards summed before bootstrapping. The sum stops at the end of an episode."""
     learning_rate: float = Field(1e-3, gt=0, le=1)
-    """Adam's step size, for every network."""
+    """Adam's learning rate, for every network."""
     max_gradient_norm: float = Field(10.0, gt=0, le=1e9)
-    """Gradients are scaled down to this norm, after they are averaged over the ranks."""
+    """Gradients are clipped to this norm, after they are averaged over the ranks."""
     tau: float = Field(0.005, gt=0, le=1)
-    """How far the target networks move towards the trained ones, each time that they do."""
+    """The Polyak coefficient: how far each target update moves the target networks towards the trained ones."""
     target_update_every_env_steps: int | None = Field(None, ge=1, le=MAX_STEPS)
-    """Environment steps between moves of the target networks. Default: they move at every update."""
+    """Environment steps between target network updates. Default: the targets are updated with the trained networks."""
 
 
 class Ladder(Section):
+    """Ape-X's exploration ladder, on which each worker explores at a different, fixed rate."""
+
     ladder: bool | None = None
-    """Give each worker a rate of its own, as Ape-X does. Default: with prioritised replay and two workers or more."""
+    """Give each worker its own exploration rate, as Ape-X does. Default: true with prioritised replay and two or more
+    workers."""
 
 
 class EpsilonGreedy(Ladder):
+    """DQN's epsilon-greedy exploration."""
+
     initial: float = Field(1.0, ge=0, le=1)
-    """The chance of a random action at the start."""
+    """Epsilon, the probability of a random action, at the start."""
     final: float = Field(0.05, ge=0, le=1)
-    """The chance of a random action after decayEnvSteps."""
+    """Epsilon after decayEnvSteps."""
     decay_env_steps: int = Field(20_000, ge=1, le=MAX_STEPS)
-    """Environment steps over which the chance falls, in a straight line."""
+    """Environment steps over which epsilon falls linearly."""
     ladder_top: float = Field(0.4, gt=0, le=1)
-    """On the ladder, worker i of N acts at random with chance ladderTop ^ (1 + ladderSpan * i / (N - 1))."""
+    """With `ladder`, worker i of N has the epsilon ladderTop ^ (1 + ladderSpan * i / (N - 1))."""
     ladder_span: float = Field(7.0, ge=0, le=100)
-    """See ladderTop."""
+    """With `ladder`, how widely the workers' epsilons are spread. See ladderTop."""
 
 
 class ActionNoise(Ladder):
+    """DDPG's exploration noise."""
+
     noise: Literal["gaussian", "ornsteinUhlenbeck"] = "gaussian"
-    """Independent at each step, or drifting, and then reset with each episode."""
+    """Gaussian noise is independent at each step. Ornstein-Uhlenbeck noise is correlated in time, and is reset with
+    each episode."""
     scale: float = Field(0.1, ge=0, le=100)
     """The standard deviation of each step's new noise, where 1 is half the range between an action's bounds."""
     theta: float = Field(0.15, gt=0, le=1)
     """The share of Ornstein-Uhlenbeck noise that fades at each step."""
     ladder_bottom: float = Field(0.1, gt=0, le=1)
-    """On the ladder, the noise of worker i of N is scale * ladderBottom ^ (i / (N - 1))."""
+    """With `ladder`, the noise of worker i of N is scale * ladderBottom ^ (i / (N - 1))."""
 
 
 class DQNSettings(QLearningSettings):
+    """The settings of DQN."""
+
     n_step: int = Field(3, ge=1, le=100)
-    """Rewards summed before a target bootstraps. The sum stops at the end of an episode."""
+    """The n of n-step returns: the rewards summed before bootstrapping. The sum stops at the end of an episode."""
     double: bool = True
-    """Choose the next action with the trained network, and value it with the target network."""
+    """Double DQN: choose the next action with the trained network, and value it with the target network."""
     dueling: bool = True
-    """Predict a state's value and its actions' advantages apart."""
+    """Dueling DQN: predict a state's value and its actions' advantages separately."""
     exploration: EpsilonGreedy = EpsilonGreedy()
     """How often workers act at random."""
 
 
 class DDPGSettings(QLearningSettings):
+    """The settings of DDPG and TD3."""
+
     exploration: ActionNoise = ActionNoise()
-    """The noise on workers' actions. Until learningStarts they act at random instead, unless the noise drifts."""
+    """The noise on workers' actions. With Gaussian noise, workers act at random until learningStarts."""
     twin_critics: bool = False
     """Bootstrap from the lower of two critics, as TD3 does."""
     policy_delay: int = Field(1, ge=1, le=1000)
-    """Updates of the critics for each of the actor and the target networks. TD3 uses 2."""
+    """Critic updates for each update of the actor and the target networks. TD3 uses 2."""
     target_noise: float = Field(0.0, ge=0, le=100)
     """The standard deviation of the noise that smooths the target action. TD3 uses 0.2."""
     target_noise_clip: float = Field(0.5, ge=0, le=100)
-    """The bound on that noise."""
+    """targetNoise is clipped to this magnitude."""
 
 
 class SACSettings(QLearningSettings):
+    """The settings of SAC."""
+
     replay_ratio: float = Field(256.0, ge=0, le=1e9)
-    """Steps trained on for each step sampled, counted from learningStarts. Whichever side is ahead waits for the
-    other. With 0, both run freely."""
+    """Steps trained on for each step sampled, counted from learningStarts. Sampling or training waits when it gets
+    ahead of this ratio. With 0, neither waits."""
     initial_temperature: float = Field(1.0, gt=0, le=1000)
     """The weight of the entropy bonus at the start."""
     tune_temperature: bool = True
     """Change the temperature so as to hold the policy's entropy at targetEntropy."""
     target_entropy: float | None = None
-    """In nats, for actions scaled to lie between -1 and 1. Default: minus the number of entries in an action."""
+    """The entropy to aim for, in nats, with actions scaled to lie between -1 and 1. Default: minus the number of action
+    dimensions."""

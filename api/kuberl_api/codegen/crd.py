@@ -88,7 +88,7 @@ def _job_schema() -> Schema:
     _take_defaults(status, describe=False)
     # Flux would take a job with no observedGeneration for a healthy one.
     status["default"] = {"observedGeneration": 0}
-    # The spec's one default that the API server applies, since /scale fails without it.
+    # This is the only default in the spec that the API server applies, since /scale fails without it.
     rollout = spec["properties"]["rollout"]
     rollout["default"] = {}
     rollout["properties"]["replicas"]["default"] = JobSpec.model_fields["rollout"].default.replicas
@@ -120,7 +120,7 @@ class _WithRules(Described):
 
 
 def schema_of(model: type[BaseModel], path: str) -> Schema:
-    """The model's structural schema, with its defaults still in place."""
+    """Return the model's structural schema, with its defaults still in place."""
     schema = model.model_json_schema(schema_generator=_WithRules)
     return _structural(schema, schema.get("$defs", {}), path)
 
@@ -161,7 +161,7 @@ def _structural(node: Schema, definitions: dict[str, Schema], path: str) -> Sche
 
 
 def _map_values(node: Schema) -> Schema | None:
-    """The schema of a dict's values, or None if they may be anything."""
+    """Return the schema of a dict's values, or None if they may be anything."""
     values = node.get("additionalProperties") or next(iter(node.get("patternProperties", {}).values()), None)
     return values if isinstance(values, dict) else None
 
@@ -189,7 +189,7 @@ def _bounded(schema: Schema, bound: str | None, path: str) -> Schema:
 
 
 def immutability_rules(section: type[Section], parents: tuple[str, ...] = (), edit: Edit = Edit.FIXED) -> list[Schema]:
-    """Rules for the root: on a field itself, a rule would not run when that field is added or removed."""
+    """Return CEL rules for the spec's root. A rule on the field itself would not run when it is added or removed."""
     rules = []
     for name, field in section.model_fields.items():
         keys, own, child = (*parents, field.alias or name), edit_of(field, edit), nested_section(field.annotation)
@@ -208,14 +208,14 @@ def immutability_rules(section: type[Section], parents: tuple[str, ...] = (), ed
 
 
 def _unchanged(keys: tuple[str, ...]) -> str:
-    """Written with has(): the API server cannot bound the cost of comparing optionals, and refuses the CRD."""
+    """Return CEL that uses has(). The API server cannot bound the cost of comparing optionals, and would refuse it."""
     paths = list(accumulate(f".__{key}__" if key in _CEL_WORDS else f".{key}" for key in keys))
     new, old = (" && ".join(f"has({root}{path})" for path in paths) for root in ("self", "oldSelf"))
     return f"{new} ? {old} && self{paths[-1]} == oldSelf{paths[-1]} : !({old})"
 
 
 def nested_section(annotation: Any) -> type[Section] | None:
-    """The section that a field holds directly. A list is edited as a whole."""
+    """Return the Section class that a field holds directly. A list gives None, since it is edited as a whole."""
     is_list = any(get_origin(member) is list for member in (annotation, *get_args(annotation)))
     return None if is_list or get_origin(annotation) is dict else section_in(annotation)
 

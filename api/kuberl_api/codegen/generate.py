@@ -13,7 +13,7 @@ _NOTICE = "Generated from api/kuberl_api by `python -m kuberl_api.codegen.genera
 
 
 def generated_files() -> dict[str, str]:
-    """The text of each file, by its path in the repository."""
+    """Return the text of each generated file, by its path in the repository."""
     definition = custom_resource_definition()
     # Without this annotation, `helm uninstall` would delete the definition, and every job with it.
     kept = definition | {"metadata": definition["metadata"] | {"annotations": {"helm.sh/resource-policy": "keep"}}}

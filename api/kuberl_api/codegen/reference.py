@@ -27,7 +27,7 @@ def job_reference() -> str:
 
 
 def _tables(schema: Schema, path: str, section: type[Section] | None, inherited: Edit) -> Iterator[str]:
-    """A table for this object, then one for each object within it."""
+    """Yield a table for this object, and then one for each object within it."""
     fields = {field.alias: field for field in section.model_fields.values()} if section else {}
     rows, inner_tables = [], []
     for key, node in schema["properties"].items():

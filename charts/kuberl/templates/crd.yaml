@@ -81,6 +81,7 @@ spec:
           metadata:
             type: object
           spec:
+            description: What to train, on which pods, and for how long.
             required:
             - environment
             - algorithm
@@ -121,6 +122,7 @@ spec:
               message: is immutable. Create a new job to change it
             properties:
               environment:
+                description: 'What to train on, such as {id: CartPole-v1}. Immutable.'
                 type: object
                 x-kubernetes-validations:
                 - message: 'set exactly one of: id, factory, vectorFactory'
@@ -128,7 +130,6 @@ spec:
                     == 1'
                 - message: atari applies to a game named by id, such as ALE/Pong-v5; a factory does its own preprocessing
                   rule: '!has(self.atari) || has(self.id)'
-                description: 'What to train on, such as {id: CartPole-v1}. Immutable.'
                 properties:
                   id:
                     maxLength: 256
@@ -152,55 +153,56 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   wrappers:
-                    description: Each is called as (env, **kwargs), in order, on each environment or on a vectorFactory's
-                      vector environment. Immutable.
+                    description: Environment wrappers. Each is called as (env, **kwargs), in order, on each environment
+                      or on a vectorFactory's vector environment. Immutable.
                     maxItems: 32
                     type: array
                     items:
+                      description: A callable in your own code, and the keyword arguments to call it with.
                       required:
                       - factory
                       type: object
                       properties:
                         factory:
-                          description: '`module:callable`.'
+                          description: The callable, written as `module:callable`.
                           maxLength: 256
                           pattern: ^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$
                           type: string
                         kwargs:
-                          description: Keyword arguments for it.
+                          description: Keyword arguments for the callable.
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                   atari:
+                    description: 'The preprocessing of an ale-py game''s screen, which is applied before `wrappers`.
+                      Default: the standard Atari preprocessing. Immutable.'
                     type: object
-                    description: 'The preprocessing of an ale-py game''s screen, which comes before `wrappers`.
-                      Default: the standard one. Immutable.'
                     properties:
                       preprocess:
-                        description: 'With false, the game is as ale-py makes it, and the other fields here are
-                          not used. Immutable. Default: true.'
+                        description: 'Apply the standard Atari preprocessing. With false, the game is as ale-py
+                          makes it, and the other fields here are not used. Immutable. Default: true.'
                         type: boolean
                       frameSkip:
-                        description: 'Frames in one environment step. The last two are merged by their maximum.
-                          Immutable. Default: 4.'
+                        description: 'Frames in one environment step. The last two are max-pooled. Immutable. Default:
+                          4.'
                         maximum: 64
                         minimum: 1
                         type: integer
                         format: int64
                       frameStack:
-                        description: 'Steps'' grey frames in one observation. Immutable. Default: 4.'
+                        description: 'The number of greyscale frames that are stacked in one observation. Immutable.
+                          Default: 4.'
                         maximum: 64
                         minimum: 1
                         type: integer
                         format: int64
                       screenSize:
-                        description: 'The side of a frame, in pixels. Immutable. Default: 84.'
+                        description: 'The width and height of a frame, in pixels. Immutable. Default: 84.'
                         maximum: 256
                         minimum: 8
                         type: integer
                         format: int64
                       noopMax:
-                        description: 'Each game starts with up to this many frames of doing nothing. Immutable.
-                          Default: 30.'
+                        description: 'Each game starts with up to this many no-op frames. Immutable. Default: 30.'
                         maximum: 1000
                         minimum: 0
                         type: integer
@@ -214,17 +216,17 @@ spec:
                   imageMax:
                     maxProperties: 32
                     type: object
-                    description: 'Makes each named Box an image, and gives its largest value, by which it is divided:
+                    description: 'Treat each named Box observation as an image, and divide it by the given maximum:
                       {obs: 10}, or {obs.camera: 255} for a part of a Dict. Default: the space''s type and bounds
-                      decide. Immutable.'
+                      decide what is an image. Immutable.'
                     additionalProperties:
                       maximum: 1.0e+30
                       type: number
                       minimum: 0
                       exclusiveMinimum: true
                   infoMetrics:
-                    description: Keys of `info` whose numbers are reported, each as its mean over the steps that
-                      gave it. Immutable.
+                    description: Keys of `info` to report as metrics. Each is averaged over the steps in which it
+                      appears. Immutable.
                     maxItems: 32
                     type: array
                     items:
@@ -232,6 +234,7 @@ spec:
                       minLength: 1
                       type: string
               algorithm:
+                description: 'The algorithm and its settings, such as {ppo: {}}. Immutable.'
                 type: object
                 x-kubernetes-validations:
                 - message: 'set exactly one of: ppo, appo, impala, dqn, ddpg, sac, dreamerv3'
@@ -239,18 +242,18 @@ spec:
                     ? 1 : 0) + (has(self.ddpg) ? 1 : 0) + (has(self.sac) ? 1 : 0) + (has(self.dreamerv3) ? 1 : 0)
                     == 1 || has(self.custom) && !has(self.ppo) && !has(self.appo) && !has(self.impala) && !has(self.dqn)
                     && !has(self.ddpg) && !has(self.sac) && !has(self.dreamerv3)'
-                description: 'The algorithm and its settings, such as {ppo: {}}. Immutable.'
                 properties:
                   ppo:
+                    description: 'Proximal policy optimisation. `ppo: {}` takes the defaults. Immutable.'
                     type: object
                     x-kubernetes-validations:
                     - message: 'learningRateSchedule: adaptive steers towards targetKl, so set that too (0.01 is
                         usual)'
                       rule: '!has(self.learningRateSchedule) || self.learningRateSchedule != ''adaptive'' || has(self.targetKl)'
-                    description: 'Proximal policy optimisation. `ppo: {}` takes the defaults. Immutable.'
                     properties:
                       learningRate:
-                        description: 'Adam''s step size, before any schedule. Immutable. Default: 0.001.'
+                        description: 'Adam''s learning rate, before any schedule is applied. Immutable. Default:
+                          0.001.'
                         maximum: 1
                         type: number
                         minimum: 0
@@ -267,7 +270,7 @@ spec:
                         type: string
                         maxLength: 8
                       gamma:
-                        description: 'The discount for each step. Immutable. Default: 0.99.'
+                        description: 'The discount factor. Immutable. Default: 0.99.'
                         maximum: 1
                         minimum: 0
                         type: number
@@ -290,7 +293,7 @@ spec:
                         minimum: 0
                         type: number
                       maxGradientNorm:
-                        description: 'Gradients are scaled down to this norm, after they are averaged over the ranks.
+                        description: 'Gradients are clipped to this norm, after they are averaged over the ranks.
                           Immutable. Default: 0.5.'
                         maximum: 1000000000.0
                         type: number
@@ -301,7 +304,7 @@ spec:
                           Default: true.'
                         type: boolean
                       normalizeValues:
-                        description: 'Learn values in units of their running mean and variance, so that the scale
+                        description: 'Normalise value targets by their running mean and variance, so that the scale
                           of rewards does not matter. Immutable. Default: true.'
                         type: boolean
                       rewardScale:
@@ -320,16 +323,16 @@ spec:
                         minimum: 1
                         type: integer
                         description: 'Environment steps gathered, over all ranks, before each round of updates.
-                          It never follows the number of workers. Default: the size nearest to 2048 that divides.
-                          Immutable.'
+                          It does not change with the number of workers. Default: the size nearest to 2048 that
+                          splits evenly among the ranks. Immutable.'
                         format: int64
                       fragmentLength:
                         maximum: 67108864
                         minimum: 1
                         type: integer
                         description: 'Consecutive steps of one environment in a batch. Default: the length, 16 or
-                          more, with which the present workers gather a batch soonest; with model.recurrent, 32
-                          at most where one divides. Immutable.'
+                          more, with which the current workers gather a batch fastest. With model.recurrent, the
+                          default is at most 32 if such a length divides the minibatch. Immutable.'
                         format: int64
                       minibatchSize:
                         maximum: 67108864
@@ -345,14 +348,14 @@ spec:
                         type: integer
                         format: int64
                       gaeLambda:
-                        description: 'The trade between bias (0) and variance (1) in generalised advantage estimation.
-                          Immutable. Default: 0.95.'
+                        description: 'The lambda of generalised advantage estimation (GAE), which trades bias (0)
+                          against variance (1). Immutable. Default: 0.95.'
                         maximum: 1
                         minimum: 0
                         type: number
                       clipRange:
-                        description: 'How far the probability ratio may leave 1 before its gradient is cut. Immutable.
-                          Default: 0.2.'
+                        description: 'The clipping range: the objective is clipped where the probability ratio differs
+                          from 1 by more than this. Immutable. Default: 0.2.'
                         maximum: 10
                         type: number
                         minimum: 0
@@ -374,17 +377,18 @@ spec:
                         minimum: 0
                         exclusiveMinimum: true
                       overlap:
-                        description: 'Workers sample the next batch during the updates, with the weights from before
-                          them: a policy lag of exactly one. It helps when sampling and updates take similar times
-                          and have cores of their own. Immutable. Default: false.'
+                        description: 'Workers sample the next batch while the learner updates, so the policy lag
+                          is exactly one batch. It helps when sampling and updating take similar times and run on
+                          separate cores. Immutable. Default: false.'
                         type: boolean
                   appo:
-                    type: object
                     description: IMPALA with PPO's clipped loss, a target network and several passes over each batch.
                       Immutable.
+                    type: object
                     properties:
                       learningRate:
-                        description: 'Adam''s step size, before any schedule. Immutable. Default: 0.001.'
+                        description: 'Adam''s learning rate, before any schedule is applied. Immutable. Default:
+                          0.001.'
                         maximum: 1
                         type: number
                         minimum: 0
@@ -399,7 +403,7 @@ spec:
                         type: string
                         maxLength: 8
                       gamma:
-                        description: 'The discount for each step. Immutable. Default: 0.99.'
+                        description: 'The discount factor. Immutable. Default: 0.99.'
                         maximum: 1
                         minimum: 0
                         type: number
@@ -422,7 +426,7 @@ spec:
                         minimum: 0
                         type: number
                       maxGradientNorm:
-                        description: 'Gradients are scaled down to this norm, after they are averaged over the ranks.
+                        description: 'Gradients are clipped to this norm, after they are averaged over the ranks.
                           Immutable. Default: 0.5.'
                         maximum: 1000000000.0
                         type: number
@@ -433,7 +437,7 @@ spec:
                           Default: true.'
                         type: boolean
                       normalizeValues:
-                        description: 'Learn values in units of their running mean and variance, so that the scale
+                        description: 'Normalise value targets by their running mean and variance, so that the scale
                           of rewards does not matter. Immutable. Default: true.'
                         type: boolean
                       rewardScale:
@@ -451,8 +455,8 @@ spec:
                         maximum: 67108864
                         minimum: 1
                         type: integer
-                        description: 'Environment steps in a batch, over all ranks. It never follows the number
-                          of workers. Default: the size nearest to 512 that holds whole fragments. Immutable.'
+                        description: 'Environment steps in a batch, over all ranks. It does not change with the
+                          number of workers. Default: the size nearest to 512 that holds whole fragments. Immutable.'
                         format: int64
                       fragmentLength:
                         description: 'Consecutive steps of one environment in a batch. Immutable. Default: 32.'
@@ -461,8 +465,8 @@ spec:
                         type: integer
                         format: int64
                       vtraceLambda:
-                        description: 'The trade between bias (0) and variance (1) in V-trace. On-policy it is GAE''s
-                          lambda. Immutable. Default: 1.0.'
+                        description: 'V-trace''s lambda, which trades bias (0) against variance (1). With no policy
+                          lag, it equals GAE''s lambda. Immutable. Default: 1.0.'
                         maximum: 1
                         minimum: 0
                         type: number
@@ -481,8 +485,8 @@ spec:
                         minimum: 0
                         exclusiveMinimum: true
                       maxPolicyLag:
-                        description: 'A fragment is discarded once this many batches have been trained on since
-                          its weights were taken. Workers are held back so that few are. Immutable. Default: 16.'
+                        description: 'A fragment is discarded if its policy is more than this many batches old.
+                          Workers are throttled so that this is rare. Immutable. Default: 16.'
                         maximum: 100000
                         minimum: 0
                         type: integer
@@ -501,23 +505,23 @@ spec:
                         type: integer
                         format: int64
                       clipRange:
-                        description: 'How far the probability ratio to the target network may leave 1 before its
-                          gradient is cut. Immutable. Default: 0.2.'
+                        description: 'PPO''s clipping range, applied to the probability ratio between the policy
+                          and the target network. Immutable. Default: 0.2.'
                         maximum: 10
                         type: number
                         minimum: 0
                         exclusiveMinimum: true
                       klCoefficient:
-                        description: 'The weight of the KL divergence from the target network. With targetKl, the
-                          weight to start from. Immutable. Default: 0.1.'
+                        description: 'The weight of the penalty on the KL divergence from the target network. With
+                          targetKl, this is the initial weight. Immutable. Default: 0.1.'
                         maximum: 1000
                         minimum: 0
                         type: number
                       targetKl:
                         maximum: 100
                         type: number
-                        description: The KL divergence from the target network to aim for, by changing klCoefficient
-                          at each of its updates. Immutable.
+                        description: The KL divergence from the target network to aim for. klCoefficient is adapted
+                          at each target network update. Immutable.
                         minimum: 0
                         exclusiveMinimum: true
                       targetUpdateEveryBatches:
@@ -528,11 +532,13 @@ spec:
                         type: integer
                         format: int64
                   impala:
+                    description: 'IMPALA: workers sample while the learner trains, and V-trace corrects for the
+                      policy lag. Immutable.'
                     type: object
-                    description: Sampling that overlaps learning, corrected by V-trace. Immutable.
                     properties:
                       learningRate:
-                        description: 'Adam''s step size, before any schedule. Immutable. Default: 0.001.'
+                        description: 'Adam''s learning rate, before any schedule is applied. Immutable. Default:
+                          0.001.'
                         maximum: 1
                         type: number
                         minimum: 0
@@ -547,7 +553,7 @@ spec:
                         type: string
                         maxLength: 8
                       gamma:
-                        description: 'The discount for each step. Immutable. Default: 0.99.'
+                        description: 'The discount factor. Immutable. Default: 0.99.'
                         maximum: 1
                         minimum: 0
                         type: number
@@ -570,7 +576,7 @@ spec:
                         minimum: 0
                         type: number
                       maxGradientNorm:
-                        description: 'Gradients are scaled down to this norm, after they are averaged over the ranks.
+                        description: 'Gradients are clipped to this norm, after they are averaged over the ranks.
                           Immutable. Default: 0.5.'
                         maximum: 1000000000.0
                         type: number
@@ -581,7 +587,7 @@ spec:
                           Default: true.'
                         type: boolean
                       normalizeValues:
-                        description: 'Learn values in units of their running mean and variance, so that the scale
+                        description: 'Normalise value targets by their running mean and variance, so that the scale
                           of rewards does not matter. Immutable. Default: true.'
                         type: boolean
                       rewardScale:
@@ -599,8 +605,8 @@ spec:
                         maximum: 67108864
                         minimum: 1
                         type: integer
-                        description: 'Environment steps in a batch, over all ranks. It never follows the number
-                          of workers. Default: the size nearest to 512 that holds whole fragments. Immutable.'
+                        description: 'Environment steps in a batch, over all ranks. It does not change with the
+                          number of workers. Default: the size nearest to 512 that holds whole fragments. Immutable.'
                         format: int64
                       fragmentLength:
                         description: 'Consecutive steps of one environment in a batch. Immutable. Default: 32.'
@@ -609,8 +615,8 @@ spec:
                         type: integer
                         format: int64
                       vtraceLambda:
-                        description: 'The trade between bias (0) and variance (1) in V-trace. On-policy it is GAE''s
-                          lambda. Immutable. Default: 1.0.'
+                        description: 'V-trace''s lambda, which trades bias (0) against variance (1). With no policy
+                          lag, it equals GAE''s lambda. Immutable. Default: 1.0.'
                         maximum: 1
                         minimum: 0
                         type: number
@@ -629,16 +635,16 @@ spec:
                         minimum: 0
                         exclusiveMinimum: true
                       maxPolicyLag:
-                        description: 'A fragment is discarded once this many batches have been trained on since
-                          its weights were taken. Workers are held back so that few are. Immutable. Default: 16.'
+                        description: 'A fragment is discarded if its policy is more than this many batches old.
+                          Workers are throttled so that this is rare. Immutable. Default: 16.'
                         maximum: 100000
                         minimum: 0
                         type: integer
                         format: int64
                   dqn:
-                    type: object
                     description: Deep Q-learning, for one Discrete action. With several workers and prioritised
                       replay it is Ape-X. Immutable.
+                    type: object
                     properties:
                       batchSize:
                         description: 'Environment steps in one update, over all ranks. Immutable. Default: 256.'
@@ -655,12 +661,12 @@ spec:
                           replay, 32. Immutable.'
                         format: int64
                       replay:
+                        description: The replay buffer. Each rank holds an equal share of it. Immutable.
                         type: object
-                        description: The buffer, of which each rank holds an equal share. Immutable.
                         properties:
                           capacity:
-                            description: 'Observations held, over all ranks. The last observation of each episode
-                              takes a place too. Immutable. Default: 1000000.'
+                            description: 'Observations that the buffer holds, over all ranks. The last observation
+                              of each episode counts too. Immutable. Default: 1000000.'
                             maximum: 2147483647
                             minimum: 1
                             type: integer
@@ -670,28 +676,30 @@ spec:
                               learningStarts steps before it updates. Immutable. Default: false.'
                             type: boolean
                           onDevice:
-                            description: 'Keep observations on each rank''s GPU, if they fit half of its free memory.
-                              If not, they stay on the host, with an Event. Immutable. Default: false.'
+                            description: 'Keep observations on each rank''s GPU, if they fit in half of its free
+                              memory. Otherwise they stay in host memory, and an Event says so. Immutable. Default:
+                              false.'
                             type: boolean
                           prioritized:
-                            description: 'Replay steps in proportion to their errors (Schaul et al., arXiv:1511.05952).
+                            description: 'Sample steps in proportion to their TD errors (Schaul et al., arXiv:1511.05952).
                               Immutable. Default: false.'
                             type: boolean
                           alpha:
-                            description: 'The power of the error in a step''s priority. With 0, replay is uniform.
-                              Immutable. Default: 0.6.'
+                            description: 'The exponent of the TD error in a step''s priority. With 0, replay is
+                              uniform. Immutable. Default: 0.6.'
                             maximum: 10
                             minimum: 0
                             type: number
                           beta:
-                            description: 'How fully importance weights undo the bias of prioritised replay. Immutable.
-                              Default: 0.4.'
+                            description: 'The exponent of the importance weights. With 1, they fully correct the
+                              bias of prioritised replay. Immutable. Default: 0.4.'
                             maximum: 1
                             minimum: 0
                             type: number
                       replayRatio:
-                        description: 'Steps trained on for each step sampled, counted from learningStarts. Whichever
-                          side is ahead waits for the other. With 0, both run freely. Immutable. Default: 0.0.'
+                        description: 'Steps trained on for each step sampled, counted from learningStarts. Sampling
+                          or training waits when it gets ahead of this ratio. With 0, neither waits. Immutable.
+                          Default: 0.0.'
                         maximum: 1000000000.0
                         minimum: 0
                         type: number
@@ -702,14 +710,14 @@ spec:
                         type: integer
                         format: int64
                       publishEveryUpdates:
-                        description: 'Updates between one set of weights for the workers and the next. Immutable.
-                          Default: 1.'
+                        description: 'Publish new weights to the workers after this many updates. Immutable. Default:
+                          1.'
                         maximum: 1000000
                         minimum: 1
                         type: integer
                         format: int64
                       gamma:
-                        description: 'The discount for each step. Immutable. Default: 0.99.'
+                        description: 'The discount factor. Immutable. Default: 0.99.'
                         maximum: 1
                         minimum: 0
                         type: number
@@ -725,28 +733,28 @@ spec:
                           stay raw. Immutable. Default: false.'
                         type: boolean
                       nStep:
-                        description: 'Rewards summed before a target bootstraps. The sum stops at the end of an
-                          episode. Immutable. Default: 3.'
+                        description: 'The n of n-step returns: the rewards summed before bootstrapping. The sum
+                          stops at the end of an episode. Immutable. Default: 3.'
                         maximum: 100
                         minimum: 1
                         type: integer
                         format: int64
                       learningRate:
-                        description: 'Adam''s step size, for every network. Immutable. Default: 0.001.'
+                        description: 'Adam''s learning rate, for every network. Immutable. Default: 0.001.'
                         maximum: 1
                         type: number
                         minimum: 0
                         exclusiveMinimum: true
                       maxGradientNorm:
-                        description: 'Gradients are scaled down to this norm, after they are averaged over the ranks.
+                        description: 'Gradients are clipped to this norm, after they are averaged over the ranks.
                           Immutable. Default: 10.0.'
                         maximum: 1000000000.0
                         type: number
                         minimum: 0
                         exclusiveMinimum: true
                       tau:
-                        description: 'How far the target networks move towards the trained ones, each time that
-                          they do. Immutable. Default: 0.005.'
+                        description: 'The Polyak coefficient: how far each target update moves the target networks
+                          towards the trained ones. Immutable. Default: 0.005.'
                         maximum: 1
                         type: number
                         minimum: 0
@@ -755,59 +763,60 @@ spec:
                         maximum: 1000000000000000
                         minimum: 1
                         type: integer
-                        description: 'Environment steps between moves of the target networks. Default: they move
-                          at every update. Immutable.'
+                        description: 'Environment steps between target network updates. Default: the targets are
+                          updated with the trained networks. Immutable.'
                         format: int64
                       double:
-                        description: 'Choose the next action with the trained network, and value it with the target
-                          network. Immutable. Default: true.'
+                        description: 'Double DQN: choose the next action with the trained network, and value it
+                          with the target network. Immutable. Default: true.'
                         type: boolean
                       dueling:
-                        description: 'Predict a state''s value and its actions'' advantages apart. Immutable. Default:
-                          true.'
+                        description: 'Dueling DQN: predict a state''s value and its actions'' advantages separately.
+                          Immutable. Default: true.'
                         type: boolean
                       exploration:
-                        type: object
                         description: How often workers act at random. Immutable.
+                        type: object
                         properties:
                           ladder:
                             type: boolean
-                            description: 'Give each worker a rate of its own, as Ape-X does. Default: with prioritised
-                              replay and two workers or more. Immutable.'
+                            description: 'Give each worker its own exploration rate, as Ape-X does. Default: true
+                              with prioritised replay and two or more workers. Immutable.'
                           initial:
-                            description: 'The chance of a random action at the start. Immutable. Default: 1.0.'
+                            description: 'Epsilon, the probability of a random action, at the start. Immutable.
+                              Default: 1.0.'
                             maximum: 1
                             minimum: 0
                             type: number
                           final:
-                            description: 'The chance of a random action after decayEnvSteps. Immutable. Default:
-                              0.05.'
+                            description: 'Epsilon after decayEnvSteps. Immutable. Default: 0.05.'
                             maximum: 1
                             minimum: 0
                             type: number
                           decayEnvSteps:
-                            description: 'Environment steps over which the chance falls, in a straight line. Immutable.
-                              Default: 20000.'
+                            description: 'Environment steps over which epsilon falls linearly. Immutable. Default:
+                              20000.'
                             maximum: 1000000000000000
                             minimum: 1
                             type: integer
                             format: int64
                           ladderTop:
-                            description: 'On the ladder, worker i of N acts at random with chance ladderTop ^ (1
-                              + ladderSpan * i / (N - 1)). Immutable. Default: 0.4.'
+                            description: 'With `ladder`, worker i of N has the epsilon ladderTop ^ (1 + ladderSpan
+                              * i / (N - 1)). Immutable. Default: 0.4.'
                             maximum: 1
                             type: number
                             minimum: 0
                             exclusiveMinimum: true
                           ladderSpan:
-                            description: 'See ladderTop. Immutable. Default: 7.0.'
+                            description: 'With `ladder`, how widely the workers'' epsilons are spread. See ladderTop.
+                              Immutable. Default: 7.0.'
                             maximum: 100
                             minimum: 0
                             type: number
                   ddpg:
-                    type: object
                     description: DDPG or TD3, for bounded Box actions. With several workers and prioritised replay
                       it is Ape-X. Immutable.
+                    type: object
                     properties:
                       batchSize:
                         description: 'Environment steps in one update, over all ranks. Immutable. Default: 256.'
@@ -824,12 +833,12 @@ spec:
                           replay, 32. Immutable.'
                         format: int64
                       replay:
+                        description: The replay buffer. Each rank holds an equal share of it. Immutable.
                         type: object
-                        description: The buffer, of which each rank holds an equal share. Immutable.
                         properties:
                           capacity:
-                            description: 'Observations held, over all ranks. The last observation of each episode
-                              takes a place too. Immutable. Default: 1000000.'
+                            description: 'Observations that the buffer holds, over all ranks. The last observation
+                              of each episode counts too. Immutable. Default: 1000000.'
                             maximum: 2147483647
                             minimum: 1
                             type: integer
@@ -839,28 +848,30 @@ spec:
                               learningStarts steps before it updates. Immutable. Default: false.'
                             type: boolean
                           onDevice:
-                            description: 'Keep observations on each rank''s GPU, if they fit half of its free memory.
-                              If not, they stay on the host, with an Event. Immutable. Default: false.'
+                            description: 'Keep observations on each rank''s GPU, if they fit in half of its free
+                              memory. Otherwise they stay in host memory, and an Event says so. Immutable. Default:
+                              false.'
                             type: boolean
                           prioritized:
-                            description: 'Replay steps in proportion to their errors (Schaul et al., arXiv:1511.05952).
+                            description: 'Sample steps in proportion to their TD errors (Schaul et al., arXiv:1511.05952).
                               Immutable. Default: false.'
                             type: boolean
                           alpha:
-                            description: 'The power of the error in a step''s priority. With 0, replay is uniform.
-                              Immutable. Default: 0.6.'
+                            description: 'The exponent of the TD error in a step''s priority. With 0, replay is
+                              uniform. Immutable. Default: 0.6.'
                             maximum: 10
                             minimum: 0
                             type: number
                           beta:
-                            description: 'How fully importance weights undo the bias of prioritised replay. Immutable.
-                              Default: 0.4.'
+                            description: 'The exponent of the importance weights. With 1, they fully correct the
+                              bias of prioritised replay. Immutable. Default: 0.4.'
                             maximum: 1
                             minimum: 0
                             type: number
                       replayRatio:
-                        description: 'Steps trained on for each step sampled, counted from learningStarts. Whichever
-                          side is ahead waits for the other. With 0, both run freely. Immutable. Default: 0.0.'
+                        description: 'Steps trained on for each step sampled, counted from learningStarts. Sampling
+                          or training waits when it gets ahead of this ratio. With 0, neither waits. Immutable.
+                          Default: 0.0.'
                         maximum: 1000000000.0
                         minimum: 0
                         type: number
@@ -871,14 +882,14 @@ spec:
                         type: integer
                         format: int64
                       publishEveryUpdates:
-                        description: 'Updates between one set of weights for the workers and the next. Immutable.
-                          Default: 1.'
+                        description: 'Publish new weights to the workers after this many updates. Immutable. Default:
+                          1.'
                         maximum: 1000000
                         minimum: 1
                         type: integer
                         format: int64
                       gamma:
-                        description: 'The discount for each step. Immutable. Default: 0.99.'
+                        description: 'The discount factor. Immutable. Default: 0.99.'
                         maximum: 1
                         minimum: 0
                         type: number
@@ -894,28 +905,28 @@ spec:
                           stay raw. Immutable. Default: false.'
                         type: boolean
                       nStep:
-                        description: 'Rewards summed before a target bootstraps. The sum stops at the end of an
-                          episode. Immutable. Default: 1.'
+                        description: 'The n of n-step returns: the rewards summed before bootstrapping. The sum
+                          stops at the end of an episode. Immutable. Default: 1.'
                         maximum: 100
                         minimum: 1
                         type: integer
                         format: int64
                       learningRate:
-                        description: 'Adam''s step size, for every network. Immutable. Default: 0.001.'
+                        description: 'Adam''s learning rate, for every network. Immutable. Default: 0.001.'
                         maximum: 1
                         type: number
                         minimum: 0
                         exclusiveMinimum: true
                       maxGradientNorm:
-                        description: 'Gradients are scaled down to this norm, after they are averaged over the ranks.
+                        description: 'Gradients are clipped to this norm, after they are averaged over the ranks.
                           Immutable. Default: 10.0.'
                         maximum: 1000000000.0
                         type: number
                         minimum: 0
                         exclusiveMinimum: true
                       tau:
-                        description: 'How far the target networks move towards the trained ones, each time that
-                          they do. Immutable. Default: 0.005.'
+                        description: 'The Polyak coefficient: how far each target update moves the target networks
+                          towards the trained ones. Immutable. Default: 0.005.'
                         maximum: 1
                         type: number
                         minimum: 0
@@ -924,21 +935,21 @@ spec:
                         maximum: 1000000000000000
                         minimum: 1
                         type: integer
-                        description: 'Environment steps between moves of the target networks. Default: they move
-                          at every update. Immutable.'
+                        description: 'Environment steps between target network updates. Default: the targets are
+                          updated with the trained networks. Immutable.'
                         format: int64
                       exploration:
+                        description: The noise on workers' actions. With Gaussian noise, workers act at random until
+                          learningStarts. Immutable.
                         type: object
-                        description: The noise on workers' actions. Until learningStarts they act at random instead,
-                          unless the noise drifts. Immutable.
                         properties:
                           ladder:
                             type: boolean
-                            description: 'Give each worker a rate of its own, as Ape-X does. Default: with prioritised
-                              replay and two workers or more. Immutable.'
+                            description: 'Give each worker its own exploration rate, as Ape-X does. Default: true
+                              with prioritised replay and two or more workers. Immutable.'
                           noise:
-                            description: 'Independent at each step, or drifting, and then reset with each episode.
-                              Immutable. Default: "gaussian".'
+                            description: 'Gaussian noise is independent at each step. Ornstein-Uhlenbeck noise is
+                              correlated in time, and is reset with each episode. Immutable. Default: "gaussian".'
                             enum:
                             - gaussian
                             - ornsteinUhlenbeck
@@ -958,7 +969,7 @@ spec:
                             minimum: 0
                             exclusiveMinimum: true
                           ladderBottom:
-                            description: 'On the ladder, the noise of worker i of N is scale * ladderBottom ^ (i
+                            description: 'With `ladder`, the noise of worker i of N is scale * ladderBottom ^ (i
                               / (N - 1)). Immutable. Default: 0.1.'
                             maximum: 1
                             type: number
@@ -969,8 +980,8 @@ spec:
                           false.'
                         type: boolean
                       policyDelay:
-                        description: 'Updates of the critics for each of the actor and the target networks. TD3
-                          uses 2. Immutable. Default: 1.'
+                        description: 'Critic updates for each update of the actor and the target networks. TD3 uses
+                          2. Immutable. Default: 1.'
                         maximum: 1000
                         minimum: 1
                         type: integer
@@ -982,13 +993,13 @@ spec:
                         minimum: 0
                         type: number
                       targetNoiseClip:
-                        description: 'The bound on that noise. Immutable. Default: 0.5.'
+                        description: 'targetNoise is clipped to this magnitude. Immutable. Default: 0.5.'
                         maximum: 100
                         minimum: 0
                         type: number
                   sac:
-                    type: object
                     description: Soft actor-critic, for bounded Box actions. Immutable.
+                    type: object
                     properties:
                       batchSize:
                         description: 'Environment steps in one update, over all ranks. Immutable. Default: 256.'
@@ -1005,12 +1016,12 @@ spec:
                           replay, 32. Immutable.'
                         format: int64
                       replay:
+                        description: The replay buffer. Each rank holds an equal share of it. Immutable.
                         type: object
-                        description: The buffer, of which each rank holds an equal share. Immutable.
                         properties:
                           capacity:
-                            description: 'Observations held, over all ranks. The last observation of each episode
-                              takes a place too. Immutable. Default: 1000000.'
+                            description: 'Observations that the buffer holds, over all ranks. The last observation
+                              of each episode counts too. Immutable. Default: 1000000.'
                             maximum: 2147483647
                             minimum: 1
                             type: integer
@@ -1020,28 +1031,30 @@ spec:
                               learningStarts steps before it updates. Immutable. Default: false.'
                             type: boolean
                           onDevice:
-                            description: 'Keep observations on each rank''s GPU, if they fit half of its free memory.
-                              If not, they stay on the host, with an Event. Immutable. Default: false.'
+                            description: 'Keep observations on each rank''s GPU, if they fit in half of its free
+                              memory. Otherwise they stay in host memory, and an Event says so. Immutable. Default:
+                              false.'
                             type: boolean
                           prioritized:
-                            description: 'Replay steps in proportion to their errors (Schaul et al., arXiv:1511.05952).
+                            description: 'Sample steps in proportion to their TD errors (Schaul et al., arXiv:1511.05952).
                               Immutable. Default: false.'
                             type: boolean
                           alpha:
-                            description: 'The power of the error in a step''s priority. With 0, replay is uniform.
-                              Immutable. Default: 0.6.'
+                            description: 'The exponent of the TD error in a step''s priority. With 0, replay is
+                              uniform. Immutable. Default: 0.6.'
                             maximum: 10
                             minimum: 0
                             type: number
                           beta:
-                            description: 'How fully importance weights undo the bias of prioritised replay. Immutable.
-                              Default: 0.4.'
+                            description: 'The exponent of the importance weights. With 1, they fully correct the
+                              bias of prioritised replay. Immutable. Default: 0.4.'
                             maximum: 1
                             minimum: 0
                             type: number
                       replayRatio:
-                        description: 'Steps trained on for each step sampled, counted from learningStarts. Whichever
-                          side is ahead waits for the other. With 0, both run freely. Immutable. Default: 256.0.'
+                        description: 'Steps trained on for each step sampled, counted from learningStarts. Sampling
+                          or training waits when it gets ahead of this ratio. With 0, neither waits. Immutable.
+                          Default: 256.0.'
                         maximum: 1000000000.0
                         minimum: 0
                         type: number
@@ -1052,14 +1065,14 @@ spec:
                         type: integer
                         format: int64
                       publishEveryUpdates:
-                        description: 'Updates between one set of weights for the workers and the next. Immutable.
-                          Default: 1.'
+                        description: 'Publish new weights to the workers after this many updates. Immutable. Default:
+                          1.'
                         maximum: 1000000
                         minimum: 1
                         type: integer
                         format: int64
                       gamma:
-                        description: 'The discount for each step. Immutable. Default: 0.99.'
+                        description: 'The discount factor. Immutable. Default: 0.99.'
                         maximum: 1
                         minimum: 0
                         type: number
@@ -1075,28 +1088,28 @@ spec:
                           stay raw. Immutable. Default: false.'
                         type: boolean
                       nStep:
-                        description: 'Rewards summed before a target bootstraps. The sum stops at the end of an
-                          episode. Immutable. Default: 1.'
+                        description: 'The n of n-step returns: the rewards summed before bootstrapping. The sum
+                          stops at the end of an episode. Immutable. Default: 1.'
                         maximum: 100
                         minimum: 1
                         type: integer
                         format: int64
                       learningRate:
-                        description: 'Adam''s step size, for every network. Immutable. Default: 0.001.'
+                        description: 'Adam''s learning rate, for every network. Immutable. Default: 0.001.'
                         maximum: 1
                         type: number
                         minimum: 0
                         exclusiveMinimum: true
                       maxGradientNorm:
-                        description: 'Gradients are scaled down to this norm, after they are averaged over the ranks.
+                        description: 'Gradients are clipped to this norm, after they are averaged over the ranks.
                           Immutable. Default: 10.0.'
                         maximum: 1000000000.0
                         type: number
                         minimum: 0
                         exclusiveMinimum: true
                       tau:
-                        description: 'How far the target networks move towards the trained ones, each time that
-                          they do. Immutable. Default: 0.005.'
+                        description: 'The Polyak coefficient: how far each target update moves the target networks
+                          towards the trained ones. Immutable. Default: 0.005.'
                         maximum: 1
                         type: number
                         minimum: 0
@@ -1105,8 +1118,8 @@ spec:
                         maximum: 1000000000000000
                         minimum: 1
                         type: integer
-                        description: 'Environment steps between moves of the target networks. Default: they move
-                          at every update. Immutable.'
+                        description: 'Environment steps between target network updates. Default: the targets are
+                          updated with the trained networks. Immutable.'
                         format: int64
                       initialTemperature:
                         description: 'The weight of the entropy bonus at the start. Immutable. Default: 1.0.'
@@ -1120,11 +1133,12 @@ spec:
                         type: boolean
                       targetEntropy:
                         type: number
-                        description: 'In nats, for actions scaled to lie between -1 and 1. Default: minus the number
-                          of entries in an action. Immutable.'
+                        description: 'The entropy to aim for, in nats, with actions scaled to lie between -1 and
+                          1. Default: minus the number of action dimensions. Immutable.'
                   dreamerv3:
+                    description: 'DreamerV3: learns a model of the environment, and trains the policy inside that
+                      model. Immutable.'
                     type: object
-                    description: Learns a model of the environment, and a policy inside that model. Immutable.
                     properties:
                       batchSize:
                         description: 'Environment steps in one update, over all ranks, in whole sequences. Immutable.
@@ -1142,12 +1156,12 @@ spec:
                           replay, 32. Immutable.'
                         format: int64
                       replay:
+                        description: The replay buffer. Each rank holds an equal share of it. Immutable.
                         type: object
-                        description: The buffer, of which each rank holds an equal share. Immutable.
                         properties:
                           capacity:
-                            description: 'Observations held, over all ranks. The last observation of each episode
-                              takes a place too. Immutable. Default: 1000000.'
+                            description: 'Observations that the buffer holds, over all ranks. The last observation
+                              of each episode counts too. Immutable. Default: 1000000.'
                             maximum: 2147483647
                             minimum: 1
                             type: integer
@@ -1157,12 +1171,14 @@ spec:
                               learningStarts steps before it updates. Immutable. Default: false.'
                             type: boolean
                           onDevice:
-                            description: 'Keep observations on each rank''s GPU, if they fit half of its free memory.
-                              If not, they stay on the host, with an Event. Immutable. Default: false.'
+                            description: 'Keep observations on each rank''s GPU, if they fit in half of its free
+                              memory. Otherwise they stay in host memory, and an Event says so. Immutable. Default:
+                              false.'
                             type: boolean
                       replayRatio:
-                        description: 'Steps trained on for each step sampled, counted from learningStarts. Whichever
-                          side is ahead waits for the other. With 0, both run freely. Immutable. Default: 512.0.'
+                        description: 'Steps trained on for each step sampled, counted from learningStarts. Sampling
+                          or training waits when it gets ahead of this ratio. With 0, neither waits. Immutable.
+                          Default: 512.0.'
                         maximum: 1000000000.0
                         minimum: 0
                         type: number
@@ -1173,14 +1189,14 @@ spec:
                         type: integer
                         format: int64
                       publishEveryUpdates:
-                        description: 'Updates between one set of weights for the workers and the next. Immutable.
-                          Default: 1.'
+                        description: 'Publish new weights to the workers after this many updates. Immutable. Default:
+                          1.'
                         maximum: 1000000
                         minimum: 1
                         type: integer
                         format: int64
                       gamma:
-                        description: 'The discount for each step. Immutable. Default: 0.997.'
+                        description: 'The discount factor. Immutable. Default: 0.997.'
                         maximum: 1
                         minimum: 0
                         type: number
@@ -1213,31 +1229,31 @@ spec:
                         type: integer
                         format: int64
                       horizon:
-                        description: 'Steps imagined from each replayed one. Immutable. Default: 15.'
+                        description: 'Steps imagined from each replayed step. Immutable. Default: 15.'
                         maximum: 1000
                         minimum: 1
                         type: integer
                         format: int64
                       returnLambda:
-                        description: 'The trade between bias (0) and variance (1) in imagined returns. Immutable.
-                          Default: 0.95.'
+                        description: 'The lambda of the imagined returns, which trades bias (0) against variance
+                          (1). Immutable. Default: 0.95.'
                         maximum: 1
                         minimum: 0
                         type: number
                       worldModelLearningRate:
-                        description: 'Adam''s step size for the world model. Immutable. Default: 0.0001.'
+                        description: 'The world model''s learning rate. Immutable. Default: 0.0001.'
                         maximum: 1
                         type: number
                         minimum: 0
                         exclusiveMinimum: true
                       actorLearningRate:
-                        description: 'Adam''s step size for the actor. Immutable. Default: 3e-05.'
+                        description: 'The actor''s learning rate. Immutable. Default: 3e-05.'
                         maximum: 1
                         type: number
                         minimum: 0
                         exclusiveMinimum: true
                       criticLearningRate:
-                        description: 'Adam''s step size for the critic. Immutable. Default: 3e-05.'
+                        description: 'The critic''s learning rate. Immutable. Default: 3e-05.'
                         maximum: 1
                         type: number
                         minimum: 0
@@ -1248,24 +1264,25 @@ spec:
                         minimum: 0
                         type: number
                   custom:
+                    description: 'Your own subclass of Algorithm, called as (settings, setup, **kwargs). It takes
+                      its settings and batch sizes from the built-in algorithm that is set beside it, or else from
+                      `ppo: {}`. Immutable.'
                     required:
                     - factory
                     type: object
-                    description: 'Your own subclass of Algorithm, built as (settings, setup, **kwargs). Its settings
-                      and sizes are those of the section beside it, or else `ppo: {}`. Immutable.'
                     properties:
                       factory:
-                        description: '`module:callable`. Immutable.'
+                        description: The callable, written as `module:callable`. Immutable.
                         maxLength: 256
                         pattern: ^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$
                         type: string
                       kwargs:
-                        description: Keyword arguments for it. Immutable.
+                        description: Keyword arguments for the callable. Immutable.
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
               model:
+                description: The architecture of the policy and value networks. Immutable.
                 type: object
-                description: The networks. Immutable.
                 properties:
                   hidden:
                     maxItems: 16
@@ -1286,8 +1303,8 @@ spec:
                     - gelu
                     - silu
                     type: string
-                    description: 'The function after each hidden layer. Default: tanh, but relu for dqn, ddpg and
-                      sac. Immutable.'
+                    description: 'The activation function after each hidden layer. Default: tanh, but relu for dqn,
+                      ddpg and sac. Immutable.'
                     maxLength: 4
                   initialStd:
                     description: 'The standard deviation that continuous actions start with, where 1 is half the
@@ -1311,40 +1328,41 @@ spec:
                     type: string
                     maxLength: 6
                   encoder:
-                    required:
-                    - factory
-                    type: object
                     description: Your own encoder, in place of the built-in ones. It is called as (observation_space,
                       **kwargs) and returns a torch module that turns a batch of observations into [batch, features].
                       Immutable.
+                    required:
+                    - factory
+                    type: object
                     properties:
                       factory:
-                        description: '`module:callable`. Immutable.'
+                        description: The callable, written as `module:callable`. Immutable.
                         maxLength: 256
                         pattern: ^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$
                         type: string
                       kwargs:
-                        description: Keyword arguments for it. Immutable.
+                        description: Keyword arguments for the callable. Immutable.
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                   recurrent:
+                    description: Adds an LSTM or GRU layer, for tasks that need memory. Immutable.
                     type: object
-                    description: Gives the policy memory. Immutable.
                     properties:
                       type:
-                        description: 'The kind of cell. Immutable. Default: "lstm".'
+                        description: 'The type of recurrent cell. Immutable. Default: "lstm".'
                         enum:
                         - lstm
                         - gru
                         type: string
                         maxLength: 4
                       size:
-                        description: 'The width of its state. Immutable. Default: 64.'
+                        description: 'The size of the recurrent state. Immutable. Default: 64.'
                         maximum: 16384
                         minimum: 1
                         type: integer
                         format: int64
               rollout:
+                description: The pods that step environments.
                 type: object
                 x-kubernetes-validations:
                 - message: GPUs come from a device plugin or from DRA, so remove gpuResourceName or gpuClaimTemplate
@@ -1353,7 +1371,6 @@ spec:
                     or remove them
                   rule: '!has(self.gpuResourceName) && !has(self.gpuClaimTemplate) || has(self.gpusPerPod) && self.gpusPerPod
                     > 0'
-                description: The pods that step environments.
                 properties:
                   image:
                     maxLength: 512
@@ -1362,13 +1379,13 @@ spec:
                     description: 'This role''s image. Default: spec.image, or else the chart''s CPU or CUDA trainer
                       image. An edit replaces the rollout pods.'
                   resources:
-                    type: object
                     description: Overrides the CPU and memory that `kuberl plan` shows. An edit replaces the rollout
                       pods.
+                    type: object
                     properties:
                       requests:
-                        description: As on a container. Each entry overrides the planned one. An edit replaces the
-                          rollout pods.
+                        description: Resource amounts, as on a Kubernetes container. Each entry overrides the planned
+                          one. An edit replaces the rollout pods.
                         maxProperties: 16
                         type: object
                         additionalProperties:
@@ -1376,8 +1393,8 @@ spec:
                           pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
                           x-kubernetes-int-or-string: true
                       limits:
-                        description: As on a container. Each entry overrides the planned one. An edit replaces the
-                          rollout pods.
+                        description: Resource amounts, as on a Kubernetes container. Each entry overrides the planned
+                          one. An edit replaces the rollout pods.
                         maxProperties: 16
                         type: object
                         additionalProperties:
@@ -1385,8 +1402,8 @@ spec:
                           pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
                           x-kubernetes-int-or-string: true
                   sharedMemory:
-                    description: 'The size of /dev/shm, which counts as memory. Default, and at least: what Ray''s
-                      object store and NCCL need. An edit replaces the rollout pods.'
+                    description: The size of /dev/shm, which counts as memory. The default, and the minimum, is
+                      what Ray's object store and NCCL need. An edit replaces the rollout pods.
                     maxLength: 32
                     pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
                     x-kubernetes-int-or-string: true
@@ -1412,8 +1429,9 @@ spec:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
-                    description: 'Takes GPUs through DRA instead: a ResourceClaimTemplate for one GPU, in the job''s
-                      namespace. Each pod gets gpusPerPod claims from it. An edit replaces the rollout pods.'
+                    description: Get GPUs through Dynamic Resource Allocation (DRA) instead. This names a ResourceClaimTemplate
+                      for one GPU, in the job's namespace. Each pod gets gpusPerPod claims from it. An edit replaces
+                      the rollout pods.
                   replicas:
                     description: 'Rollout pods; `kubectl scale` sets this. With 0, each learner rank samples for
                       itself. An edit applies to the running job. Default: 1.'
@@ -1423,15 +1441,15 @@ spec:
                     format: int64
                     default: 1
                   autoscale:
+                    description: On a cluster, add rollout pods while the learner waits for data, and remove them
+                      when it cannot keep up. Scaling starts from `replicas`, and never rewrites that field. An
+                      edit applies to the running job.
                     required:
                     - maxReplicas
                     type: object
                     x-kubernetes-validations:
                     - message: minReplicas is above maxReplicas, so lower the first or raise the second
                       rule: '!has(self.minReplicas) || self.minReplicas <= self.maxReplicas'
-                    description: On a cluster, add rollout pods while the learner waits for data and remove those
-                      that it cannot keep up with. `replicas` is where this starts from, and is never rewritten.
-                      An edit applies to the running job.
                     properties:
                       minReplicas:
                         description: 'The fewest rollout pods. An edit applies to the running job. Default: 1.'
@@ -1446,8 +1464,8 @@ spec:
                         type: integer
                         format: int64
                       windowSeconds:
-                        description: 'How long each number of pods is measured before it is changed. An edit applies
-                          to the running job. Default: 30.'
+                        description: 'How long throughput is measured before the number of pods is changed again.
+                          An edit applies to the running job. Default: 30.'
                         maximum: 3600
                         minimum: 2
                         type: integer
@@ -1481,9 +1499,9 @@ spec:
                     type: integer
                     format: int64
                   stepDeadlineSeconds:
-                    description: 'A worker or evaluator that takes this long to build, reset or step its environments
-                      once is taken to hang, and is replaced. A lower progressDeadlineSeconds has the same effect.
-                      An edit replaces the rollout pods. Default: 600.'
+                    description: 'Replace a worker or evaluator that takes this long to build, reset or step its
+                      environments once, since it has probably hung. A lower progressDeadlineSeconds has the same
+                      effect. An edit replaces the rollout pods. Default: 600.'
                     maximum: 1000000000
                     minimum: 1
                     type: integer
@@ -1492,11 +1510,12 @@ spec:
                     maximum: 1000000000
                     minimum: 1
                     type: integer
-                    description: Also replace a worker that is only slow, when one fragment takes it this long.
-                      An edit applies to the running job.
+                    description: Replace a worker that takes this long to sample one fragment, even if it has not
+                      hung. An edit applies to the running job.
                     format: int64
                 default: {}
               learner:
+                description: The pods that update the networks. An edit restarts the job from a checkpoint.
                 type: object
                 x-kubernetes-validations:
                 - message: GPUs come from a device plugin or from DRA, so remove gpuResourceName or gpuClaimTemplate
@@ -1507,7 +1526,6 @@ spec:
                     > 0'
                 - message: a pod with GPUs runs one rank on each, so remove ranksPerPod or gpusPerPod
                   rule: '!has(self.ranksPerPod) || !has(self.gpusPerPod) || self.gpusPerPod == 0'
-                description: The pods that update the networks. An edit restarts the job from a checkpoint.
                 properties:
                   image:
                     maxLength: 512
@@ -1516,13 +1534,13 @@ spec:
                     description: 'This role''s image. Default: spec.image, or else the chart''s CPU or CUDA trainer
                       image. An edit restarts the job from a checkpoint.'
                   resources:
-                    type: object
                     description: Overrides the CPU and memory that `kuberl plan` shows. An edit restarts the job
                       from a checkpoint.
+                    type: object
                     properties:
                       requests:
-                        description: As on a container. Each entry overrides the planned one. An edit restarts the
-                          job from a checkpoint.
+                        description: Resource amounts, as on a Kubernetes container. Each entry overrides the planned
+                          one. An edit restarts the job from a checkpoint.
                         maxProperties: 16
                         type: object
                         additionalProperties:
@@ -1530,8 +1548,8 @@ spec:
                           pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
                           x-kubernetes-int-or-string: true
                       limits:
-                        description: As on a container. Each entry overrides the planned one. An edit restarts the
-                          job from a checkpoint.
+                        description: Resource amounts, as on a Kubernetes container. Each entry overrides the planned
+                          one. An edit restarts the job from a checkpoint.
                         maxProperties: 16
                         type: object
                         additionalProperties:
@@ -1539,8 +1557,8 @@ spec:
                           pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
                           x-kubernetes-int-or-string: true
                   sharedMemory:
-                    description: 'The size of /dev/shm, which counts as memory. Default, and at least: what Ray''s
-                      object store and NCCL need. An edit restarts the job from a checkpoint.'
+                    description: The size of /dev/shm, which counts as memory. The default, and the minimum, is
+                      what Ray's object store and NCCL need. An edit restarts the job from a checkpoint.
                     maxLength: 32
                     pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
                     x-kubernetes-int-or-string: true
@@ -1550,8 +1568,8 @@ spec:
                       is named `trainer`. An edit restarts the job from a checkpoint.
                     x-kubernetes-preserve-unknown-fields: true
                   gpusPerPod:
-                    description: 'GPUs in each learner pod. Each runs one rank. An edit restarts the job from a
-                      checkpoint. Default: 0.'
+                    description: 'GPUs in each learner pod. Each GPU runs one rank. An edit restarts the job from
+                      a checkpoint. Default: 0.'
                     maximum: 64
                     minimum: 0
                     type: integer
@@ -1566,8 +1584,9 @@ spec:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
-                    description: 'Takes GPUs through DRA instead: a ResourceClaimTemplate for one GPU, in the job''s
-                      namespace. Each pod gets gpusPerPod claims from it. An edit restarts the job from a checkpoint.'
+                    description: Get GPUs through Dynamic Resource Allocation (DRA) instead. This names a ResourceClaimTemplate
+                      for one GPU, in the job's namespace. Each pod gets gpusPerPod claims from it. An edit restarts
+                      the job from a checkpoint.
                   replicas:
                     description: 'Learner pods. An edit restarts the job from a checkpoint. Default: 1.'
                     maximum: 256
@@ -1582,8 +1601,9 @@ spec:
                       from a checkpoint.'
                     format: int64
                   precision:
-                    description: 'The arithmetic of updates. Weights, losses and checkpoints stay fp32. `tf32` changes
-                      nothing on a CPU. An edit restarts the job from a checkpoint. Default: "fp32".'
+                    description: 'The floating-point precision of updates. Weights, losses and checkpoints stay
+                      fp32. `tf32` changes nothing on a CPU. An edit restarts the job from a checkpoint. Default:
+                      "fp32".'
                     enum:
                     - fp32
                     - tf32
@@ -1591,10 +1611,10 @@ spec:
                     type: string
                     maxLength: 4
                   compile:
-                    description: 'Run each update, and a simulator that a rank steps itself, through torch.compile;
-                      on a GPU, updates also use CUDA graphs. Whatever cannot be compiled runs as usual, with an
-                      Event. It needs a C++ compiler in the image. An edit restarts the job from a checkpoint. Default:
-                      false.'
+                    description: 'Use torch.compile for updates, and for a simulator that a rank steps itself. On
+                      a GPU, updates also use CUDA graphs. Whatever cannot be compiled runs as usual, and an Event
+                      says so. It needs a C++ compiler in the image. An edit restarts the job from a checkpoint.
+                      Default: false.'
                     type: boolean
                   collectiveDeadlineSeconds:
                     description: 'Fail the attempt if ranks wait this long for one another. An edit restarts the
@@ -1604,9 +1624,9 @@ spec:
                     type: integer
                     format: int64
               driver:
+                description: The pod that coordinates the job, evaluates, stores checkpoints and serves metrics.
+                  An edit restarts the job from a checkpoint.
                 type: object
-                description: The pod that steers the job, evaluates, stores checkpoints and serves metrics. An edit
-                  restarts the job from a checkpoint.
                 properties:
                   image:
                     maxLength: 512
@@ -1615,13 +1635,13 @@ spec:
                     description: 'This role''s image. Default: spec.image, or else the chart''s CPU or CUDA trainer
                       image. An edit restarts the job from a checkpoint.'
                   resources:
-                    type: object
                     description: Overrides the CPU and memory that `kuberl plan` shows. An edit restarts the job
                       from a checkpoint.
+                    type: object
                     properties:
                       requests:
-                        description: As on a container. Each entry overrides the planned one. An edit restarts the
-                          job from a checkpoint.
+                        description: Resource amounts, as on a Kubernetes container. Each entry overrides the planned
+                          one. An edit restarts the job from a checkpoint.
                         maxProperties: 16
                         type: object
                         additionalProperties:
@@ -1629,8 +1649,8 @@ spec:
                           pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
                           x-kubernetes-int-or-string: true
                       limits:
-                        description: As on a container. Each entry overrides the planned one. An edit restarts the
-                          job from a checkpoint.
+                        description: Resource amounts, as on a Kubernetes container. Each entry overrides the planned
+                          one. An edit restarts the job from a checkpoint.
                         maxProperties: 16
                         type: object
                         additionalProperties:
@@ -1638,8 +1658,8 @@ spec:
                           pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
                           x-kubernetes-int-or-string: true
                   sharedMemory:
-                    description: 'The size of /dev/shm, which counts as memory. Default, and at least: what Ray''s
-                      object store and NCCL need. An edit restarts the job from a checkpoint.'
+                    description: The size of /dev/shm, which counts as memory. The default, and the minimum, is
+                      what Ray's object store and NCCL need. An edit restarts the job from a checkpoint.
                     maxLength: 32
                     pattern: ^([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][-+]?[0-9]{1,2})?$
                     x-kubernetes-int-or-string: true
@@ -1649,6 +1669,8 @@ spec:
                       is named `trainer`. An edit restarts the job from a checkpoint.
                     x-kubernetes-preserve-unknown-fields: true
               stop:
+                description: 'When the job ends, such as {envSteps: 1e6}. The first rule that is met ends it. An
+                  edit applies to the running job.'
                 type: object
                 x-kubernetes-validations:
                 - message: 'set at least one of: envSteps, updates, meanReturn, evaluationReturn'
@@ -1656,8 +1678,6 @@ spec:
                     : 0) + (has(self.evaluationReturn) ? 1 : 0) >= 1'
                 - message: requireTarget needs a target, so set meanReturn or evaluationReturn
                   rule: '!has(self.requireTarget) || !self.requireTarget || has(self.meanReturn) || has(self.evaluationReturn)'
-                description: 'When the job ends, such as {envSteps: 1e6}. The first rule that is met ends it. An
-                  edit applies to the running job.'
                 properties:
                   envSteps:
                     maximum: 1000000000000000
@@ -1686,13 +1706,13 @@ spec:
                       An edit applies to the running job. Default: false.'
                     type: boolean
               evaluation:
+                description: Evaluate snapshots of the policy during training, without exploration, and keep the
+                  best one. An edit applies to the running job.
                 type: object
-                description: Scores snapshots of the policy beside training, without exploration, and keeps the
-                  best. An edit applies to the running job.
                 properties:
                   everyEnvSteps:
-                    description: 'Environment steps between evaluations. One that falls due while another runs waits
-                      for it. An edit applies to the running job. Default: 50000.'
+                    description: 'Environment steps between evaluations. If an evaluation is still running, the
+                      next one waits for it. An edit applies to the running job. Default: 50000.'
                     maximum: 1000000000000000
                     minimum: 1
                     type: integer
@@ -1712,28 +1732,29 @@ spec:
                       running job.'
                     format: int64
               callbacks:
-                description: Each is called as (**kwargs) in the driver, and what it returns is called with every
-                  report. That may return attributes to set on the training environments. An edit restarts the job
-                  from a checkpoint.
+                description: Callbacks that run in the driver. Each factory is called as (**kwargs) and returns
+                  a callback, which is called with every report. A callback may return attributes to set on the
+                  training environments. An edit restarts the job from a checkpoint.
                 maxItems: 16
                 type: array
                 items:
+                  description: A callable in your own code, and the keyword arguments to call it with.
                   required:
                   - factory
                   type: object
                   properties:
                     factory:
-                      description: '`module:callable`.'
+                      description: The callable, written as `module:callable`.
                       maxLength: 256
                       pattern: ^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$
                       type: string
                     kwargs:
-                      description: Keyword arguments for it.
+                      description: Keyword arguments for the callable.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
               checkpoint:
+                description: How often checkpoints are stored, and which one the job starts from.
                 type: object
-                description: How often the run is stored, and what it starts from.
                 properties:
                   everySeconds:
                     description: 'Seconds between checkpoints. One is also stored when the job ends or is told to
@@ -1753,8 +1774,8 @@ spec:
                     maximum: 1000000000000000
                     minimum: 1
                     type: integer
-                    description: Store a milestone, which is never deleted, after the batch that reaches each multiple
-                      of this. An edit applies to the running job.
+                    description: Store a milestone, a checkpoint that is never deleted, each time the environment
+                      steps reach a multiple of this. An edit applies to the running job.
                     format: int64
                   pauseAfterSeconds:
                     description: 'Pause training, as StorageUnavailable, once storage has failed for this long.
@@ -1764,6 +1785,8 @@ spec:
                     type: integer
                     format: int64
                   resumeFrom:
+                    description: Start from another run's checkpoint. The algorithm, model and spaces must match
+                      that run's. Immutable.
                     type: object
                     x-kubernetes-validations:
                     - message: endpoint, region and secretName are for S3, so set uri too, or remove them
@@ -1772,8 +1795,6 @@ spec:
                       rule: '!has(self.claimName) || !has(self.uri)'
                     - message: name the run with path or uri, as in its job's status.runDirectory
                       rule: has(self.path) || has(self.uri)
-                    description: Start from another run's checkpoint. The algorithm, model and spaces must be that
-                      run's. Immutable.
                     properties:
                       claimName:
                         maxLength: 253
@@ -1785,7 +1806,7 @@ spec:
                         maxLength: 128
                         pattern: ^s3://[a-z0-9][-a-z0-9.]{1,61}[a-z0-9](/[-A-Za-z0-9_=+@][-A-Za-z0-9_=+@.]*)*/?$
                         type: string
-                        description: '`s3://bucket/prefix`. The bucket must exist. Immutable.'
+                        description: An S3 location, as `s3://bucket/prefix`. The bucket must exist. Immutable.
                       endpoint:
                         maxLength: 256
                         pattern: ^https?://([-A-Za-z0-9.]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?/?$
@@ -1800,17 +1821,17 @@ spec:
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                         type: string
-                        description: 'A Secret with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and perhaps AWS_SESSION_TOKEN,
-                          which only the driver pod sees. Default: that pod''s own identity. Immutable.'
+                        description: 'A Secret with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and optionally AWS_SESSION_TOKEN.
+                          Only the driver pod sees it. Default: the driver pod''s own cloud identity. Immutable.'
                       path:
                         maxLength: 1024
                         minLength: 1
                         type: string
-                        description: The run's directory, on that claim or below that uri. With neither, it is in
-                          this job's own `storage`, or on one machine a directory there. Immutable.
+                        description: The run's directory, on claimName or below uri. With neither, the path is in
+                          this job's own `storage`, or is a local directory in a local run. Immutable.
                       checkpoint:
-                        description: '`latest`, `best`, or a name such as `1-3` or `milestones/2-1`. Immutable.
-                          Default: "latest".'
+                        description: 'Which checkpoint to load: `latest`, `best`, or a name such as `1-3` or `milestones/2-1`.
+                          Immutable. Default: "latest".'
                         maxLength: 64
                         pattern: ^(latest|best|((checkpoints|best|milestones)/)?[0-9]+-[0-9]+)$
                         type: string
@@ -1819,6 +1840,8 @@ spec:
                           else start afresh. Immutable. Default: false.'
                         type: boolean
               storage:
+                description: 'Where a cluster keeps the run. Default: a new claim of the default StorageClass, which
+                  outlives the job. Immutable.'
                 type: object
                 x-kubernetes-validations:
                 - message: endpoint, region and secretName are for S3, so set uri too, or remove them
@@ -1826,8 +1849,6 @@ spec:
                 - message: 'set exactly one of claimName, uri and ephemeral: true'
                   rule: '(has(self.claimName) ? 1 : 0) + (has(self.uri) ? 1 : 0) + (has(self.ephemeral) && self.ephemeral
                     ? 1 : 0) == 1'
-                description: 'Where a cluster keeps the run. Default: a new claim of the default StorageClass, which
-                  outlives the job. Immutable.'
                 properties:
                   claimName:
                     maxLength: 253
@@ -1839,7 +1860,7 @@ spec:
                     maxLength: 128
                     pattern: ^s3://[a-z0-9][-a-z0-9.]{1,61}[a-z0-9](/[-A-Za-z0-9_=+@][-A-Za-z0-9_=+@.]*)*/?$
                     type: string
-                    description: '`s3://bucket/prefix`. The bucket must exist. Immutable.'
+                    description: An S3 location, as `s3://bucket/prefix`. The bucket must exist. Immutable.
                   endpoint:
                     maxLength: 256
                     pattern: ^https?://([-A-Za-z0-9.]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?/?$
@@ -1854,18 +1875,18 @@ spec:
                     maxLength: 253
                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                     type: string
-                    description: 'A Secret with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and perhaps AWS_SESSION_TOKEN,
-                      which only the driver pod sees. Default: that pod''s own identity. Immutable.'
+                    description: 'A Secret with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and optionally AWS_SESSION_TOKEN.
+                      Only the driver pod sees it. Default: the driver pod''s own cloud identity. Immutable.'
                   ephemeral:
                     description: 'Keep the run only inside the driver pod. It is lost when the job ends or restarts.
                       Immutable. Default: false.'
                     type: boolean
               code:
+                description: Your own modules, on a cluster. A local run imports the modules beside the job file
+                  instead. Immutable.
                 required:
                 - configMap
                 type: object
-                description: Your own modules. On one machine, those beside the job file are importable instead.
-                  Immutable.
                 properties:
                   configMap:
                     description: A ConfigMap of Python modules to put on every pod's import path, as it was when
@@ -1892,34 +1913,34 @@ spec:
                 description: 'The Kueue LocalQueue or Volcano queue to wait in. Default: the job''s label kueue.x-k8s.io/queue-name,
                   or else the chart''s jobDefaults.queue. An edit restarts the job from a checkpoint.'
               suspend:
-                description: 'Store a checkpoint and free every pod. Setting it back resumes. An edit applies to
-                  the running job. Default: false.'
+                description: 'Store a checkpoint and free every pod. Set it back to false to resume. An edit applies
+                  to the running job. Default: false.'
                 type: boolean
               backoffLimit:
-                description: 'Crashed attempts to retry from the newest checkpoint. Evictions and edits do not count.
-                  An edit applies to the running job. Default: 3.'
+                description: 'How many times a crashed job is retried from its newest checkpoint. Evictions and
+                  edits do not count. An edit applies to the running job. Default: 3.'
                 maximum: 1000
                 minimum: 0
                 type: integer
                 format: int64
               startDeadlineSeconds:
-                description: 'Fail if an attempt has not begun training after this long, time in a queue aside.
-                  Compiling, and copying out a checkpoint, may each take this long too. An edit applies to the running
-                  job. Default: 1800.'
+                description: 'Fail if an attempt has not begun training after this long, not counting time in a
+                  queue. Compiling, and copying out a checkpoint, may each take this long too. An edit applies to
+                  the running job. Default: 1800.'
                 maximum: 1000000000
                 minimum: 1
                 type: integer
                 format: int64
               placementDeadlineSeconds:
-                description: 'When some pods have had nodes for this long while the driver or a learner has none,
-                  free them and try again. An edit applies to the running job. Default: 120.'
+                description: 'If some pods have been scheduled for this long while the driver or a learner has not,
+                  free them all and try again. An edit applies to the running job. Default: 120.'
                 maximum: 1000000000
                 minimum: 1
                 type: integer
                 format: int64
               progressDeadlineSeconds:
-                description: 'Fail the attempt if a rank takes this long over one step or update, or if nothing
-                  at all moves for this long. An edit applies to the running job. Default: 1800.'
+                description: 'Fail the attempt if a rank takes this long over one step or update, or if the job
+                  makes no progress for this long. An edit applies to the running job. Default: 1800.'
                 maximum: 1000000000
                 minimum: 5
                 type: integer
@@ -1928,8 +1949,8 @@ spec:
                 maximum: 1000000000
                 minimum: 1
                 type: integer
-                description: Fail if the job has been active for this long, time in a queue aside. Suspending resets
-                  the clock. An edit applies to the running job.
+                description: Fail if the job has been active for this long, not counting time in a queue. Suspending
+                  resets the clock. An edit applies to the running job.
                 format: int64
               ttlSecondsAfterFinished:
                 maximum: 1000000000
@@ -1938,8 +1959,8 @@ spec:
                 description: Delete the job this long after it ends. Its stored run stays. An edit applies to the
                   running job.
                 format: int64
-            description: What to train, on which pods, and for how long.
           status:
+            description: What the job is doing, and how far it has come.
             type: object
             properties:
               envSteps:
@@ -1954,30 +1975,30 @@ spec:
                 format: int64
               meanReturn:
                 type: number
-                description: The raw training return over the last 100 episodes or the last report interval, whichever
-                  holds more.
+                description: The mean unscaled training return, over the last 100 episodes or the last report interval,
+                  whichever has more episodes.
               envStepsPerSecond:
                 type: number
-                description: Recent speed.
+                description: Recent training throughput, in environment steps per second.
               evaluation:
+                description: The latest evaluation.
                 required:
                 - envSteps
                 - meanReturn
                 - stdReturn
                 - episodes
                 type: object
-                description: The latest evaluation.
                 properties:
                   envSteps:
-                    description: The age of the evaluated snapshot.
+                    description: The environment steps that the evaluated policy had been trained on.
                     minimum: 0
                     type: integer
                     format: int64
                   meanReturn:
-                    description: The mean over its episodes.
+                    description: The mean return of the episodes.
                     type: number
                   stdReturn:
-                    description: The standard deviation over its episodes.
+                    description: The standard deviation of the episodes' returns.
                     type: number
                   episodes:
                     description: How many episodes were played.
@@ -1987,34 +2008,34 @@ spec:
                   cutOff:
                     minimum: 0
                     type: integer
-                    description: How many of them had not ended at evaluation.maxEpisodeSteps. Each of those scores
+                    description: How many episodes were cut off at evaluation.maxEpisodeSteps. Each of those scores
                       its return so far.
                     format: int64
                   cutOffAt:
                     minimum: 0
                     type: integer
-                    description: The number of steps at which they were cut off, if any were.
+                    description: The number of steps at which episodes were cut off, if any were.
                     format: int64
               bestEvaluation:
+                description: The evaluation with the highest return. Its policy is kept, and `kuberl export` and
+                  `kuberl evaluate` use it.
                 required:
                 - envSteps
                 - meanReturn
                 - stdReturn
                 - episodes
                 type: object
-                description: The highest evaluation. Its snapshot is kept, and is what `kuberl export` and `kuberl
-                  evaluate` take.
                 properties:
                   envSteps:
-                    description: The age of the evaluated snapshot.
+                    description: The environment steps that the evaluated policy had been trained on.
                     minimum: 0
                     type: integer
                     format: int64
                   meanReturn:
-                    description: The mean over its episodes.
+                    description: The mean return of the episodes.
                     type: number
                   stdReturn:
-                    description: The standard deviation over its episodes.
+                    description: The standard deviation of the episodes' returns.
                     type: number
                   episodes:
                     description: How many episodes were played.
@@ -2024,55 +2045,56 @@ spec:
                   cutOff:
                     minimum: 0
                     type: integer
-                    description: How many of them had not ended at evaluation.maxEpisodeSteps. Each of those scores
+                    description: How many episodes were cut off at evaluation.maxEpisodeSteps. Each of those scores
                       its return so far.
                     format: int64
                   cutOffAt:
                     minimum: 0
                     type: integer
-                    description: The number of steps at which they were cut off, if any were.
+                    description: The number of steps at which episodes were cut off, if any were.
                     format: int64
               checkpoint:
+                description: The newest checkpoint that is safely stored.
                 required:
                 - path
                 - envSteps
                 - updates
                 type: object
-                description: The newest checkpoint that is safely stored.
                 properties:
                   path:
-                    description: Its directory, within the run directory.
+                    description: The checkpoint's directory, within the run directory.
                     maxLength: 253
                     type: string
                   envSteps:
-                    description: Environment steps when it was taken.
+                    description: Environment steps at the checkpoint.
                     minimum: 0
                     type: integer
                     format: int64
                   updates:
-                    description: Updates when it was taken.
+                    description: Updates at the checkpoint.
                     minimum: 0
                     type: integer
                     format: int64
               resumedFrom:
+                description: The checkpoint that this attempt resumed from. It is absent if the attempt began afresh
+                  or from another run.
                 required:
                 - path
                 - envSteps
                 - updates
                 type: object
-                description: The checkpoint that this attempt began at, unless it began afresh or from another run.
                 properties:
                   path:
-                    description: Its directory, within the run directory.
+                    description: The checkpoint's directory, within the run directory.
                     maxLength: 253
                     type: string
                   envSteps:
-                    description: Environment steps when it was taken.
+                    description: Environment steps at the checkpoint.
                     minimum: 0
                     type: integer
                     format: int64
                   updates:
-                    description: Updates when it was taken.
+                    description: Updates at the checkpoint.
                     minimum: 0
                     type: integer
                     format: int64
@@ -2081,6 +2103,7 @@ spec:
                 maxItems: 16384
                 type: array
                 items:
+                  description: The pod, node and device of one learner rank.
                   required:
                   - rank
                   - device
@@ -2094,7 +2117,7 @@ spec:
                     pod:
                       maxLength: 253
                       type: string
-                      description: The pod that it runs in.
+                      description: The pod that the rank runs in.
                     node:
                       maxLength: 253
                       type: string
@@ -2112,13 +2135,13 @@ spec:
                       type: string
                       description: The GPU's model.
               learner:
+                description: How the ranks are connected.
                 required:
                 - backend
                 type: object
-                description: How the ranks are connected.
                 properties:
                   backend:
-                    description: What carries gradients between the ranks. A single rank needs none.
+                    description: The torch.distributed backend that averages gradients. A single rank needs none.
                     enum:
                     - none
                     - gloo
@@ -2128,20 +2151,21 @@ spec:
                   allReduceBytesPerSecond:
                     minimum: 0
                     type: integer
-                    description: Bytes of gradient summed in a second, as the slowest rank measured it before training.
+                    description: All-reduce throughput in bytes per second, as the slowest rank measured it before
+                      training.
                     format: int64
                   notes:
-                    description: Why GPUs do without NCCL, and the preflight's warnings.
+                    description: Warnings from the preflight checks, and the reason if GPUs do not use NCCL.
                     maxItems: 3
                     type: array
                     items:
                       maxLength: 256
                       type: string
               failure:
+                description: The first cause of the failure.
                 required:
                 - message
                 type: object
-                description: The first cause of the failure.
                 properties:
                   role:
                     enum:
@@ -2149,21 +2173,21 @@ spec:
                     - learner
                     - rollout
                     type: string
-                    description: The role of the process in which it happened.
+                    description: The role of the process that failed.
                     maxLength: 7
                   pod:
                     maxLength: 253
                     type: string
-                    description: The pod in which it happened.
+                    description: The pod that failed.
                   rank:
                     minimum: 0
                     type: integer
-                    description: The learner rank, if it was one.
+                    description: The learner rank, if a rank failed.
                     format: int64
                   worker:
                     minimum: 0
                     type: integer
-                    description: The rollout worker, if it was one.
+                    description: The rollout worker, if a worker failed.
                     format: int64
                   exception:
                     maxLength: 253
@@ -2181,7 +2205,7 @@ spec:
                       maxLength: 256
                       type: string
               phase:
-                description: Where the job is in its life. Succeeded and Failed are final.
+                description: The job's phase. Succeeded and Failed are final.
                 enum:
                 - Pending
                 - Running
@@ -2191,21 +2215,22 @@ spec:
                 type: string
                 maxLength: 9
               reason:
-                description: Why it is in that phase, in one word.
+                description: Why the job is in that phase, in one word.
                 maxLength: 253
                 type: string
               message:
-                description: The same, in a sentence, with what to do about it.
+                description: Why the job is in that phase, in a sentence, and what to do about it.
                 maxLength: 1024
                 type: string
               conditions:
-                description: For `kubectl wait --for=condition=TYPE`.
+                description: Standard conditions, for `kubectl wait --for=condition=TYPE`.
                 maxItems: 16
                 type: array
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
                 items:
+                  description: A standard Kubernetes condition.
                   required:
                   - type
                   - status
@@ -2220,7 +2245,7 @@ spec:
                       maxLength: 253
                       type: string
                     status:
-                      description: Whether it holds.
+                      description: Whether the condition holds.
                       enum:
                       - 'True'
                       - 'False'
@@ -2236,7 +2261,7 @@ spec:
                       maxLength: 1024
                       type: string
                     observedGeneration:
-                      description: The generation of the job that it speaks of.
+                      description: The generation of the job that the condition describes.
                       minimum: 0
                       type: integer
                       format: int64
@@ -2251,7 +2276,7 @@ spec:
                 type: integer
                 format: int64
               attempt:
-                description: Attempts begun. Each has its own pods and resumes from the newest checkpoint.
+                description: The number of attempts begun. Each has its own pods and resumes from the newest checkpoint.
                 minimum: 0
                 type: integer
                 format: int64
@@ -2261,8 +2286,7 @@ spec:
                 type: integer
                 format: int64
               setbacks:
-                description: Those of them since the last new checkpoint. The pause before a retry doubles with
-                  each.
+                description: Failed attempts since the last checkpoint. The pause before a retry doubles with each.
                 minimum: 0
                 type: integer
                 format: int64
@@ -2274,7 +2298,7 @@ spec:
               queuedSince:
                 format: date-time
                 type: string
-                description: Since when the job has been in a queue.
+                description: When the job entered the queue that it is waiting in.
                 maxLength: 64
               queuedSeconds:
                 description: Earlier time in queues since startTime, which activeDeadlineSeconds leaves out.
@@ -2292,6 +2316,7 @@ spec:
                 description: When the counters were last copied from the driver.
                 maxLength: 64
               plan:
+                description: The sizes that follow from the spec.
                 required:
                 - batchSize
                 - fragmentLength
@@ -2301,7 +2326,6 @@ spec:
                 - envsPerWorker
                 - notes
                 type: object
-                description: The sizes that follow from the spec.
                 properties:
                   batchSize:
                     description: Environment steps in a batch, over all ranks.
@@ -2324,23 +2348,23 @@ spec:
                     type: integer
                     format: int64
                   envsPerWorker:
-                    description: Environments that each sampler steps together.
+                    description: Environments that each worker, or each rank that samples, steps together.
                     type: integer
                     format: int64
                   notes:
-                    description: Each size that was moved to make it divide, each waste of workers or steps, and
-                      each setting with no effect.
+                    description: Notes on sizes that were adjusted to divide evenly, on wasted workers or steps,
+                      and on settings with no effect.
                     maxItems: 16
                     type: array
                     items:
                       maxLength: 1024
                       type: string
               rollout:
-                type: object
                 description: The rollout pods.
+                type: object
                 properties:
                   replicas:
-                    description: Rollout pods that exist and are not ending.
+                    description: Rollout pods that exist, and have not exited or been deleted.
                     minimum: 0
                     type: integer
                     format: int64
@@ -2354,13 +2378,13 @@ spec:
                     maxLength: 253
                     type: string
               autoscale:
+                description: What rollout.autoscale has decided.
                 required:
                 - replicas
                 - message
                 - changeTime
                 - specReplicas
                 type: object
-                description: What rollout.autoscale has decided.
                 properties:
                   replicas:
                     description: Rollout pods that are wanted now.
@@ -2368,25 +2392,26 @@ spec:
                     type: integer
                     format: int64
                   message:
-                    description: Why that many.
+                    description: Why the autoscaler chose that number.
                     maxLength: 1024
                     type: string
                   changeTime:
-                    description: When that was decided.
+                    description: When the autoscaler chose that number.
                     format: date-time
                     type: string
                     maxLength: 64
                   specReplicas:
-                    description: rollout.replicas as last seen. A new value is an order to start again from there.
+                    description: The last seen value of rollout.replicas. When that field changes, autoscaling restarts
+                      from the new value.
                     minimum: 0
                     type: integer
                     format: int64
                   before:
+                    description: The state before the last change. The change is undone if it did not help.
                     required:
                     - replicas
                     - envStepsPerSecond
                     type: object
-                    description: What the last change is to be judged against.
                     properties:
                       replicas:
                         description: Rollout pods before the last change.
@@ -2394,22 +2419,22 @@ spec:
                         type: integer
                         format: int64
                       envStepsPerSecond:
-                        description: The speed with that many.
+                        description: Environment steps per second before the last change.
                         type: number
                   floor:
                     minimum: 0
                     type: integer
-                    description: Until holdUntil, no fewer than this.
+                    description: The fewest rollout pods to run until holdUntil.
                     format: int64
                   ceiling:
                     minimum: 0
                     type: integer
-                    description: Until holdUntil, no more than this.
+                    description: The most rollout pods to run until holdUntil.
                     format: int64
                   holdUntil:
                     format: date-time
                     type: string
-                    description: When `floor` and `ceiling` lapse.
+                    description: When `floor` and `ceiling` expire.
                     maxLength: 64
               claimName:
                 maxLength: 253
@@ -2420,48 +2445,48 @@ spec:
                 type: string
                 description: The run's directory, from the root of that claim, or as an s3:// URI.
               currentAttempt:
+                description: The attempt that should have pods. A suspended or finished job has none.
                 required:
                 - cause
                 - message
                 - generation
                 - startTime
                 type: object
-                description: The attempt that should have pods. A suspended or finished job has none.
                 properties:
                   cause:
-                    description: Why it was begun.
+                    description: Why the attempt began, in one word.
                     maxLength: 253
                     type: string
                   message:
-                    description: The same, in a sentence.
+                    description: Why the attempt began, in a sentence.
                     maxLength: 1024
                     type: string
                   generation:
-                    description: The generation that it began with.
+                    description: The generation of the job that the attempt began with.
                     minimum: 0
                     type: integer
                     format: int64
                   startTime:
-                    description: No pod is made before this.
+                    description: When the attempt's pods may be created, after any back-off.
                     format: date-time
                     type: string
                     maxLength: 64
                   waitedSeconds:
-                    description: 'What counts against startDeadlineSeconds beside the time since then: earlier tries
-                      at finding room, less time in a queue.'
+                    description: A correction to the time that counts against startDeadlineSeconds. Earlier attempts
+                      that waited for capacity add to it, and time in a queue is subtracted.
                     type: integer
                     format: int64
                   starvedSince:
                     format: date-time
                     type: string
-                    description: Since when the learners have been ready with no rollout pod to feed them.
+                    description: When the learners began to wait with no rollout pod ready.
                     maxLength: 64
                   coreCreated:
                     description: Whether the driver and every learner pod have been seen. From then on, a missing
                       one was deleted.
                     type: boolean
                   hasTrained:
-                    description: Whether it has begun training.
+                    description: Whether the attempt has begun training.
                     type: boolean
                   workerRestarts:
                     description: Rollout workers replaced after an error.
@@ -2469,7 +2494,7 @@ spec:
                     type: integer
                     format: int64
                   notices:
-                    description: The driver's warnings that have been posted as Events.
+                    description: How many of the driver's warnings have been posted as Events.
                     minimum: 0
                     type: integer
                     format: int64
@@ -2479,6 +2504,7 @@ spec:
                     maxItems: 128
                     type: array
                     items:
+                      description: The recent crashes of the rollout pod with one index.
                       required:
                       - index
                       - generation
@@ -2492,12 +2518,12 @@ spec:
                           type: integer
                           format: int64
                         generation:
-                          description: The generation that the last pod to crash was made from.
+                          description: The generation of the job from which the last crashed pod was built.
                           minimum: 0
                           type: integer
                           format: int64
                         podUid:
-                          description: That pod's UID, so that it is counted once.
+                          description: The UID of the last crashed pod, so that its crash is counted only once.
                           maxLength: 253
                           type: string
                         times:
@@ -2511,9 +2537,10 @@ spec:
                   quietSince:
                     format: date-time
                     type: string
-                    description: Since when the driver has not answered, or has given its outcome without exiting.
+                    description: When the driver stopped answering, or sent its final report without exiting.
                     maxLength: 64
               applied:
+                description: The last spec that was accepted, which the job runs on.
                 required:
                 - generation
                 - restartGeneration
@@ -2523,10 +2550,9 @@ spec:
                 - defaultCudaImage
                 - spec
                 type: object
-                description: The last spec that was accepted, which the job runs on.
                 properties:
                   generation:
-                    description: The generation that it came from.
+                    description: The generation of the job that this spec came from.
                     minimum: 0
                     type: integer
                     format: int64
@@ -2555,7 +2581,8 @@ spec:
                     pattern: ^[A-Za-z0-9][A-Za-z0-9_./:@-]*$
                     type: string
                   pullSecrets:
-                    description: The chart's image pull secrets then, which `kuberl fetch` needs for its pod.
+                    description: The chart's image pull secrets at the first attempt, which `kuberl fetch` needs
+                      for its pod.
                     maxItems: 32
                     type: array
                     items:
@@ -2567,5 +2594,4 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
             default:
               observedGeneration: 0
-            description: What the job is doing, and how far it has come.
 {{- end }}

@@ -1,1 +1,1 @@
-"""Jobs on a cluster."""
+"""Submits and follows jobs on a Kubernetes cluster."""

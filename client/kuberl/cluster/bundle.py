@@ -1,4 +1,4 @@
-"""The user's modules that a job needs, packed for a ConfigMap."""
+"""Packs the user's modules into a ConfigMap, for `kuberl submit`."""
 
 import os
 from base64 import b64encode
@@ -22,13 +22,15 @@ _BUILD_AN_IMAGE = "Build an image FROM the trainer's that has {}, and name it as
 
 @dataclass
 class Bundle:
+    """The files to ship with a job, and notes for the user about what is not shipped."""
+
     root: Path
     files: list[Path] = field(default_factory=list)
-    """Relative to `root`."""
+    """The paths are relative to `root`."""
     notes: list[str] = field(default_factory=list)
 
     def binary_data(self) -> dict[str, str]:
-        """Plain files where a ConfigMap's keys can name them and they fit, and otherwise one archive."""
+        """Return the ConfigMap's binaryData: plain files if their names and sizes allow, or else one zip archive."""
         sizes = {file: (self.root / file).stat().st_size for file in self.files}
         contents = {}
         if sum(sizes.values()) <= _MOST_READ_BYTES:
@@ -52,7 +54,7 @@ def _zipped(contents: dict[str, bytes]) -> bytes:
 
 
 def gather(spec: JobSpec, root: Path, included: Sequence[Path | str] = ()) -> Bundle:
-    """The modules that the job names, those beside them that they import, and what is `included`."""
+    """Collect the modules that the job names, the local modules that they import, and the `included` paths."""
     needs = find_needs(spec, root, (file for path in included for file in _included(root, Path(path))))
     if needs.problems:
         raise InvalidSpec(needs.problems[0])

@@ -34,22 +34,28 @@ _POLL_SECONDS, _MAX_OUTAGE_SECONDS = 1, 120
 
 @dataclass(frozen=True)
 class Submitted:
+    """A job that `Client.submit` has created."""
+
     name: str
     namespace: str
     files: list[Path]
-    """Those that were shipped with it."""
+    """The files that were shipped with the job."""
     notes: list[str]
 
 
 @dataclass(frozen=True)
 class JobState:
+    """A job's spec and status at one moment."""
+
     name: str
     spec: JobSpec | None
-    """What it runs on. None until the operator has accepted it."""
+    """The spec that the job runs on. It is None until the operator has accepted the job."""
     status: JobStatus
 
 
 class Client:
+    """Submits, watches and manages jobs on a cluster. It needs kubectl on PATH."""
+
     def __init__(self, namespace: str | None = None, context: str | None = None, kubeconfig: str | None = None) -> None:
         self._kubectl = Kubectl(namespace, context, kubeconfig)
 
@@ -64,7 +70,7 @@ class Client:
         code: Path | str | None = None,
         include: Sequence[Path | str] = (),
     ) -> list[Submitted]:
-        """Creates the job, or one for each seed and swept value. All are checked before any is created."""
+        """Create the job, or one for each seed and swept value. All are checked before any is created."""
         written, root = job_and_code(job, overrides, code)
         document = written.as_written()
         document["metadata"]["name"] = name = name or written.metadata.name
@@ -112,7 +118,7 @@ class Client:
         return Submitted(job.metadata.name, made["metadata"]["namespace"], bundle.files, notes)
 
     def names(self, name: str) -> list[str]:
-        """The jobs of the sweep of that name, or else just that name."""
+        """Return the names of the jobs in the sweep `name`, or `[name]` if it is not a sweep."""
         if self._kubectl.get(JOBS, name):
             return [name]
         return [job["metadata"]["name"] for job in self._labelled(JOBS, SWEEP_LABEL, name)] or [name]
@@ -122,7 +128,7 @@ class Client:
         return JobState(name, parse_spec(status.applied.spec) if status.applied else None, status)
 
     def watch(self, name: str) -> Iterator[JobState]:
-        """Its state about once a second, until it has finished. The cluster may be away for two minutes."""
+        """Yield the job's state about once a second until it finishes, through outages of up to two minutes."""
         state, seen_at = self.state(name), monotonic()
         yield state
         while not state.status.finished:
@@ -135,7 +141,7 @@ class Client:
             yield state
 
     def wait(self, name: str, timeout: float) -> JobStatus:
-        """Its last status. Raises TimeoutError, and leaves the job running, if it has not finished by then."""
+        """Return the job's final status. After `timeout` seconds, raise TimeoutError and leave the job running."""
         deadline = monotonic() + timeout
         for state in self.watch(name):
             if not state.status.finished and monotonic() > deadline:
@@ -150,11 +156,11 @@ class Client:
         self._kubectl.run("scale", JOBS, f"--replicas={replicas}", "--", name)
 
     def delete(self, name: str) -> None:
-        """Its stored run stays."""
+        """Delete the job and its pods. Its stored run is kept."""
         self._kubectl.run("delete", JOBS, "--wait=false", "--", name)
 
     def logs(self, name: str, role: Role = "driver", index: int = 0, *, follow: bool = False) -> Iterator[str]:
-        """That pod's lines or, once it has gone, those that the run has kept."""
+        """Yield a pod's log lines. If the pod is gone, read the logs that are stored in the run directory."""
         if pod := self._pod(name, role, index):
             arguments = ["logs", pod["metadata"]["name"], f"--container={CONTAINER_NAME}", *["--follow"] * follow]
             with self._kubectl.streaming(*arguments) as stream:
@@ -174,7 +180,7 @@ class Client:
                 yield from [f"--- {file.stem}", *as_plain(file.read_bytes().decode(errors="replace")).split("\n")]
 
     def fetch(self, name: str, output: Path | str) -> Path:
-        """Copies its run directory to `output`, which must not exist. The job may be running, ended or deleted."""
+        """Copy the run directory to `output`, which must be new or empty. The job may be running, ended or deleted."""
         output, run = Path(output), self._stored(name)
         if output.exists() and (output.is_file() or any(output.iterdir())):
             raise refuse(str(output), "exists already. Remove it, or choose another --output.")
@@ -186,7 +192,7 @@ class Client:
             return copy.replace(output)
 
     def _labelled(self, kind: str, label: str, value: str) -> list[Manifest]:
-        """Oldest first."""
+        """Return the objects that have this label, oldest first."""
         found = self._kubectl.list(kind, f"--selector={label}={value}") if fullmatch(DNS_LABEL_PATTERN, value) else []
         return sorted(found, key=lambda each: (each["metadata"]["creationTimestamp"], each["metadata"]["name"]))
 
@@ -207,7 +213,7 @@ class Client:
         return StoredRun.of_job(self._job(name))
 
     def _pod(self, name: str, role: Role, index: int) -> Manifest | None:
-        """The newest that runs in that place."""
+        """Return the newest running pod with this role and index."""
         for pod in reversed(self._labelled("pods", JOB_LABEL, name)):
             metadata = pod["metadata"]
             matches = metadata["labels"].get(ROLE_LABEL) == role and metadata["name"].endswith(f"-{index}")

@@ -1,4 +1,4 @@
-"""What `kuberl doctor` finds on a cluster."""
+"""The cluster checks of `kuberl doctor`."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -64,7 +64,7 @@ def _storage(kubectl: Kubectl, spec: JobSpec | None) -> Finding:
 
 
 def _free_gpus(kubectl: Kubectl) -> tuple[Counter[tuple[str, str]], Counter[tuple[str, str]]]:
-    """All, and those that no pod holds, by resource and node."""
+    """Return the total and the free GPU counts, each keyed by resource name and node."""
     total, used = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
     for node in kubectl.list("nodes"):
         for resource, amount in {} if node["spec"].get("unschedulable") else node["status"]["allocatable"].items():

@@ -1,4 +1,4 @@
-"""Copying a run out of a cluster, through a short-lived pod that has the job's storage and credentials."""
+"""Copies a run out of a cluster, through a short-lived pod that has the job's storage and credentials."""
 
 import tarfile
 from collections.abc import Iterator
@@ -22,6 +22,8 @@ _FATAL_WAIT_REASONS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "
 
 @dataclass(frozen=True)
 class StoredRun:
+    """Where a run is stored, and what a pod needs in order to read it."""
+
     storage: StorageSpec
     path: str
     reader: contract.Reader
@@ -42,7 +44,7 @@ class StoredRun:
 
     @classmethod
     def of_claim(cls, claim: Manifest) -> "StoredRun":
-        """One that the operator made for a job that is gone."""
+        """Return the run on a claim that the operator created for a job that has since been deleted."""
         metadata = claim["metadata"]
         reader = contract.Reader.model_validate_json(metadata["annotations"][contract.READER_ANNOTATION])
         storage = StorageSpec.model_validate({"claimName": metadata["name"]})
@@ -50,7 +52,7 @@ class StoredRun:
 
 
 def copy_run(kubectl: Kubectl, run: StoredRun, driver: Manifest | None, into: Path, directory: str = "") -> None:
-    """`driver` is the job's, if it is running. `directory` picks a part of the run."""
+    """Copy the run, or only its `directory`, to `into`. `driver` is the job's driver pod, if it is running."""
     with _reading_pod(kubectl, run, driver) as pod:
         storage = run.storage.model_dump_json(exclude_none=True)
         pack = "python", "-m", "kuberl_trainer.storage.packing", storage, run.path, directory
@@ -59,7 +61,7 @@ def copy_run(kubectl: Kubectl, run: StoredRun, driver: Manifest | None, into: Pa
             try:
                 with tarfile.open(fileobj=stream, mode="r|") as archive:
                     archive.extractall(into, filter="data")
-            except tarfile.TarError as error:  # kubectl's own complaint, if it has one, says more
+            except tarfile.TarError as error:  # if kubectl failed too, its error is more useful
                 broken = error
             while stream.read(2**16):
                 pass
@@ -79,7 +81,7 @@ def _reading_pod(kubectl: Kubectl, run: StoredRun, driver: Manifest | None) -> I
         _wait_until_running(kubectl, name)
         yield name
     finally:
-        with suppress(ClusterError):  # it ends by itself in time, and goes with its owner
+        with suppress(ClusterError):  # the pod also exits by itself, and is deleted with its owner
             kubectl.run("delete", "pod", name, "--wait=false")
 
 

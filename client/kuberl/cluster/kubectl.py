@@ -1,4 +1,4 @@
-"""The cluster, through kubectl, so that every kubeconfig and every way of logging in works as it does there."""
+"""Talks to the cluster through kubectl, so that every kubeconfig and login method works as it does there."""
 
 import json
 import re
@@ -20,6 +20,8 @@ class ClusterError(Exception):
 
 
 class Kubectl:
+    """Runs kubectl commands with one namespace, context and kubeconfig. A failure raises ClusterError."""
+
     def __init__(self, namespace: str | None = None, context: str | None = None, kubeconfig: str | None = None) -> None:
         given = {"namespace": namespace, "context": context, "kubeconfig": kubeconfig}
         self.place = f"namespace {namespace}" if namespace else "your context's namespace"
@@ -44,7 +46,7 @@ class Kubectl:
 
     @contextmanager
     def streaming(self, *arguments: str) -> Iterator[IO[bytes]]:
-        """Its output, which the caller reads to the end."""
+        """Run a command and yield its standard output, which the caller must read to the end."""
         with TemporaryFile("w+") as errors:
             pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": errors}
             with subprocess.Popen(self._command(*arguments), **pipes) as process:
@@ -83,7 +85,7 @@ def _error(text: str) -> ClusterError:
 
 
 def owner_of(manifest: Manifest) -> Manifest:
-    """A reference with which something is deleted along with this."""
+    """Return an owner reference to `manifest`. An object that carries it is deleted along with its owner."""
     return {key: manifest[key] for key in ("apiVersion", "kind")} | {
         key: manifest["metadata"][key] for key in ("name", "uid")
     }

@@ -1,1 +1,1 @@
-"""Builders: each takes a job and returns a manifest."""
+"""Pure functions that build the manifests of a job's pods and other resources."""

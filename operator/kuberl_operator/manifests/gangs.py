@@ -1,4 +1,4 @@
-"""What each queueing system needs in order to start an attempt's driver and learners together."""
+"""Gang scheduling: what each queueing system needs in order to start an attempt's driver and learners together."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -24,6 +24,8 @@ SYSTEMS_WITH_QUEUES = ("kueue", "volcano")
 
 @dataclass(frozen=True)
 class Gang:
+    """An attempt's driver and learner pods, which are scheduled all together or not at all."""
+
     group: SchedulingGroup
     queue: str
     scheduler_name: str
@@ -42,12 +44,13 @@ def gang_of(
     if system == "none" or (system == "kueue" and not queue):
         return None
     scheduler = settings.scheduling.scheduler_name or _USUAL_SCHEDULERS.get(system, "")
-    # Kueue holds a deleted member, so no later attempt may share a group with it.
+    # Kueue keeps a group's deleted pods, so each attempt needs a group of its own.
     return Gang(SchedulingGroup(system, f"{names.stem(job)}-{attempt}"), queue, scheduler, plans)
 
 
 def pod_parts(gang: Gang, role: Role) -> Manifest:
-    """Rollout pods share the queue and the scheduler but not the group, whose size is fixed."""
+    """Return the gang's additions to a pod. Rollout pods share its queue and scheduler, but not its fixed-size
+    group."""
     (system, name), in_core = gang.group, role in CORE
     labels: dict[str, str] = {}
     annotations = {GROUP_ANNOTATION: f"{system}/{name}"} if in_core else {}
@@ -71,7 +74,7 @@ def pod_parts(gang: Gang, role: Role) -> Manifest:
 
 
 def pod_group(job: Job, gang: Gang, priority_class: str | None) -> Manifest | None:
-    """None for Kueue, which makes its Workload from the pods."""
+    """Return the gang's PodGroup, or None for Kueue, which creates its own Workload from the pods."""
     system, name = gang.group
     priority = {"priorityClassName": priority_class} if priority_class else {}
     minimum = {"minMember": gang.size, "minResources": _core_requests(gang.plans)}

@@ -1,4 +1,4 @@
-"""What a pod with GPUs needs to reach them, and what keeps every other container from seeing any."""
+"""The claims, runtime class and tolerations that a pod with GPUs needs."""
 
 from copy import deepcopy
 
@@ -8,7 +8,7 @@ from kuberl_operator.settings import GpuNodes
 
 
 def claims(plan: PodPlan) -> list[Manifest]:
-    """One claim for each GPU, so that gpusPerPod gives the count with DRA too."""
+    """Return one resource claim for each GPU, so that gpusPerPod gives the count with DRA too."""
     if plan.gpu_claim_template is None:
         return []
     template = {"resourceClaimTemplateName": plan.gpu_claim_template}
@@ -16,7 +16,7 @@ def claims(plan: PodPlan) -> list[Manifest]:
 
 
 def admit_to_gpu_nodes(pod_spec: Manifest, nodes: GpuNodes) -> None:
-    """Adds what the templates leave unsaid. An empty runtimeClassName or list of tolerations says "none"."""
+    """Add the GPU nodes' runtime class and tolerations. A template opts out by setting either to an empty value."""
     if not pod_spec.setdefault("runtimeClassName", nodes.runtime_class_name):
         del pod_spec["runtimeClassName"]
     if pod_spec.get("tolerations") != []:

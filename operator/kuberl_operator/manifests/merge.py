@@ -8,7 +8,7 @@ from kuberl_api.manifests import Manifest
 
 # The lists of a PodSpec that have a patchMergeKey. Any other list is replaced as a whole.
 _MERGE_KEYS = {
-    "claims": "name",  # kubectl would replace this one, and a network claim would then push out the GPUs'
+    "claims": "name",  # kubectl replaces this list, but then a network claim would remove the GPU claims
     "containers": "name",
     "env": "name",
     "ephemeralContainers": "name",
@@ -27,7 +27,10 @@ _DIRECTIVE = "$patch"
 
 
 def merge(base: Manifest, patch: Manifest, path: str) -> Manifest:
-    """A new template. `null` removes a field, and `$patch` may be `replace` or `delete`. Refusals name `path`."""
+    """Return `base` with `patch` merged in. Errors name `path`.
+
+    `null` removes a field, and `$patch` may be `replace` or `delete`.
+    """
     directive = patch.get(_DIRECTIVE, "merge")
     if directive not in ("merge", "replace", "delete"):
         raise refuse(f"{path}.{_DIRECTIVE}", f"must be merge, replace or delete, not {shown(directive)}.")
@@ -52,7 +55,7 @@ def merge(base: Manifest, patch: Manifest, path: str) -> Manifest:
 
 
 def _copy(value: Any) -> Any:
-    """For plain JSON, several times faster than deepcopy."""
+    """Copy plain JSON, several times faster than deepcopy."""
     if isinstance(value, dict):
         return {key: _copy(each) for key, each in value.items()}
     return [_copy(each) for each in value] if isinstance(value, list) else value
@@ -74,7 +77,7 @@ def _merge_list(base: list[Manifest], patch: list[Any], merge_key: str, path: st
 
 
 def overridden(part: Any, whole: Any, path: str) -> Iterator[str]:
-    """Each path at which `whole` no longer holds what `part` does."""
+    """Yield each path at which `whole` no longer has the value that `part` has."""
     merge_key = _MERGE_KEYS.get(path.rpartition(".")[2])
     if isinstance(part, dict) and isinstance(whole, dict):
         for key, value in part.items():

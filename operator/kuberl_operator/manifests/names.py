@@ -1,4 +1,4 @@
-"""Names, labels and ownership. Every name holds part of the job's UID, so a job made again shares nothing."""
+"""Names, labels and owner references. Each name includes part of the job's UID, so a recreated job shares nothing."""
 
 from kuberl_api.contract import JOB_LABEL, ROLE_LABEL
 from kuberl_api.job import API_VERSION, KIND

@@ -1,4 +1,4 @@
-"""The pods of an attempt: soft defaults, then the chart's templates, what the trainer needs, and the job's template."""
+"""Builds an attempt's pods, merging in order: defaults, the chart's templates, required parts, the job's template."""
 
 import json
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ from kuberl_operator.settings import Settings
 
 @dataclass(frozen=True)
 class Blueprint:
-    """All that an attempt's pods are built from."""
+    """Everything that an attempt's pods are built from."""
 
     job: Job
     applied: AppliedSpec
@@ -96,7 +96,8 @@ def job_template(blueprint: Blueprint, role: Role, index: int) -> Manifest:
 
 def chart_template(blueprint: Blueprint, role: Role, index: int) -> Manifest:
     required, defaults = required_parts(blueprint, role, index), blueprint.settings.job_defaults
-    # Merged twice: first so that templates can refer to its variables, and last so that it wins.
+    # The required parts are merged twice: first so that templates can refer to their variables, and last so that they
+    # win.
     template = merge(required, _soft_defaults(blueprint), "")
     for scope in ("all", role):
         template = merge(template, defaults.pod_templates.get(scope, {}), f"jobDefaults.podTemplates.{scope}")
@@ -108,7 +109,7 @@ def containers_of(pod_spec: Manifest) -> list[Manifest]:
 
 
 def required_parts(blueprint: Blueprint, role: Role, index: int) -> Manifest:
-    """What no template may change."""
+    """Return the parts of the pod that no template may change."""
     job, plan, applied = blueprint.job, blueprint.plans[role], blueprint.applied
     default_image = applied.default_cuda_image if plan.gpus else applied.default_image
     volumes, claims = _volumes(blueprint, role), gpus.claims(plan)
@@ -160,7 +161,7 @@ def annotations(blueprint: Blueprint, role: Role) -> dict[str, str]:
 
 
 def _hostname(blueprint: Blueprint, role: Role, index: int) -> str:
-    """Shorter than the pod's name, which can exceed a DNS label."""
+    """Return a hostname that fits a DNS label, which the pod's name may not."""
     return f"{role}-{blueprint.attempt}-{index}"
 
 
@@ -194,7 +195,7 @@ def _environment(job: Job) -> list[Manifest]:
 
 
 def _volumes(blueprint: Blueprint, role: Role) -> dict[str, Manifest]:
-    """By the path at which each is mounted."""
+    """Return the pod's volumes, by mount path."""
     shared_memory = {"medium": "Memory", "sizeLimit": str(blueprint.plans[role].shared_memory_bytes)}
     volumes: dict[str, Manifest] = {
         contract.SCRATCH_PATH: {"name": "kuberl-scratch", "emptyDir": {}},
@@ -219,7 +220,7 @@ def _storage_volumes(blueprint: Blueprint) -> dict[str, Manifest]:
             "name": "kuberl-storage",
             "secret": {"secretName": storage.secret_name},
         }
-    # Once the job has a checkpoint of its own, its source may be deleted.
+    # Once the job has its own checkpoint, the run that it started from may be deleted.
     if source and not blueprint.has_checkpoint and not contract.is_in_own_storage(source, storage):
         if source.claim_name:
             read_only = {"claimName": source.claim_name, "readOnly": True}
@@ -259,7 +260,7 @@ def _soft_defaults(blueprint: Blueprint) -> Manifest:
 
 
 def _restricted(template: Manifest) -> Manifest:
-    """Gives each container, sidecars too, whatever it leaves unsaid of the `restricted` level."""
+    """Apply the `restricted` Pod Security defaults to every container, including sidecars."""
     for container in containers_of(template.get("spec", {})):
         restrict_container(container)
     return template

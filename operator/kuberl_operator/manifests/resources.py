@@ -1,4 +1,4 @@
-"""What a job's pods need beside themselves."""
+"""Builds a job's other resources: its Service, NetworkPolicy, token Secret, code ConfigMap and volume claim."""
 
 from kuberl_api.contract import METRICS_PORT, RAY_PORT, READER_ANNOTATION, ROLE_LABEL, Reader
 from kuberl_api.manifests import Manifest
@@ -10,7 +10,7 @@ TOKEN_KEY = "token"
 
 
 def service(job: Job) -> Manifest:
-    """Gives the driver a DNS name. The others must find it before it can be ready."""
+    """Return the Service that gives the driver a DNS name. Other pods must resolve it before the driver is ready."""
     return {
         "apiVersion": "v1",
         "kind": "Service",
@@ -25,7 +25,7 @@ def service(job: Job) -> Manifest:
 
 
 def network_policy(job: Job, metrics_from: list[Manifest]) -> Manifest:
-    """Ray and torch.distributed pick their ports, so the job's own pods may reach any."""
+    """Return the job's NetworkPolicy. Ray and torch.distributed pick their ports, so the job's pods may reach any."""
     own_pods = {"matchLabels": {UID_LABEL: job.uid}}
     ingress: list[Manifest] = [{"from": [{"podSelector": own_pods}]}]
     if metrics_from:  # an empty `from` would admit everyone
@@ -49,7 +49,7 @@ def code_snapshot(job: Job) -> Manifest:
 
 
 def claim(job: Job, storage: DefaultStorage, reader: Reader) -> Manifest:
-    """It has no owner, so the run outlives the job."""
+    """Return the job's PersistentVolumeClaim. It has no owner, so the run outlives the job."""
     return {
         "apiVersion": "v1",
         "kind": "PersistentVolumeClaim",

@@ -1,4 +1,4 @@
-"""What follows the end of an attempt: the end of the job, a pause, or the next attempt."""
+"""What happens when an attempt ends: the job finishes, or a new attempt begins, perhaps after a pause."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -18,6 +18,8 @@ _STORAGE_PAUSE_SECONDS = 120
 
 
 class Verdict(Enum):
+    """What the end of an attempt means for the job."""
+
     SUCCEEDED = auto()
     FATAL = auto()  # another attempt would end the same way
     CRASHED = auto()  # counts against backoffLimit
@@ -26,6 +28,8 @@ class Verdict(Enum):
 
 @dataclass(frozen=True)
 class AttemptEnd:
+    """How and why an attempt ended."""
+
     verdict: Verdict
     reason: str
     message: str
@@ -37,7 +41,10 @@ def finish(status: JobStatus, phase: Phase, reason: str, message: str, now: date
 
 
 def not_counted_if_storage_is_down(ending: AttemptEnd, status: JobStatus) -> AttemptEnd:
-    """Storage that once worked may come back, and an attempt that never trained has wasted little in finding out."""
+    """Do not count an attempt that found its storage unavailable before it began to train.
+
+    Storage that has held a checkpoint may come back, and such an attempt has wasted little.
+    """
     untrained = status.current_attempt is not None and not status.current_attempt.has_trained
     if ending.reason == STORAGE_UNAVAILABLE and untrained and status.checkpoint is not None:
         return replace(ending, verdict=Verdict.NOT_COUNTED)
@@ -95,13 +102,13 @@ def pause_after(ending: AttemptEnd, status: JobStatus, spec: JobSpec, job_uid: s
         return _STORAGE_PAUSE_SECONDS
     if ending.reason not in CAPACITY_REASONS:
         return 0
-    # Uneven, so that two jobs which blocked each other do not come back together.
+    # The pause is random, so that two jobs which blocked each other do not retry at the same time.
     waited = spec.placement_deadline_seconds if ending.reason == PARTLY_PLACED else spec.rollout.wait_deadline_seconds
     return ceil(waited * Random(f"{job_uid} {status.attempt}").uniform(0.25, 1))
 
 
 def token_lost(lost: Collection[str]) -> AttemptEnd | None:
-    """Nobody can read the old token back, and a pod with a new one could not join the pods that hold the old."""
+    """End the attempt if its token is lost. The old one cannot be read back, and all pods need the same token."""
     if "Secret" not in lost:
         return None
     return AttemptEnd(

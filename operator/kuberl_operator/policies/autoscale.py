@@ -1,7 +1,7 @@
-"""rollout.autoscale: the number of rollout pods, kept in the status so that the spec stays its owner's.
+"""rollout.autoscale, which chooses the number of rollout pods. The number is kept in the status, not in the spec.
 
-Between growing and shrinking lies a band in which nothing changes. A change that does not pay is undone, and not tried
-again for a while.
+Between the thresholds for growing and shrinking lies a band in which nothing changes. A change that does not help is
+undone, and is not tried again for a while.
 """
 
 from datetime import datetime, timedelta
@@ -12,7 +12,7 @@ from kuberl_api.roles import Autoscale, Rollout
 from kuberl_api.status import AutoscaleStatus, AutoscaleStep
 
 _WAITS_TOO_MUCH = 0.15
-# What the remaining pods may come to after a shrink. Both lie inside the band.
+# The highest shares of waiting and sampling time that a shrink may lead to. Both lie inside the band.
 _WAITING_AIM, _SAMPLING_AIM = 0.10, 0.8
 _LEAST_GAIN, _MOST_LOSS = 1.03, 0.85
 _HOLD_WINDOWS, _WINDOWS_FOR_PODS = 20, 10
@@ -55,7 +55,7 @@ def autoscale(
 
 
 def _is_up_to_date(load: Load, state: AutoscaleStatus, rollout: Rollout, bounds: Autoscale, now: datetime) -> bool:
-    """Whether it was measured after the last change, with all the pods that are going to come."""
+    """Return whether `load` was measured after the last change, with all the pods that are likely to start."""
     windows, wanted = (now - state.change_time).total_seconds() / bounds.window_seconds, state.replicas
     if load.workers == wanted * rollout.workers_per_pod:
         return windows >= 1

@@ -1,4 +1,4 @@
-"""The conditions, which follow from the rest of the status."""
+"""The job's conditions, which are derived from the rest of its status."""
 
 from datetime import datetime
 from typing import Literal
@@ -19,7 +19,7 @@ def with_phase_conditions(status: JobStatus, now: datetime) -> JobStatus:
 
 
 def with_health(status: JobStatus, now: datetime) -> JobStatus:
-    """In the terms of kstatus, which Flux and `helm --wait` read. Exactly one of the three is true."""
+    """Set Ready, Reconciling and Stalled, which Flux and `helm --wait` read (kstatus). Exactly one is true."""
     applied = status.condition(SPEC_APPLIED)
     verdict, reason, message = "Reconciling", status.reason or status.phase, ""
     if status.phase == "Failed":
@@ -38,7 +38,7 @@ def with_refusal(status: JobStatus, message: str, now: datetime) -> JobStatus:
 
 
 def with_acceptance(status: JobStatus, report: Report | None, now: datetime) -> JobStatus:
-    """An accepted edit is applied once the driver says so, or at once if no driver is training yet."""
+    """Set SpecApplied. An edit is applied once the driver reports it, or at once if no driver is training yet."""
     applied, current, before = status.applied, status.current_attempt, status.condition(SPEC_APPLIED)
     if applied is None or applied.generation != status.observed_generation:
         return status

@@ -1,4 +1,4 @@
-"""Rollout pods that crash: when each is replaced, and when replacing it has stopped helping."""
+"""When a crashed rollout pod is replaced, and when repeated crashes fail the attempt."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -21,7 +21,7 @@ def due_for_replacement(pod: Pod, now: datetime) -> bool:
 def count_crashes(
     blueprint: Blueprint, status: JobStatus, pods: Sequence[Pod], report: Report | None, now: datetime
 ) -> JobStatus:
-    """The status is stored before the pod is deleted, so an operator that restarts loses no count."""
+    """Record new crashes. The status is stored before the pod is deleted, so an operator restart loses no count."""
     if (current := status.current_attempt) is None:
         return status
     records = {
@@ -55,13 +55,13 @@ def crash_loop(status: JobStatus, pods: Sequence[Pod], max_restarts: int) -> Att
 
 
 def _wanted(blueprint: Blueprint, place: Pod | RolloutCrashes) -> bool:
-    """An edit that replaces the rollout pods may be the cure, so it starts the count again."""
+    """Return whether this pod's crashes still count. An edit that replaces the rollout pods resets the count."""
     in_range = place.index in range(blueprint.spec.rollout.replicas)
     return in_range and place.generation >= blueprint.applied.rollout_generation
 
 
 def _core_is_up(pods: Sequence[Pod], attempt: int, report: Report | None) -> bool:
-    """A rollout pod also exits when it has no driver to join, or the attempt is ending. That is no fault of its own."""
+    """Return whether the driver and learners are running. If not, a rollout pod's exit is not its own fault."""
     core = pods_of(pods, attempt, "driver", "learner")
     driving = any(pod.role == "driver" and pod.address for pod in core)
     return driving and all(pod.active for pod in core) and not (report and report.phase in FINAL_PHASES)

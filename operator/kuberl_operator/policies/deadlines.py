@@ -1,4 +1,4 @@
-"""The deadlines that the operator keeps. Progress within an attempt is the driver's to watch."""
+"""The deadlines that the operator enforces. The driver itself watches for progress within an attempt."""
 
 from datetime import datetime
 
@@ -9,7 +9,7 @@ from kuberl_operator.policies.attempts import AttemptEnd, Verdict
 
 
 def seconds_starting(current: CurrentAttempt, now: datetime) -> int:
-    """Pauses between attempts are not counted."""
+    """Return the seconds that count against startDeadlineSeconds. Pauses between attempts do not count."""
     if current.has_trained or now < current.start_time:
         return 0
     return int((now - current.start_time).total_seconds()) + current.waited_seconds

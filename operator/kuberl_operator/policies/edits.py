@@ -1,4 +1,4 @@
-"""Each generation of the spec is applied whole, or refused whole."""
+"""Accepts or refuses an edit of the spec. Each generation is applied whole or not at all."""
 
 import json
 from dataclasses import replace
@@ -25,7 +25,7 @@ _EDITABLE = {field.alias for field in JobSpec.model_fields.values() if edit_of(f
 
 
 def accept(job: Job, settings: Settings) -> AppliedSpec:
-    """What the job runs on from now. Raises InvalidSpec if it must stay on what it has."""
+    """Return the spec that the job runs on from now. Raise InvalidSpec if the job must keep its current one."""
     before, written = job.status.applied, parse_spec(job.spec)
     if job.status.finished:
         _check_only_ttl_changed(before, written)
@@ -66,7 +66,7 @@ def changes_pods(applied: AppliedSpec) -> bool:
 
 
 def trial_pods(blueprint: Blueprint) -> tuple[Manifest, ...]:
-    """A pod of each role that holds something which only the API server can check."""
+    """Return a pod to dry-run for each role that sets something which only the API server can check."""
     if not changes_pods(blueprint.applied):
         return ()
     fields = {"pod_template", "resources", "gpu_resource_name"}
@@ -100,7 +100,7 @@ def _edited(before: AppliedSpec, written: JobSpec, generation: int) -> AppliedSp
 
 
 def _immutable_digest(written: dict[str, Any]) -> str:
-    """Of the text as written, so that a later release's new defaults do not look like an edit."""
+    """Digest the immutable fields as written, so that a later release's new defaults do not look like an edit."""
     immutable = {key: value for key, value in written.items() if key not in _EDITABLE}
     return sha256(json.dumps(immutable, sort_keys=True).encode()).hexdigest()[:16]
 

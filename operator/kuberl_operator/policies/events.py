@@ -1,4 +1,4 @@
-"""The Events that a change of status calls for. A status that stays the same calls for none."""
+"""The Events to post when a job's status changes."""
 
 from collections.abc import Iterator
 

@@ -13,7 +13,7 @@ from kuberl_operator.policies.attempts import AttemptEnd, Verdict
 FINAL_PHASES = ("Suspended", "Succeeded", "Failed")
 # A learner also exits when the job is over, and the driver's exit may show later than the learner's.
 _DRIVER_LAG = timedelta(seconds=20)
-# A driver that has given its outcome is left this long to exit by itself.
+# A driver that has sent its final report gets this long to exit by itself.
 _EXIT_WAIT = timedelta(seconds=30)
 _NODE_TIMEOUT = timedelta(seconds=90)  # Kubernetes waits 50 s for a node, by default
 _LOG_TAIL = 600
@@ -22,7 +22,10 @@ _LOG_TAIL = 600
 def outcome(
     current: CurrentAttempt, pods: Sequence[Pod], missing: Sequence[str], report: Report | None, now: datetime
 ) -> AttemptEnd | None:
-    """`pods` and `report` are the current attempt's. `missing` names its core pods that no longer exist."""
+    """Return how the current attempt ended, or None if it has not.
+
+    `pods` and `report` belong to that attempt. `missing` names its driver and learner pods that no longer exist.
+    """
     driver = next((pod for pod in pods if pod.role == "driver"), None)
     learners = [pod for pod in pods if pod.role == "learner"]
     final = _final_report(current, driver, report, now)
@@ -64,14 +67,17 @@ def outcome(
 
 
 def _lost_node(core: Sequence[Pod], report: Report | None) -> str | None:
-    """A node that has only lost its way to the API server goes on training, and is left to."""
+    """Return a message if a driver's or learner's node is lost. A node that still trains is left alone."""
     if report and report.phase == "Running":
         return None
     return next((f"The node of pod {pod.name} went silent." for pod in core if pod.node_lost), None)
 
 
 def _node_may_be_lost(pod: Pod, current: CurrentAttempt, now: datetime) -> bool:
-    """Ray misses a pod sooner than Kubernetes misses its node, and only the second makes the loss free."""
+    """Return whether to wait and see if the pod's node is lost, since that would not count against backoffLimit.
+
+    Ray notices a lost pod sooner than Kubernetes notices a lost node.
+    """
     return (
         pod.active
         and not pod.unresponsive_since

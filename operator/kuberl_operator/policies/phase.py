@@ -63,13 +63,13 @@ def describe(
 
 
 def _pod_problems(pods: Sequence[Pod], warnings: Mapping[str, str], now: datetime) -> Iterator[Obstacle]:
-    """What keeps each pod from working, in the words of the scheduler or the kubelet."""
+    """Yield what keeps each pod from working, with the scheduler's or the kubelet's message."""
     for pod in pods:
         if pod.deleting:
             continue
         if pod.role == "rollout" and pod.exit and pod.exit.code != 0:
             yield Obstacle("RolloutPodLost", crash_of(pod).message)
-        # The scheduler does not look at such a pod, so it has no words for it.
+        # The scheduler ignores a pod whose claim is missing, so it gives no message for it.
         if (template := pod.awaited_claim_template) and now - pod.creation_time >= _CLAIM_WAIT:
             advice = "Check that it exists in this namespace, and that no quota forbids the claim."
             yield Obstacle("NoClaim", f"Pod {pod.name} has no claim from ResourceClaimTemplate {template}. {advice}")

@@ -1,4 +1,4 @@
-"""A job must not sit on GPUs that it cannot use: with half its core placed, or with nothing to learn from."""
+"""Frees a job's pods when it holds GPUs that it cannot use: only some pods are scheduled, or no worker is ready."""
 
 from collections.abc import Sequence
 from datetime import datetime

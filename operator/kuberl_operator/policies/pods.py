@@ -26,7 +26,7 @@ from kuberl_operator.policies.outcome import crash_of
 from kuberl_operator.policies.placement import core_is_placed
 from kuberl_operator.policies.queues import releases
 
-# Of each kind, in one pass. The rest follow in the next, so one large job cannot hold a worker for long.
+# The most writes of each kind in one pass. The rest follow in the next, so one large job cannot hold a worker for long.
 MOST_WRITES = 50
 _OVERDUE = timedelta(seconds=30)
 
@@ -38,7 +38,10 @@ def absent(blueprint: Blueprint, pods: Sequence[Pod], roles: Sequence[Role]) -> 
 
 
 def old_driver(pods: Sequence[Pod], attempt: int, now: datetime) -> Pod | None:
-    """It may still be storing a checkpoint, and it holds the volume. One that outlives this wait can do no harm."""
+    """Return an earlier attempt's driver that the new attempt must wait for.
+
+    That driver holds the volume, and may still be storing a checkpoint. One that outlasts this wait can do no harm.
+    """
     earlier = (pod for pod in pods if pod.role == "driver" and pod.attempt != attempt)
     return next((pod for pod in earlier if pod.due_time is None or now - pod.due_time < _OVERDUE), None)
 
@@ -50,16 +53,16 @@ def rollout_status(job: Job, status: JobStatus, pods: Sequence[Pod]) -> RolloutS
 
 
 def free(pods: Sequence[Pod]) -> list[Write]:
-    """The driver goes first, so that it takes the loss of the others for an order and not for a fault."""
+    """Return the writes that delete these pods. The driver goes first, so that it does not see the rest as crashes."""
     remaining = sorted(filter(_can_be_deleted, pods), key=lambda pod: (pod.role, -pod.index))
     groups = sorted({pod.group for pod in remaining if pod.group and pod.group.system in gangs.POD_GROUP_VERSIONS})
     deletions = [DeletePod(pod.name, pod.uid, force=pod.node_lost) for pod in remaining[:MOST_WRITES]]
-    # Groups go while there are still pods to name them. Kueue's go last, or it would make them again.
+    # PodGroups are deleted while pods still name them. Kueue's Workloads go last, or Kueue would recreate them.
     return [*map(DeleteGroup, groups), *deletions, *releases(pods)]
 
 
 def _can_be_deleted(pod: Pod) -> bool:
-    """On a silent node, an ordinary deletion never ends."""
+    """Return whether a deletion is still needed. On a lost node, only a forced deletion completes."""
     return not pod.deleting or (pod.node_lost and not pod.forced)
 
 
@@ -70,7 +73,7 @@ def converge(
     assert current is not None
     earlier = [pod for pod in pods if pod.attempt != blueprint.attempt or pod.role not in ROLES]
     writes = free(earlier)
-    # The driver hears of a smaller job before the pods go, so that it does not count them as lost.
+    # The driver is told of a scale-down before the pods are deleted, so that it does not count them as lost.
     wanted = blueprint.applied.generation, str(blueprint.autoscaled_replicas or "")
     for driver in pods_of(pods, blueprint.attempt, "driver"):
         if (driver.generation, driver.autoscaled_replicas) != wanted:
@@ -79,7 +82,7 @@ def converge(
     too_many_to_free = sum(not pod.deleting for pod in earlier) > MOST_WRITES
     if now < current.start_time or too_many_to_free or old_driver(pods, blueprint.attempt, now):
         return writes
-    # Where room is known to be short, rollout pods must not take it from the core.
+    # When capacity is known to be short, rollout pods must not take it from the driver and learners.
     core_first = (blueprint.gang or current.cause == PARTLY_PLACED) and not core_is_placed(blueprint, pods)
     places = absent(blueprint, pods, CORE if core_first else ROLES)[:MOST_WRITES]
     if ("driver", 0) in places:

@@ -1,4 +1,4 @@
-"""What the status takes from the driver's report, and how often."""
+"""Copies progress from the driver's report into the status, and limits how often that is stored."""
 
 from datetime import datetime, timedelta
 
@@ -23,13 +23,14 @@ def copy_from_report(status: JobStatus, report: Report | None) -> JobStatus:
 
 
 def _is_latest(status: JobStatus, report: Report) -> bool:
-    """The previous driver's outcome can arrive after the next attempt has begun, while that waits for it to go."""
+    """Accept the previous driver's final report too, since it can arrive while the next attempt waits for it to
+    exit."""
     waiting = status.current_attempt is not None and not status.current_attempt.core_created
     return report.attempt == status.attempt or (waiting and report.attempt == status.attempt - 1)
 
 
 def track(status: JobStatus, report: Report | None, *, core_exists: bool, now: datetime) -> JobStatus:
-    """Notes the milestones of the current attempt, whose report this is."""
+    """Record what the current attempt has reached. `report` must belong to that attempt."""
     if (current := status.current_attempt) is None:
         return status
     quiet = report.phase in FINAL_PHASES if report else current.has_trained or status.phase == "Running"
@@ -44,7 +45,8 @@ def track(status: JobStatus, report: Report | None, *, core_exists: bool, now: d
 
 
 def throttled(stored: JobStatus, status: JobStatus, now: datetime) -> JobStatus:
-    """The status to store. While a job runs, mere progress is held back; any other change carries it along."""
+    """Return the status to store. Progress alone is stored once in PROGRESS_INTERVAL, or along with any other
+    change."""
     if all(getattr(stored, name) == getattr(status, name) for name in _COUNTERS):
         return status
     without_progress = status.replace(**{name: getattr(stored, name) for name in (*_COUNTERS, "message")})

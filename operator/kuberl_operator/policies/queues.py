@@ -1,4 +1,4 @@
-"""Time in a queue, which no deadline counts, and the groups that must not outlive their attempt."""
+"""Tracks time in a queue, which no deadline counts, and releases Kueue's groups when their attempt ends."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -38,7 +38,7 @@ def leave_queue(status: JobStatus, now: datetime) -> JobStatus:
 
 
 def releases(pods: Sequence[Pod]) -> list[ReleasePods]:
-    """Kueue keeps its finalizer on a group's deleted pods until their Workload goes. No new pod joins these groups."""
+    """Return a release for each group whose pods are all deleted. Kueue holds such pods until their Workload goes."""
     groups: dict[str, list[Pod]] = defaultdict(list)
     for pod in pods:
         if pod.group and pod.group.system == "kueue":

@@ -1,4 +1,4 @@
-"""A suspended job has no attempt. Deleting its pods is what makes the driver store a checkpoint."""
+"""Suspends a job, which then has no attempt. Deleting its pods makes the driver store a checkpoint."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""What a job's podTemplate may not do. The merged pod is judged, so removing a safeguard counts as asking."""
+"""Refuses unsafe podTemplates. The merged pod is checked, so removing a safeguard is refused too."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -12,16 +12,16 @@ from kuberl_api.spec import JobSpec
 from kuberl_operator.manifests import pods
 from kuberl_operator.manifests.merge import overridden
 
-# A path below the pod's spec, its value, and the way out.
+# A path below the pod's spec, its value, and a hint for the user.
 Violation = tuple[str, Any, str]
 
-_DEVICE_VARIABLES = ("NVIDIA_VISIBLE_DEVICES", "AMD_VISIBLE_DEVICES")  # a container runtime hands out cards by these
+_DEVICE_VARIABLES = ("NVIDIA_VISIBLE_DEVICES", "AMD_VISIBLE_DEVICES")  # a container runtime exposes GPUs by these
 _SAFE_PROFILES = ("RuntimeDefault", "Localhost")
 _SAFE_SELINUX_TYPES = (None, "", "container_t", "container_init_t", "container_kvm_t", "container_engine_t")
 
 
 def check_templates(blueprint: pods.Blueprint) -> None:
-    """Raises InvalidSpec, naming each field that is refused."""
+    """Raise InvalidSpec, naming each field that is refused."""
     problems = []
     for role in ROLES:
         if blueprint.section(role).pod_template is not None:
@@ -52,11 +52,11 @@ def _problems(blueprint: pods.Blueprint, role: Role) -> Iterator[Problem]:
         if violation not in granted:
             path, value, hint = violation
             yield Problem(f"{root}.spec.{path}", f"{shown(value)} is not allowed. {hint}")
-    pods.build_pod(blueprint, role, 0)  # for the wrong types that only building meets
+    pods.build_pod(blueprint, role, 0)  # some wrong types show only when the pod is built
 
 
 def _field_for(path: str, job: JobSpec) -> str | None:
-    """The field of the role that sets what is at this path of its pod."""
+    """Return the role's field that sets the value at this path of its pod."""
     resource = path.partition("].resources.")[2].partition(".")[2]
     if _is_gpu(resource, job) or "resourceClaims" in path or "].resources.claims" in path:
         return "gpusPerPod"

@@ -1,4 +1,4 @@
-"""When a finished job is deleted."""
+"""Decides when a finished job is deleted."""
 
 from datetime import datetime
 
@@ -7,7 +7,7 @@ from kuberl_operator.observed import Job
 
 
 def seconds_to_live(job: Job, status: JobStatus, now: datetime) -> float | None:
-    # Read as written, so that it also holds for a job whose spec was never accepted.
+    # Read from the spec as written, so that it also applies to a job whose spec was never accepted.
     limit: int | None = job.spec.get("ttlSecondsAfterFinished")
     if limit is None or status.completion_time is None:
         return None

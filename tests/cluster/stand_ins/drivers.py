@@ -1,4 +1,4 @@
-"""Answers for every driver pod that has no process, with a report that never changes."""
+"""Serves a constant report for every driver pod that has no process."""
 
 import asyncio
 

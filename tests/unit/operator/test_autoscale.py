@@ -10,7 +10,7 @@ WINDOW, MOST = 30, 32
 
 
 def overlapping(learner_limit):
-    """As IMPALA: the slower side sets the pace. One worker samples one step a second."""
+    """Model IMPALA, where the slower side sets the pace. One worker samples one step a second."""
 
     def load(workers):
         speed = min(workers, learner_limit)
@@ -20,7 +20,7 @@ def overlapping(learner_limit):
 
 
 def taking_turns(update_seconds, most_useful=MOST):
-    """As PPO, whose batch takes one worker a second."""
+    """Model PPO, where sampling and updates take turns. One worker samples a batch in a second."""
 
     def load(workers):
         sampling = 1 / min(workers, most_useful)

@@ -1,4 +1,4 @@
-"""Pods and nodes that stop answering, and storage that is away."""
+"""Pods and nodes that stop answering, and storage that is unavailable."""
 
 import pytest
 

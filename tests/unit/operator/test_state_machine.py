@@ -49,7 +49,7 @@ class Operator(RuleBasedStateMachine):
         self.reconcile(lag, crash_after)
 
     def reconcile(self, lag=0, crash_after=None):
-        """As the reconciler does it. Returns whether anything was written."""
+        """Run one pass, as the reconciler does. Return whether anything was written."""
         world = self.world
         self.views = [*self.views[-3:], deepcopy((world.job, world.pods))]
         manifest, pods = self.views[max(-1 - lag, -len(self.views))]
@@ -132,7 +132,7 @@ class Operator(RuleBasedStateMachine):
             self.ending = status.phase, status.reason, status.attempt, status.completion_time
 
     def teardown(self):
-        """Left in peace, it settles, with exactly the pods that its status calls for."""
+        """With no more faults, the job settles with exactly the pods that its status calls for."""
         if not hasattr(self, "world"):
             return
         quiet = 0

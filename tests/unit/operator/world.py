@@ -129,7 +129,7 @@ class World:
         self.pods[place]["status"]["conditions"] = [{"type": kind, "status": "True", "reason": "Preempted"}]
 
     def lose_node(self, place):
-        """As the node controller leaves the pods of a node that has gone silent."""
+        """Mark the pod as the node controller does when its node stops reporting."""
         conditions = {"Ready": "False", "ContainersReady": "True"}
         self.pods[place]["status"]["conditions"] = [{"type": key, "status": value} for key, value in conditions.items()]
 

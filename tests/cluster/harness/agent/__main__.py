@@ -55,7 +55,7 @@ class Agent:
         return next((pod.containers.get(name) for pod in pods), None)
 
     def _by_node(self, handle: Callable[[Manifest], None]) -> Callable[[Manifest], None]:
-        """A silent node learns of changes, in their order, once it is back."""
+        """Hold back a disconnected node's changes, and deliver them in order when it reconnects."""
 
         def post(manifest: Manifest) -> None:
             if inbox := self._inboxes.get(manifest["spec"].get("nodeName")):

@@ -39,7 +39,7 @@ class Api:
         return await self._request("PATCH", path, body, f"application/{style}+json")
 
     async def delete(self, path: str, uid: str, grace_seconds: int = 0) -> None:
-        """An object that is gone, or has been replaced by a namesake, is no error."""
+        """Delete an object. It is no error if it is gone, or was replaced by another of the same name."""
         try:
             await self._request("DELETE", path, {"gracePeriodSeconds": grace_seconds, "preconditions": {"uid": uid}})
         except ApiError as error:

@@ -1,4 +1,4 @@
-"""The default StorageClass. Its volumes behave like cloud disks: empty, root's, and on one node at a time."""
+"""The default StorageClass. Its volumes behave like cloud disks: empty, owned by root, and on one node at a time."""
 
 import asyncio
 import shutil

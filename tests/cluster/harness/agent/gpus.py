@@ -14,7 +14,8 @@ class Gpus:
         self._holders: dict[str, dict[int, str]] = {name: {} for name in NODES}  # node, host index, pod's uid
 
     async def allot(self, pod: PodState) -> dict[str, list[int]]:
-        """Each container's host indices. Init containers run alone, so they borrow those of the others."""
+        """Return each container's host GPU indices. Init containers run alone, so they reuse the other containers'
+        GPUs."""
         holders, init_containers = self._holders[pod.node.name], pod.spec.get("initContainers", [])
         free = [index for index in pod.node.gpus if index not in holders]
         count = max([sum(map(_wanted, pod.spec["containers"])), *map(_wanted, init_containers)])

@@ -1,4 +1,4 @@
-"""The pod fields that the agent understands. To ignore any other would let a test pass for the wrong reason."""
+"""The pod fields that the agent supports. Silently ignoring any other could let a test pass for the wrong reason."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""The Nodes that the agent plays."""
+"""The Nodes that the agent simulates."""
 
 import asyncio
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from tests.cluster.harness.agent.api import Api, timestamp
 from tests.cluster.harness.process import network
 
 GPU = "nvidia.com/gpu"
-# On a namespace: its pods get no process.
+# Pods in a namespace with this mark get no process.
 PROCESSLESS_LABEL = "node-agent.test/processless"
 # Far more than the machine has, so that requests sized for a real cluster can be scheduled.
 CAPACITY = {"cpu": "4096", "memory": "16Ti", "ephemeral-storage": "1Ti", "pods": "2500"}
@@ -25,7 +25,7 @@ class Node:
     gpus: tuple[int, ...]  # host indices
 
 
-# No card is number 0, so code that takes a host index for a CUDA index fails.
+# No GPU is number 0, so code that mistakes a host index for a CUDA index fails.
 NODES = {
     node.name: node
     for node in (
@@ -41,7 +41,7 @@ def silence_mark(directory: Path, node: str) -> Path:
 
 
 async def connected(directory: Path, node: str) -> bool:
-    """Waits until it is. Gives whether it had to."""
+    """Wait until the node is connected. Return whether it was disconnected."""
     waited = False
     while silence_mark(directory, node).exists():
         waited = True

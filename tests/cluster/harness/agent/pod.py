@@ -46,7 +46,7 @@ class Pod:
             self.state.delete(new.get("deletionGracePeriodSeconds", 0))
 
     def report_again(self) -> None:
-        """The node controller may have overwritten the last report."""
+        """Send the status again, since the node controller may have overwritten it."""
         self._reported = self._reported | {"phase": None}
         self.state.status_changed.set()
 
@@ -97,7 +97,7 @@ class Pod:
             await self._volumes.refresh()
 
     async def _refuse(self, message: str) -> None:
-        """The pod stays Pending. If it failed, its controller would replace it as fast as it could."""
+        """Leave the pod Pending. If it failed, its controller would replace it as fast as it could."""
         for container in self.containers.values():
             container.report_waiting(NotYetError("UnmodelledField", message))
         await self.state.warn("UnmodelledField", message)

@@ -1,4 +1,4 @@
-"""What the parts that run one pod share."""
+"""The state that the parts which run one pod share."""
 
 import asyncio
 import contextlib
@@ -63,7 +63,7 @@ class PodState:
         return self.spec.get("hostname") or self.name[:63].rstrip("-.")
 
     def delete(self, grace_seconds: float) -> None:
-        """May be called again, to shorten the grace period."""
+        """Begin deleting the pod. Calling this again can shorten the grace period."""
         self.deleted.set()
         asyncio.get_running_loop().call_later(max(grace_seconds, _MINIMUM_GRACE_SECONDS), self.grace_over.set)
 
@@ -86,7 +86,7 @@ class PodState:
             delay = min(2 * delay, 4)
 
     async def read(self, kind: str, name: str, *, optional: bool = False) -> Manifest:
-        """An object of the pod's namespace. One that is optional and missing is empty."""
+        """Read an object in the pod's namespace. A missing optional object is read as empty."""
         try:
             return await self.api.get(f"{self.namespace_path}/{kind}/{name}")
         except ApiError as error:

@@ -97,7 +97,7 @@ class Builder:
 
 
 def python_base() -> Image:
-    """What stands in for the `python` image: the skeleton of a root directory, for HOST_DIRECTORIES to fill."""
+    """Return a stand-in for the `python` image: a skeleton root directory, for HOST_DIRECTORIES to fill."""
 
     def fill(layer: Path) -> None:
         for name in ("bin", "lib", "lib64", "sbin"):

@@ -34,7 +34,7 @@ def project_images() -> dict[str, Image]:
 
 
 def _pip_has_own_sources() -> bool:
-    """If so, torch comes from them too, and the build contacts no index that the machine did not name."""
+    """Return whether pip has its own sources. If so, torch comes from them too, and no other index is contacted."""
     settings = subprocess.check_output([sys.executable, "-m", "pip", "config", "list"], text=True, timeout=60)
     return "index-url" in settings or "find-links" in settings
 

@@ -1,4 +1,4 @@
-"""The test-only GPU image: the CUDA trainer's, with simulated cards in each of its processes."""
+"""The test-only GPU image: the CUDA trainer image, with simulated GPUs in each of its processes."""
 
 from dataclasses import replace
 from pathlib import Path

@@ -86,14 +86,14 @@ class ProcessCluster(Cluster):
         self.kubectl("label", "namespace", namespace, f"{PROCESSLESS_LABEL}=true")
 
     def restart_api_server(self) -> None:
-        """Kills it. Returns once its successor is ready."""
+        """Kill the API server, and return once its replacement is ready."""
         print("api-server", file=self._keeper.stdin, flush=True)
         self.wait_until(lambda: self.run("kubectl", "get", "--raw=/readyz", check=False).returncode, "it to stop")
         self.wait_until(lambda: self.kubectl("get", "--raw=/readyz"), "the API server", timeout=180)
 
     @contextmanager
     def silenced(self, node: str) -> Iterator[None]:
-        """The node neither hears from the API server nor speaks to it. Its pods run on."""
+        """Disconnect the node from the API server. Its pods keep running."""
         (mark := silence_mark(self.directory, node)).touch()
         try:
             yield

@@ -1,4 +1,4 @@
-"""Things that befall a pod of the process cluster. Each finds its processes by the pod's UID."""
+"""Faults to inject into a pod of the process cluster. Each finds its processes by the pod's UID."""
 
 import os
 import signal
@@ -11,7 +11,7 @@ from tests.cluster.harness.process import network
 
 
 def processes(pod_uid: str) -> list[int]:
-    """Those of its containers, as this process numbers them."""
+    """Return the pod's container processes, with their pids as this process sees them."""
     found, depth = [], _depth(Path("/proc/self")) + 2  # below the cluster's pid namespace, and then the container's
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
@@ -41,7 +41,7 @@ def thaw(pod: Manifest) -> None:
 
 
 def kill(pod: Manifest) -> None:
-    freeze(pod)  # so that none has time to tell of another's end
+    freeze(pod)  # so that none has time to report another's exit
     _send(pod, signal.SIGKILL)
 
 
@@ -50,7 +50,7 @@ def _link(pod: Manifest) -> str:
 
 
 def cut_off(cluster: Cluster, pod: Manifest) -> None:
-    """Its packets vanish, in both directions."""
+    """Drop all the pod's packets, in both directions."""
     cluster.run("ip", "link", "set", _link(pod), "nomaster")
 
 
@@ -59,6 +59,6 @@ def reconnect(cluster: Cluster, pod: Manifest) -> None:
 
 
 def separate(cluster: Cluster, pod: Manifest, other: Manifest) -> None:
-    """These two cannot reach each other, though both reach everything else."""
+    """Block traffic between two pods. Both can still reach everything else."""
     inside = ["nsenter", f"--net=/proc/{processes(pod['metadata']['uid'])[0]}/ns/net"]
     cluster.run(*inside, "ip", "route", "add", "blackhole", other["status"]["podIP"])

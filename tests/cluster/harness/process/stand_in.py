@@ -1,4 +1,4 @@
-"""Programs that play a part of the cluster, in its network, for as long as a `with` block."""
+"""Runs a stand-in for a cluster component, in the cluster's network, for the length of a `with` block."""
 
 import subprocess
 import sys
