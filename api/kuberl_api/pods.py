@@ -27,22 +27,24 @@ PROCESS_BASE = 300 * MIB  # Python, torch and Ray's client, before any network
 # The plan sizes the networks for these spaces. Each process checks the real ones as it starts.
 _USUAL_VECTOR = Shapes(vector=128, observation_bytes=512, continuous=16)
 _USUAL_IMAGE = Shapes(vector=0, images=((4, 84, 84),), observation_bytes=4 * 84 * 84, options=18)
-_INCLUDED = 64 * MIB  # of networks, and of a batch, in _TORCH_PROCESS
+_INCLUDED = 64 * MIB  # _TORCH_PROCESS includes this much for networks, and as much for a batch
 _MARGIN = 1.25
-_LARGEST_UNASKED = 24 * 2**30
+_LARGEST_DEFAULT = 24 * 2**30
 _LARGEST_MACHINE = 64 * 2**40
 _LARGEST_QUANTITY = 2**63 - 1  # Kubernetes' own bound
 _MOST_CPUS = 100_000
 
 
 class PodPlan(Document):
+    """The number and size of one role's pods."""
+
     role: Role
     replicas: int
     slots: int
     """Ranks or workers in each pod; the driver's one slot is for evaluation."""
     gpus: int
     gpu_claim_template: str | None = None
-    """Where DRA gives the GPUs. Otherwise they are among the requests and limits."""
+    """The ResourceClaimTemplate, if the GPUs come through DRA. Otherwise they are in the requests and limits."""
     threads: int
     """Torch threads for each slot."""
     requests: dict[str, str]
@@ -52,18 +54,18 @@ class PodPlan(Document):
     """The size of the pod's memory-backed /dev/shm."""
 
 
-class _Allowance(NamedTuple):
-    """What the networks and their updates add to one pod."""
+class _ModelMemory(NamedTuple):
+    """The memory that the networks and their updates add to one pod."""
 
     need: Counter[str]
-    """With the smallest environment."""
+    """The bytes needed with the smallest environment, by the field that sets them."""
     request: int
     limit: int
     store: int
 
 
 def plan_pods(spec: JobSpec, batch_size: int) -> dict[Role, PodPlan]:
-    """No size depends on `rollout.replicas`, so scaling changes no existing pod."""
+    """Return each role's plan. No pod's size depends on `rollout.replicas`, so scaling changes no existing pod."""
     _check_no_gpus_in_resources(spec)
     _check_quantities(spec)
     learner, rollout = spec.learner, spec.rollout
@@ -72,21 +74,23 @@ def plan_pods(spec: JobSpec, batch_size: int) -> dict[Role, PodPlan]:
     replay = algorithm.replay_capacity * _REPLAY_STEP_BYTES
     stored_replay = 2 * replay if algorithm.stores_replay else 0
     held = (replay + stored_replay) // learner.replicas
-    of = _allowances(spec, batch_bytes)
+    model = _model_memory(spec, batch_bytes)
     return {
-        "driver": _pod("driver", spec.driver, 1, 0, 0, of["driver"], stored_replay),
-        "learner": _pod("learner", learner, learner.replicas, learner.gpus_per_pod, batch_bytes, of["learner"], held),
-        "rollout": _pod("rollout", rollout, rollout.replicas, rollout.gpus_per_pod, batch_bytes, of["rollout"]),
+        "driver": _pod("driver", spec.driver, 1, 0, 0, model["driver"], stored_replay),
+        "learner": _pod(
+            "learner", learner, learner.replicas, learner.gpus_per_pod, batch_bytes, model["learner"], held
+        ),
+        "rollout": _pod("rollout", rollout, rollout.replicas, rollout.gpus_per_pod, batch_bytes, model["rollout"]),
     }
 
 
 def check_size_was_asked_for(spec: JobSpec, machine_bytes: int = 0) -> None:
-    """Refuse to reserve a very large process for a job that sets no memory: a slip in a size is the likelier cause.
+    """Refuse a very large process in a job that sets no memory, since a mistyped size is the likelier cause.
 
     A process that fits in `machine_bytes` passes.
     """
     least = Footprint(spec, Shapes(), for_pods=True)
-    most = max(_LARGEST_UNASKED + 2 * spec.algorithm.settings.replay_capacity * _REPLAY_STEP_BYTES, machine_bytes)
+    most = max(_LARGEST_DEFAULT + 2 * spec.algorithm.settings.replay_capacity * _REPLAY_STEP_BYTES, machine_bytes)
     for role in ("learner", "driver", "rollout") if spec.rollout.replicas else ("learner", "driver"):
         settings = getattr(spec, role)
         asked = settings.shared_memory or "memory" in settings.resources.requests | settings.resources.limits
@@ -107,8 +111,8 @@ def _of_pod(footprint: Footprint, role: Role, settings: PodSettings) -> Counter[
     return Counter({field: size * _slots(settings) for field, size in need.items()})
 
 
-def _allowances(spec: JobSpec, batch_bytes: int) -> dict[Role, _Allowance]:
-    """They suppose evaluations and workers, since a job can gain either as it runs."""
+def _model_memory(spec: JobSpec, batch_bytes: int) -> dict[Role, _ModelMemory]:
+    """Return each role's model memory. It allows for evaluations and workers, since an edit can add either."""
     is_atari = spec.environment.atari is not None or (spec.environment.id or "").startswith("ALE/")
     # Any environment may have images, and they multiply DreamerV3's activations. The limit allows for that.
     likely = _USUAL_IMAGE if is_atari else _USUAL_VECTOR
@@ -121,7 +125,7 @@ def _allowances(spec: JobSpec, batch_bytes: int) -> dict[Role, _Allowance]:
         return ceil(_MARGIN * (networks + max((need.total() - _INCLUDED) * slots - 2 * batch_bytes, 0)))
 
     return {
-        role: _Allowance(
+        role: _ModelMemory(
             _of_pod(least, role, getattr(spec, role)),
             beyond_the_base(usual, role),
             beyond_the_base(large, role),
@@ -146,7 +150,7 @@ def _check_quantities(spec: JobSpec) -> None:
 
 
 def named_gpu_resources(spec: JobSpec) -> set[str]:
-    """These are GPUs whatever they look like, since the job says so."""
+    """Return the resource names that the job declares to be GPUs with gpuResourceName."""
     return {name for name in (spec.learner.gpu_resource_name, spec.rollout.gpu_resource_name) if name}
 
 
@@ -163,7 +167,7 @@ def _pod(
     replicas: int,
     gpus: int,
     batch_bytes: int,
-    model: _Allowance,
+    model: _ModelMemory,
     replay_bytes: int = 0,
 ) -> PodPlan:
     # Weights that do not fit the object store pass through the disk, so a sharedMemory that is set may be smaller.
@@ -221,7 +225,7 @@ def _shared_memory(role: Role, settings: PodSettings, needed: int, memory_limit:
 
 
 def _override(role: Role, settings: PodSettings, requests: dict[str, str], limits: dict[str, str]) -> None:
-    """Apply the user's amounts. Where one crosses a planned amount, the planned one gives way."""
+    """Apply the user's requests and limits. Where one conflicts with a planned amount, the user's wins."""
     asked = settings.resources
     requests.update({name: str(amount) for name, amount in asked.requests.items()})
     limits.update({name: str(amount) for name, amount in asked.limits.items()})

@@ -1,4 +1,7 @@
-"""`python -m kuberl_operator SETTINGS.json`: watches feed the queue, and the queue's workers reconcile."""
+"""The operator's entry point, `python -m kuberl_operator SETTINGS.json`.
+
+Watches put changed jobs on a queue, and the queue's workers reconcile them.
+"""
 
 import os
 import signal
@@ -27,7 +30,7 @@ from kuberl_api.logs import log_to_stdout
 from kuberl_api.report import Phase
 from kuberl_operator import health, metrics
 from kuberl_operator.cache import Change
-from kuberl_operator.driver_client import Reports
+from kuberl_operator.driver_client import DriverClient
 from kuberl_operator.election import Election
 from kuberl_operator.kube import ApiError, Kube
 from kuberl_operator.observed import Key
@@ -45,13 +48,13 @@ _NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace"
 async def run(settings: Settings) -> None:
     load_incluster_config()  # type: ignore[no-untyped-call]
     async with AsyncExitStack() as stack:
-        # The Lease has connections of its own, so that a burst of work cannot hold up its renewal.
+        # The Lease has its own connections, so that a burst of work cannot delay its renewal.
         client, lease_client = [await stack.enter_async_context(ApiClient()) for _ in range(2)]
         identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         election = Election(Kube(lease_client), _NAMESPACE_FILE.read_text().strip(), settings.lease_name, identity)
-        kube, reports, watching = Kube(client, election.leading), Reports(), asyncio.Event()
-        stack.push_async_callback(reports.close)
-        reconciler = Reconciler(kube, reports, settings, election.leading)
+        kube, driver_client, watching = Kube(client, election.leading), DriverClient(), asyncio.Event()
+        stack.push_async_callback(driver_client.close)
+        reconciler = Reconciler(kube, driver_client, settings, election.leading)
         queue = WorkQueue(reconciler.reconcile)
         _export_state(election, queue, reconciler)
         stack.push_async_callback((await health.serve(election, queue, watching.is_set)).cleanup)
@@ -59,7 +62,7 @@ async def run(settings: Settings) -> None:
         stack.push_async_callback(election.resign)
 
         def changed(key: Key, change: Change) -> None:
-            if reconciler.notice(key, change):  # in a burst, what users ask for goes before news of pods
+            if reconciler.on_change(key, change):  # in a burst, users' edits go before pod updates
                 queue.add(key, urgent=change.manifest["kind"] == KIND)
 
         def elected() -> None:
@@ -70,7 +73,7 @@ async def run(settings: Settings) -> None:
             work = [election.campaign(elected), *(queue.work() for _ in range(_WORKERS))]
             running = list(map(tasks.create_task, work))
             await watch(client.configuration.host, settings.watch_namespaces, changed, watching)
-            for task in running:  # safe at any point, since the status is stored before what follows from it
+            for task in running:  # safe at any point, since the status is stored before any other write
                 task.cancel()
 
 
@@ -84,7 +87,7 @@ def _export_state(election: Election, queue: WorkQueue, reconciler: Reconciler) 
 
 
 async def _wait_for_definition(kube: Kube, settings: Settings) -> None:
-    """kopf looks for the resource only once, and Helm creates the CRD and the operator together."""
+    """Wait for the CRD. kopf looks for it only once, and Helm creates the CRD and the operator together."""
     for _ in range(_DEFINITION_WAIT_SECONDS):
         try:
             await kube.list(KIND, next(iter(settings.watch_namespaces), None), limit="1")

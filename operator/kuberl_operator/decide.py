@@ -1,10 +1,11 @@
-"""The operator's whole behaviour, as a pure function of what it can see."""
+"""The operator's whole behaviour, as a pure function of the observed state."""
 
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 
 from kuberl_api.errors import InvalidSpec
 from kuberl_api.job import parse_spec
+from kuberl_api.manifests import Manifest
 from kuberl_api.plan import make_plan
 from kuberl_api.report import MAX_TEXT, Report
 from kuberl_api.roles import CORE, ROLES
@@ -13,7 +14,7 @@ from kuberl_api.text import printable
 from kuberl_operator.decision import Decision, DeleteJob, Obstacle, Write
 from kuberl_operator.manifests import names
 from kuberl_operator.manifests.pods import Blueprint
-from kuberl_operator.observed import Job, Manifest, Pod, pods_of
+from kuberl_operator.observed import Job, Pod, pods_of
 from kuberl_operator.policies import attempts, conditions, crashes, edits, placement, progress, queues
 from kuberl_operator.policies.autoscale import autoscale
 from kuberl_operator.policies.deadlines import past_deadline, seconds_starting
@@ -41,17 +42,18 @@ def decide(
     obstacle: Obstacle | None = None,
     rejection: InvalidSpec | None = None,
 ) -> Decision:
-    """`pods` are those that the job owns, and `report` is its driver's answer or, after its exit, its outcome.
+    """Return the job's next status, and the writes that bring the cluster in line with it.
 
-    `lost` are the kinds, of Service, NetworkPolicy and Secret, that have gone since the attempt's driver was made.
-    `warnings` are the latest Events of pods that are slow to be created, by each pod's UID, and Kueue's reason for
-    keeping a group waiting, by its name.
-    `obstacle` and `rejection` are the API server's objections to the last decision's writes and trial pods.
+    `pods` are the pods that the job owns. `report` is the driver's latest report, or its final one if it has exited.
+    `lost` holds the kinds (Service, NetworkPolicy or Secret) that were deleted since the driver pod was created.
+    `warnings` maps the UID of each slow-starting pod to its latest Event, and the name of a waiting Kueue group to
+    Kueue's reason. `obstacle` says why the last decision's writes failed, and `rejection` why the API server refused
+    its trial pods.
     """
-    if job.deleting:  # what it owns is the garbage collector's
+    if job.deleting:  # the garbage collector deletes what the job owns
         return Decision(job.status, writes=tuple(queues.releases(pods)))
-    status, trial_pods = _judge_spec(job, settings, rejection, now)
-    status = progress.absorb(status, report)
+    status, trial_pods = _accept_or_refuse_spec(job, settings, rejection, now)
+    status = progress.copy_from_report(status, report)
     if status.applied and not status.finished:
         status = _scale(job, status, _of_attempt(report, status), settings, now)
         status = _advance(Blueprint.of(job, status, settings), status, pods, lost, report, now)
@@ -61,7 +63,7 @@ def decide(
             status, pods, report, obstacle if status.attempt == job.status.attempt else None, warnings or {}, now
         )
     status = status.replace(message=printable(status.message)[:MAX_TEXT], rollout=rollout_status(job, status, pods))
-    status = progress.paced(job.status, conditions.with_acceptance(status, report, now), now)
+    status = progress.throttled(job.status, conditions.with_acceptance(status, report, now), now)
     status = conditions.with_health(conditions.with_phase_conditions(status, now), now)
     return Decision(
         status,
@@ -72,7 +74,7 @@ def decide(
     )
 
 
-def _judge_spec(
+def _accept_or_refuse_spec(
     job: Job, settings: Settings, rejection: InvalidSpec | None, now: datetime
 ) -> tuple[JobStatus, tuple[Manifest, ...]]:
     if job.status.observed_generation == job.generation:
@@ -113,9 +115,9 @@ def _advance(
     report: Report | None,
     now: datetime,
 ) -> JobStatus:
-    """Ends the current attempt if it is over, and begins one if there should be one."""
+    """End the current attempt if it is over, and begin a new one if the job needs one."""
     spec, report = blueprint.spec, _of_attempt(report, status)
-    # An edit that adds learners makes pods absent that were never there.
+    # After an edit that adds learners, the new pods are absent but were never deleted.
     outdated = attempts.outdated(status)
     missing = [] if outdated else absent(blueprint, pods, CORE)
     status = progress.track(status, report, core_exists=not missing, now=now)
@@ -129,7 +131,7 @@ def _advance(
         ending = ending or attempts.token_lost(lost) or crashes.crash_loop(status, pods, spec.rollout.max_restarts)
         ending = ending or placement.idle_too_long(blueprint, status, pods, now)
     if ending:
-        ending, status = attempts.excused(ending, status), queues.leave_queue(status, now)
+        ending, status = attempts.not_counted_if_storage_is_down(ending, status), queues.leave_queue(status, now)
         assert status.current_attempt is not None
         waited = seconds_starting(status.current_attempt, now)
         status = attempts.end_attempt(status, ending, spec, now)

@@ -1,4 +1,4 @@
-"""kopf keeps the watches. Its event handlers store nothing on an object and add no finalizer."""
+"""Watches jobs and their resources through kopf, whose event handlers store nothing and add no finalizer."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -20,28 +20,28 @@ _LABELLED = {
 
 
 async def watch(
-    server: str, namespaces: Sequence[str], listener: Callable[[Key, Change], None], begun: asyncio.Event
+    server: str, namespaces: Sequence[str], listener: Callable[[Key, Change], None], started: asyncio.Event
 ) -> None:
-    """Tells the listener of each job and of what bears its label, until SIGTERM."""
+    """Call `listener` for each change to a job, or to an object with a job's label, until SIGTERM."""
     registry = kopf.OperatorRegistry()
 
     @kopf.on.login(registry=registry)
     async def login(**arguments: Any) -> kopf.ConnectionInfo | None:
-        # kopf would go by a DNS name. The address that the kubelet gives needs neither DNS nor a Service proxy.
+        # kopf would use a DNS name. The address that the kubelet gives needs neither DNS nor a Service proxy.
         account = kopf.login_with_service_account(**arguments)
         return replace(account, server=server) if account else None
 
-    def teller(kind: str) -> Callable[..., Any]:
-        async def tell(event: Any, **_: Any) -> None:
+    def handler_for(kind: str) -> Callable[..., Any]:
+        async def handle(event: Any, **_: Any) -> None:
             metadata = event["object"]["metadata"]
             if name := metadata["name"] if kind == KIND else metadata.get("labels", {}).get(JOB_LABEL):
                 change = Change(event["object"] | {"kind": kind}, event["type"] == "DELETED", event["type"] is None)
                 listener(Key(metadata["namespace"], name), change)
 
-        return tell
+        return handle
 
     for kind, resource in {KIND: (f"{GROUP}/{VERSION}", PLURAL), **_LABELLED}.items():
-        kopf.on.event(*resource, id=kind, registry=registry)(teller(kind))
+        kopf.on.event(*resource, id=kind, registry=registry)(handler_for(kind))
 
     await kopf.operator(
         registry=registry,
@@ -49,7 +49,7 @@ async def watch(
         standalone=True,
         clusterwide=not namespaces,
         namespaces=namespaces,
-        ready_flag=begun,
+        ready_flag=started,
     )
 
 

@@ -1,4 +1,4 @@
-"""Carries out a decision. This is the only code that changes anything in the cluster."""
+"""Carries out a decision. This is the only code that changes a job or its objects in the cluster."""
 
 import logging
 import secrets
@@ -10,6 +10,7 @@ from typing import assert_never
 from kuberl_api.contract import ROLE_LABEL
 from kuberl_api.errors import InvalidSpec, refuse
 from kuberl_api.job import API_VERSION, KIND
+from kuberl_api.manifests import Manifest, default_storage_class
 from kuberl_api.report import MAX_TEXT
 from kuberl_api.status import JobStatus
 from kuberl_api.text import printable
@@ -18,10 +19,9 @@ from kuberl_operator.decision import Event, Obstacle, Write
 from kuberl_operator.kube import ApiError, Kube, kind_of
 from kuberl_operator.manifests.gangs import POD_GROUP_VERSIONS
 from kuberl_operator.manifests.resources import TOKEN_KEY
-from kuberl_operator.observed import KUEUE_FINALIZER, UID_LABEL, Job, Key, Manifest
+from kuberl_operator.observed import KUEUE_FINALIZER, UID_LABEL, Job, Key
 
 _log = logging.getLogger(__name__)
-_DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 _NO_STORAGE = (
     "The job has no `storage`, and the cluster has no default StorageClass. Mark one as the default, set the chart's "
     "jobDefaults.storage.className, or create the job again with storage.claimName or storage.ephemeral: true."
@@ -34,17 +34,19 @@ class _Blocked(Exception):
 
 
 class Writer:
+    """Makes the API calls for one decision about one job."""
+
     def __init__(self, kube: Kube, job: Job, now: datetime) -> None:
         self._kube, self._job, self._now = kube, job, now
         self.made_pods: list[Manifest] = []
 
     async def try_pods(self, pods: Sequence[Manifest]) -> InvalidSpec | None:
-        """The API server's reason for finding a pod invalid. A full quota, which may pass, is not one."""
+        """Dry-run the pods, and return the error if one is invalid. A full quota is temporary, so it is ignored."""
         for pod in pods:
             try:
                 await self._kube.create(pod, dry_run=True)
             except ApiError as error:
-                if error.code in (400, 422) or "violates PodSecurity" in error.message:
+                if error.code in (400, 422) or error.violates_pod_security:
                     path = f"spec.{pod['metadata']['labels'][ROLE_LABEL]}"
                     return refuse(
                         path, f"its podTemplate and resources give a pod that the cluster refuses. {error.message}"
@@ -54,14 +56,14 @@ class Writer:
         return None
 
     async def store(self, status: JobStatus) -> Job:
-        """Returns the job as stored. Raises a conflict if it has changed since it was read."""
+        """Store the status and return the updated job. Raise a conflict if the job has changed since it was read."""
         job = self._job
         metadata = {"name": job.name, "namespace": job.namespace, "resourceVersion": job.resource_version}
         manifest = {"apiVersion": API_VERSION, "kind": KIND, "metadata": metadata, "status": status.to_dict()}
         self._job = Job.read(await self._kube.replace(manifest, "status"))
         return self._job
 
-    async def announce(self, event: Event) -> None:
+    async def post_event(self, event: Event) -> None:
         job, time = self._job, self._now.isoformat()
         key = Key(job.namespace, job.name)
         _log.info("%s: %s: %r", key, event.reason, event.message, extra=key.log_fields | {"reason": event.reason})
@@ -85,7 +87,7 @@ class Writer:
             _log.warning("%s: could not post an Event: %s", key, error, extra=key.log_fields)
 
     async def perform(self, writes: Sequence[Write]) -> Obstacle | None:
-        """Stops at the first object that cannot be made, since later ones depend on it."""
+        """Make the writes in order. Stop at the first object that cannot be created, since later ones depend on it."""
         try:
             for write in writes:
                 await self._perform(write)
@@ -105,30 +107,30 @@ class Writer:
             case decision.CopyConfigMap(manifest, source):
                 await self._copy(manifest, source)
             case decision.AnnotatePod(name, uid, annotations):
-                with _unless_gone():
+                with _ignore_if_gone():
                     patch = {"metadata": {"uid": uid, "annotations": annotations}}
                     await kube.patch("Pod", job.namespace, name, patch)
             case decision.DeletePod(name, uid, event, force):
-                with _unless_gone():
+                with _ignore_if_gone():
                     await kube.delete("Pod", job.namespace, name, {"uid": uid}, force=force)
                     if event:
-                        await self.announce(event)
+                        await self.post_event(event)
             case decision.DeleteGroup((system, name)):
                 kind = f"PodGroup.{POD_GROUP_VERSIONS[system]}"
-                with _unless_gone(403):  # the chart may have moved to another system since
+                with _ignore_if_gone(403):  # the chart may have moved to another system since
                     if (found := await kube.get(kind, job.namespace, name)) and job.owns(found):
                         await kube.delete(kind, job.namespace, name, {"uid": found["metadata"]["uid"]})
             case decision.ReleasePods():
                 await release(kube, job.namespace, write)
             case decision.DeleteJob():
-                with _unless_gone():  # the version guards against a TTL that has just been raised
+                with _ignore_if_gone():  # the version guards against a TTL that has just been raised
                     unchanged = {"uid": job.uid, "resourceVersion": job.resource_version}
                     await kube.delete(KIND, job.namespace, job.name, unchanged)
             case _:
                 assert_never(write)
 
     async def _create(self, manifest: Manifest) -> None:
-        is_secret = manifest["kind"] == "Secret"  # never read, so only the UID in its name says whose it is
+        is_secret = manifest["kind"] == "Secret"  # Secrets cannot be read, so the UID in the name shows the owner
         try:
             made = await self._kube.create(manifest)
             if manifest["kind"] == "Pod":
@@ -143,7 +145,7 @@ class Writer:
             if error.code == 403 and (self._job.status.attempt > 1 if is_secret else await self._exists(manifest)):
                 return
             if error.code in (400, 403, 422):
-                reason = "QuotaExceeded" if "exceeded quota" in error.message else "CreateRefused"
+                reason = "QuotaExceeded" if error.exceeds_quota else "CreateRefused"
                 raise _Blocked(reason, f"Cannot create a {manifest['kind']}: {error.message}") from None
             if error.code != 409:
                 raise
@@ -162,10 +164,9 @@ class Writer:
     async def _create_claim(self, manifest: Manifest) -> None:
         if await self._exists(manifest):
             return
-        if "storageClassName" not in manifest["spec"]:
-            classes = await self._kube.list("StorageClass", None)
-            if all(each["metadata"].get("annotations", {}).get(_DEFAULT_CLASS) != "true" for each in classes):
-                raise _Blocked("NoStorage", _NO_STORAGE)
+        names_class = "storageClassName" in manifest["spec"]
+        if not names_class and default_storage_class(await self._kube.list("StorageClass", None)) is None:
+            raise _Blocked("NoStorage", _NO_STORAGE)
         await self._create(manifest)
 
     async def _copy(self, manifest: Manifest, source: str) -> None:
@@ -177,25 +178,26 @@ class Writer:
 
 
 async def release(kube: Kube, namespace: str, write: decision.ReleasePods) -> None:
-    """It needs no job, since a deleted job's pods are held too."""
+    """Release pods from Kueue. This takes no job, since Kueue holds a deleted job's pods too."""
     workload = None
-    with _unless_gone(403):
+    with _ignore_if_gone(403):
         workload = await kube.get("Workload", namespace, write.workload)
     metadata = workload["metadata"] if workload else {}
     owners = {owner["uid"] for owner in metadata.get("ownerReferences", [])}
     if owners & {uid for _, uid in write.pods} and "deletionTimestamp" not in metadata:
-        with _unless_gone():
+        with _ignore_if_gone():
             await kube.delete("Workload", namespace, write.workload, {"uid": metadata["uid"]})
-    # Kueue would now do this itself, but not for a group that never had a Workload, in some versions, nor once removed.
+    # Kueue normally removes its finalizer now. It does not if it was uninstalled or, in some versions, if the group
+    # never had a Workload.
     for name, uid in write.pods:
-        with _unless_gone(422):
+        with _ignore_if_gone(422):
             patch = {"metadata": {"uid": uid, "$deleteFromPrimitiveList/finalizers": [KUEUE_FINALIZER]}}
             await kube.patch("Pod", namespace, name, patch)
 
 
 @contextmanager
-def _unless_gone(*also: int) -> Iterator[None]:
-    """A watch will tell of an object that has gone or changed since it was read."""
+def _ignore_if_gone(*also: int) -> Iterator[None]:
+    """Ignore an object that has gone or changed since it was read. A watch will report the change."""
     try:
         yield
     except ApiError as error:

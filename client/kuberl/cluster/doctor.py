@@ -1,4 +1,4 @@
-"""What `kuberl doctor` finds on a cluster."""
+"""The cluster checks of `kuberl doctor`."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -7,6 +7,7 @@ from kuberl.cluster.client import JOBS
 from kuberl.cluster.kubectl import ClusterError, Kubectl
 from kuberl_api.findings import Finding
 from kuberl_api.gpu_resources import DEFAULT_GPU_RESOURCE, is_gpu_resource
+from kuberl_api.manifests import default_storage_class
 from kuberl_api.roles import LearnerSpec, Rollout
 from kuberl_api.sizes import counted
 from kuberl_api.spec import JobSpec
@@ -45,9 +46,8 @@ def _operator(kubectl: Kubectl) -> Finding:
 
 def _storage(kubectl: Kubectl, spec: JobSpec | None) -> Finding:
     if (storage := spec.storage if spec else None) is None:
-        for each in kubectl.list("storageclasses"):
-            if each["metadata"].get("annotations", {}).get("storageclass.kubernetes.io/is-default-class") == "true":
-                return Finding("ok", "storage", f"the default StorageClass is {each['metadata']['name']}")
+        if name := default_storage_class(kubectl.list("storageclasses")):
+            return Finding("ok", "storage", f"the default StorageClass is {name}")
         advice = "Set spec.storage, unless the chart has jobDefaults.storage.className."
         return Finding("warning", "storage", f"There is no default StorageClass. {advice}")
     if storage.ephemeral:
@@ -64,7 +64,7 @@ def _storage(kubectl: Kubectl, spec: JobSpec | None) -> Finding:
 
 
 def _free_gpus(kubectl: Kubectl) -> tuple[Counter[tuple[str, str]], Counter[tuple[str, str]]]:
-    """All, and those that no pod holds, by resource and node."""
+    """Return the total and the free GPU counts, each keyed by resource name and node."""
     total, used = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
     for node in kubectl.list("nodes"):
         for resource, amount in {} if node["spec"].get("unschedulable") else node["status"]["allocatable"].items():

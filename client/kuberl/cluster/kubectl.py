@@ -1,4 +1,4 @@
-"""The cluster, through kubectl, so that every kubeconfig and every way of logging in works as it does there."""
+"""Talks to the cluster through kubectl, so that every kubeconfig and login method works as it does there."""
 
 import json
 import re
@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from tempfile import TemporaryFile
 from typing import IO, Any
 
-Manifest = dict[str, Any]
+from kuberl_api.manifests import Manifest
+
 _REQUEST_SECONDS = 30
 _NO_RESOURCE = ("doesn't have a resource type \"rltrainingjobs", 'no matches for kind "RLTrainingJob"')
 
@@ -19,21 +20,23 @@ class ClusterError(Exception):
 
 
 class Kubectl:
+    """Runs kubectl commands with one namespace, context and kubeconfig. A failure raises ClusterError."""
+
     def __init__(self, namespace: str | None = None, context: str | None = None, kubeconfig: str | None = None) -> None:
         given = {"namespace": namespace, "context": context, "kubeconfig": kubeconfig}
         self.place = f"namespace {namespace}" if namespace else "your context's namespace"
         self._options = [f"--{name}={value}" for name, value in given.items() if value]
 
-    def _command(self, *words: str) -> list[str]:
+    def _command(self, *arguments: str) -> list[str]:
         if not (program := shutil.which("kubectl")):
             raise ClusterError("kubectl is not on PATH. Install it, and check that `kubectl get pods` works.")
-        return [program, *self._options, *words]
+        return [program, *self._options, *arguments]
 
-    def run(self, *words: str, body: Manifest | None = None) -> str:
+    def run(self, *arguments: str, body: Manifest | None = None) -> str:
         text = json.dumps(body) if body else ""
         try:
             done = subprocess.run(
-                self._command(*words), input=text, capture_output=True, text=True, timeout=2 * _REQUEST_SECONDS
+                self._command(*arguments), input=text, capture_output=True, text=True, timeout=2 * _REQUEST_SECONDS
             )
         except subprocess.TimeoutExpired:
             raise ClusterError(f"The cluster did not answer in {2 * _REQUEST_SECONDS} s. Check your context.") from None
@@ -42,11 +45,11 @@ class Kubectl:
         return done.stdout
 
     @contextmanager
-    def streaming(self, *words: str) -> Iterator[IO[bytes]]:
-        """Its output, which the caller reads to the end."""
+    def streaming(self, *arguments: str) -> Iterator[IO[bytes]]:
+        """Run a command and yield its standard output, which the caller must read to the end."""
         with TemporaryFile("w+") as errors:
             pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": errors}
-            with subprocess.Popen(self._command(*words), **pipes) as process:
+            with subprocess.Popen(self._command(*arguments), **pipes) as process:
                 assert process.stdout is not None
                 try:
                     yield process.stdout
@@ -71,7 +74,7 @@ class Kubectl:
 
 
 def _error(text: str) -> ClusterError:
-    if any(words in text for words in _NO_RESOURCE):
+    if any(phrase in text for phrase in _NO_RESOURCE):
         return ClusterError(
             "This cluster has no RLTrainingJob resource. Install KubeRL's chart, or use another --context."
         )
@@ -82,7 +85,7 @@ def _error(text: str) -> ClusterError:
 
 
 def owner_of(manifest: Manifest) -> Manifest:
-    """A reference with which something is deleted along with this."""
+    """Return an owner reference to `manifest`. An object that carries it is deleted along with its owner."""
     return {key: manifest[key] for key in ("apiVersion", "kind")} | {
         key: manifest["metadata"][key] for key in ("name", "uid")
     }

@@ -1,15 +1,16 @@
-"""What each queueing system needs in order to start an attempt's driver and learners together."""
+"""Gang scheduling: what each queueing system needs in order to start an attempt's driver and learners together."""
 
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from math import ceil
 
+from kuberl_api.manifests import Manifest
 from kuberl_api.pods import PodPlan
 from kuberl_api.quantity import parse_quantity
 from kuberl_api.roles import CORE, Role
 from kuberl_operator.manifests import names
-from kuberl_operator.observed import GROUP_ANNOTATION, KUEUE_QUEUE_LABEL, Group, Job, Manifest
+from kuberl_operator.observed import GROUP_ANNOTATION, KUEUE_QUEUE_LABEL, Job, SchedulingGroup
 from kuberl_operator.settings import Settings
 
 POD_GROUP_VERSIONS = {
@@ -23,7 +24,9 @@ SYSTEMS_WITH_QUEUES = ("kueue", "volcano")
 
 @dataclass(frozen=True)
 class Gang:
-    group: Group
+    """An attempt's driver and learner pods, which are scheduled all together or not at all."""
+
+    group: SchedulingGroup
     queue: str
     scheduler_name: str
     plans: Mapping[Role, PodPlan]
@@ -41,12 +44,13 @@ def gang_of(
     if system == "none" or (system == "kueue" and not queue):
         return None
     scheduler = settings.scheduling.scheduler_name or _USUAL_SCHEDULERS.get(system, "")
-    # Kueue holds a deleted member, so no later attempt may share a group with it.
-    return Gang(Group(system, f"{names.stem(job)}-{attempt}"), queue, scheduler, plans)
+    # Kueue keeps a group's deleted pods, so each attempt needs a group of its own.
+    return Gang(SchedulingGroup(system, f"{names.stem(job)}-{attempt}"), queue, scheduler, plans)
 
 
 def pod_parts(gang: Gang, role: Role) -> Manifest:
-    """Rollout pods share the queue and the scheduler but not the group, whose size is fixed."""
+    """Return the gang's additions to a pod. Rollout pods share its queue and scheduler, but not its fixed-size
+    group."""
     (system, name), in_core = gang.group, role in CORE
     labels: dict[str, str] = {}
     annotations = {GROUP_ANNOTATION: f"{system}/{name}"} if in_core else {}
@@ -70,7 +74,7 @@ def pod_parts(gang: Gang, role: Role) -> Manifest:
 
 
 def pod_group(job: Job, gang: Gang, priority_class: str | None) -> Manifest | None:
-    """None for Kueue, which makes its Workload from the pods."""
+    """Return the gang's PodGroup, or None for Kueue, which creates its own Workload from the pods."""
     system, name = gang.group
     priority = {"priorityClassName": priority_class} if priority_class else {}
     minimum = {"minMember": gang.size, "minResources": _core_requests(gang.plans)}

@@ -1,9 +1,10 @@
-"""Names, labels and ownership. Every name holds part of the job's UID, so a job made again shares nothing."""
+"""Names, labels and owner references. Each name includes part of the job's UID, so a recreated job shares nothing."""
 
 from kuberl_api.contract import JOB_LABEL, ROLE_LABEL
 from kuberl_api.job import API_VERSION, KIND
+from kuberl_api.manifests import Manifest
 from kuberl_api.roles import Role
-from kuberl_operator.observed import UID_LABEL, Job, Manifest
+from kuberl_operator.observed import UID_LABEL, Job
 
 
 def stem(job: Job) -> str:

@@ -1,4 +1,4 @@
-"""The pods of an attempt: soft defaults, then the chart's templates, what the trainer needs, and the job's template."""
+"""Builds an attempt's pods, merging in order: defaults, the chart's templates, required parts, the job's template."""
 
 import json
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import Self
 
 from kuberl_api import __version__, contract
 from kuberl_api.job import parse_spec
+from kuberl_api.manifests import Manifest, limit_visible_gpus, restrict_container, restricted_pod_context
 from kuberl_api.plan import make_plan
 from kuberl_api.pods import PodPlan, plan_pods
 from kuberl_api.roles import PodSettings, Role
@@ -15,20 +16,13 @@ from kuberl_api.status import AppliedSpec, JobStatus
 from kuberl_operator.manifests import gangs, gpus, names
 from kuberl_operator.manifests.merge import merge
 from kuberl_operator.manifests.resources import TOKEN_KEY
-from kuberl_operator.observed import (
-    ATTEMPT_LABEL,
-    GENERATION_ANNOTATION,
-    INDEX_LABEL,
-    REPLICAS_ANNOTATION,
-    Job,
-    Manifest,
-)
+from kuberl_operator.observed import ATTEMPT_LABEL, GENERATION_ANNOTATION, INDEX_LABEL, REPLICAS_ANNOTATION, Job
 from kuberl_operator.settings import Settings
 
 
 @dataclass(frozen=True)
 class Blueprint:
-    """All that an attempt's pods are built from."""
+    """Everything that an attempt's pods are built from."""
 
     job: Job
     applied: AppliedSpec
@@ -88,7 +82,7 @@ def build_pod(blueprint: Blueprint, role: Role, index: int) -> Manifest:
     template = merge(template, {"spec": {"containers": [{"name": contract.CONTAINER_NAME, "env": [node]}]}}, "")
     spec, has_gpus = template["spec"], blueprint.plans[role].gpus > 0
     for container in containers_of(spec):
-        gpus.show_only_own(container, has_gpus=has_gpus and container["name"] == contract.CONTAINER_NAME)
+        limit_visible_gpus(container, has_gpus=has_gpus and container["name"] == contract.CONTAINER_NAME)
     if has_gpus:
         gpus.admit_to_gpu_nodes(spec, blueprint.settings.job_defaults.gpu_nodes)
     metadata = names.owned_metadata(blueprint.job, names.pod_name(blueprint.job, blueprint.attempt, role, index))
@@ -102,7 +96,8 @@ def job_template(blueprint: Blueprint, role: Role, index: int) -> Manifest:
 
 def chart_template(blueprint: Blueprint, role: Role, index: int) -> Manifest:
     required, defaults = required_parts(blueprint, role, index), blueprint.settings.job_defaults
-    # Merged twice: first so that templates can refer to its variables, and last so that it wins.
+    # The required parts are merged twice: first so that templates can refer to their variables, and last so that they
+    # win.
     template = merge(required, _soft_defaults(blueprint), "")
     for scope in ("all", role):
         template = merge(template, defaults.pod_templates.get(scope, {}), f"jobDefaults.podTemplates.{scope}")
@@ -114,7 +109,7 @@ def containers_of(pod_spec: Manifest) -> list[Manifest]:
 
 
 def required_parts(blueprint: Blueprint, role: Role, index: int) -> Manifest:
-    """What no template may change."""
+    """Return the parts of the pod that no template may change."""
     job, plan, applied = blueprint.job, blueprint.plans[role], blueprint.applied
     default_image = applied.default_cuda_image if plan.gpus else applied.default_image
     volumes, claims = _volumes(blueprint, role), gpus.claims(plan)
@@ -166,7 +161,7 @@ def annotations(blueprint: Blueprint, role: Role) -> dict[str, str]:
 
 
 def _hostname(blueprint: Blueprint, role: Role, index: int) -> str:
-    """Shorter than the pod's name, which can exceed a DNS label."""
+    """Return a hostname that fits a DNS label, which the pod's name may not."""
     return f"{role}-{blueprint.attempt}-{index}"
 
 
@@ -200,7 +195,7 @@ def _environment(job: Job) -> list[Manifest]:
 
 
 def _volumes(blueprint: Blueprint, role: Role) -> dict[str, Manifest]:
-    """By the path at which each is mounted."""
+    """Return the pod's volumes, by mount path."""
     shared_memory = {"medium": "Memory", "sizeLimit": str(blueprint.plans[role].shared_memory_bytes)}
     volumes: dict[str, Manifest] = {
         contract.SCRATCH_PATH: {"name": "kuberl-scratch", "emptyDir": {}},
@@ -225,7 +220,7 @@ def _storage_volumes(blueprint: Blueprint) -> dict[str, Manifest]:
             "name": "kuberl-storage",
             "secret": {"secretName": storage.secret_name},
         }
-    # Once the job has a checkpoint of its own, its source may be deleted.
+    # Once the job has its own checkpoint, the run that it started from may be deleted.
     if source and not blueprint.has_checkpoint and not contract.is_in_own_storage(source, storage):
         if source.claim_name:
             read_only = {"claimName": source.claim_name, "readOnly": True}
@@ -254,12 +249,9 @@ def _soft_defaults(blueprint: Blueprint) -> Manifest:
             "enableServiceLinks": False,
             "terminationGracePeriodSeconds": contract.GRACE_SECONDS,
             "securityContext": {
-                "runAsNonRoot": True,
-                "runAsUser": contract.USER_ID,
-                "runAsGroup": contract.USER_ID,
+                **restricted_pod_context(),
                 "fsGroup": contract.USER_ID,
                 "fsGroupChangePolicy": "OnRootMismatch",
-                "seccompProfile": {"type": "RuntimeDefault"},
             },
             "containers": [container],
             **({"imagePullSecrets": secrets} if secrets else {}),
@@ -268,13 +260,7 @@ def _soft_defaults(blueprint: Blueprint) -> Manifest:
 
 
 def _restricted(template: Manifest) -> Manifest:
-    """Gives each container, sidecars too, whatever it leaves unsaid of the `restricted` level."""
+    """Apply the `restricted` Pod Security defaults to every container, including sidecars."""
     for container in containers_of(template.get("spec", {})):
-        context = container.setdefault("securityContext", {})
-        context.setdefault("readOnlyRootFilesystem", True)
-        context.setdefault("capabilities", {}).setdefault("drop", ["ALL"])
-        if context.get("privileged"):  # the API server refuses the two together
-            context.pop("allowPrivilegeEscalation", None)
-        else:
-            context.setdefault("allowPrivilegeEscalation", False)
+        restrict_container(container)
     return template

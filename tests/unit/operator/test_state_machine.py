@@ -49,13 +49,13 @@ class Operator(RuleBasedStateMachine):
         self.reconcile(lag, crash_after)
 
     def reconcile(self, lag=0, crash_after=None):
-        """As the reconciler does it. Returns whether anything was written."""
+        """Run one pass, as the reconciler does. Return whether anything was written."""
         world = self.world
         self.views = [*self.views[-3:], deepcopy((world.job, world.pods))]
         manifest, pods = self.views[max(-1 - lag, -len(self.views))]
         job = Job.read(manifest)
         decision = decide(job, list(map(Pod, pods.values())), world.report, world.now, world.settings)
-        if lag and not decision.may_rest_on_watches(job.status):
+        if lag and not decision.is_safe_on_stale_data(job.status):
             return self.reconcile(0, crash_after)
         if changed := decision.status != job.status:
             if job.resource_version != world.job["metadata"]["resourceVersion"]:
@@ -132,7 +132,7 @@ class Operator(RuleBasedStateMachine):
             self.ending = status.phase, status.reason, status.attempt, status.completion_time
 
     def teardown(self):
-        """Left in peace, it settles, with exactly the pods that its status calls for."""
+        """With no more faults, the job settles with exactly the pods that its status calls for."""
         if not hasattr(self, "world"):
             return
         quiet = 0

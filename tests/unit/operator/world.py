@@ -128,8 +128,8 @@ class World:
     def disrupt(self, place, kind="DisruptionTarget"):
         self.pods[place]["status"]["conditions"] = [{"type": kind, "status": "True", "reason": "Preempted"}]
 
-    def strand(self, place):
-        """As the node controller leaves the pods of a node that has gone silent."""
+    def lose_node(self, place):
+        """Mark the pod as the node controller does when its node stops reporting."""
         conditions = {"Ready": "False", "ContainersReady": "True"}
         self.pods[place]["status"]["conditions"] = [{"type": key, "status": value} for key, value in conditions.items()]
 

@@ -61,9 +61,9 @@ class ProcessCluster(Cluster):
         if self._keeper is None:
             shutil.rmtree(self.directory)
         elif not self._keeper.stdin.closed:
-            last_words, _ = self._keeper.communicate(timeout=120)
-            if last_words := last_words.removeprefix(supervisor.READY).strip():
-                raise RuntimeError(f"The cluster had failed: {last_words}")
+            output, _ = self._keeper.communicate(timeout=120)
+            if output := output.removeprefix(supervisor.READY).strip():
+                raise RuntimeError(f"The cluster had failed: {output}")
 
     def command(self, *argv: str | Path) -> list[str]:
         return super().command("nsenter", f"--net=/proc/{self._keeper.pid}/ns/net", *argv)
@@ -86,14 +86,14 @@ class ProcessCluster(Cluster):
         self.kubectl("label", "namespace", namespace, f"{PROCESSLESS_LABEL}=true")
 
     def restart_api_server(self) -> None:
-        """Kills it. Returns once its successor is ready."""
+        """Kill the API server, and return once its replacement is ready."""
         print("api-server", file=self._keeper.stdin, flush=True)
         self.wait_until(lambda: self.run("kubectl", "get", "--raw=/readyz", check=False).returncode, "it to stop")
         self.wait_until(lambda: self.kubectl("get", "--raw=/readyz"), "the API server", timeout=180)
 
     @contextmanager
     def silenced(self, node: str) -> Iterator[None]:
-        """The node neither hears from the API server nor speaks to it. Its pods run on."""
+        """Disconnect the node from the API server. Its pods keep running."""
         (mark := silence_mark(self.directory, node)).touch()
         try:
             yield
