@@ -7,7 +7,7 @@ from threading import Event
 import pytest
 
 from kuberl_trainer.local.train import train
-from kuberl_trainer.runtime.self_watch import watching_self
+from kuberl_trainer.runtime.driver_watchdog import driver_watchdog
 from tests.isolation import kuberl
 from tests.jobs import curve_of, job, job_file, result_of, train_serially
 from tests.runs import FOR_EVER, SMALL, eventually, training
@@ -201,7 +201,7 @@ def test_the_active_deadline_ends_a_run_with_its_checkpoint(tmp_path):
 
 def test_a_driver_whose_loop_hangs_gives_its_own_stack():
     errors, given_up = [], Event()
-    with watching_self(lambda: 0, lambda: 0.6, lambda error: (errors.append(error), given_up.set())):
+    with driver_watchdog(lambda: 0, lambda: 0.6, lambda error: (errors.append(error), given_up.set())):
         assert given_up.wait(30)
     assert (errors[0].reason, errors[0].retryable) == ("Stalled", True)
     assert any("gives_its_own_stack" in frame for frame in errors[0].failure.frames)

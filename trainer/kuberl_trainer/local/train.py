@@ -134,10 +134,10 @@ def _ray_backend(spec: JobSpec, slot_provider: LocalSlots) -> Iterator[ActorBack
     store_bytes = min(pods["learner"].object_store_bytes * spec.learner.replicas * 2, 2**31)
     with blamed_on("StartError"), workspace() as scratch:
         from kuberl_trainer.runtime.actors import RayBackend
-        from kuberl_trainer.runtime.node import connect, running_node
+        from kuberl_trainer.runtime.node import running_node
 
         with running_node(scratch, "127.0.0.1", store_bytes, max(slot_provider.cores, 2)) as node:
-            connect(node)
+            node.connect()
             slot_provider.host = node.node_id
             with closing(RayBackend()) as backend:
                 yield backend

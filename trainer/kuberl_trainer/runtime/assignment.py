@@ -1,4 +1,4 @@
-"""The driver pod's orders, which the kubelet rewrites when the job is edited."""
+"""Reads the job's spec in the driver pod."""
 
 import logging
 from pathlib import Path
@@ -17,30 +17,35 @@ log = logging.getLogger(__name__)
 
 
 class AssignmentFile:
+    """The mounted file with the spec and the attempt's details. The kubelet rewrites it when the job is edited."""
+
     def __init__(self, path: Path) -> None:
         self._path, self._text, self.read_at = path, path.read_bytes(), monotonic()
         self.assignment = Assignment.model_validate_json(self._text)
-        self._orders: JobVersion | None = None
+        self._version: JobVersion | None = None
 
     @property
     def progress_seconds(self) -> int:
-        return (self._orders or self.orders()).job.spec.progress_deadline_seconds
+        return (self._version or self.job_version()).job.spec.progress_deadline_seconds
 
-    def orders(self) -> JobVersion:
-        """The same object until they change. An edit that cannot be read leaves the last good orders in force."""
-        self._orders = self._orders or _orders_in(self.assignment)
+    def job_version(self) -> JobVersion:
+        """Return the current version of the job, which is the same object until the file changes.
+
+        An edit that cannot be read leaves the last valid version in force.
+        """
+        self._version = self._version or _parse_version(self.assignment)
         if monotonic() - self.read_at >= _REREAD_SECONDS:
             self.read_at = monotonic()
             try:
                 if (text := self._path.read_bytes()) != self._text:
                     self._text = text
-                    self._orders = _orders_in(Assignment.model_validate_json(text))
+                    self._version = _parse_version(Assignment.model_validate_json(text))
             except (OSError, ValueError, RunError) as error:
-                log.warning("Keeping generation %d of the job: %s", self._orders.generation, error)
-        return self._orders
+                log.warning("Keeping generation %d of the job: %s", self._version.generation, error)
+        return self._version
 
 
-def _orders_in(assignment: Assignment) -> JobVersion:
+def _parse_version(assignment: Assignment) -> JobVersion:
     metadata = {"name": assignment.name, "namespace": assignment.namespace}
     try:
         job = parse_job({"apiVersion": API_VERSION, "kind": KIND, "metadata": metadata, "spec": assignment.spec})

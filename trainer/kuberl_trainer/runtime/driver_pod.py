@@ -1,4 +1,4 @@
-"""The first process of a driver pod: the Ray head, the driver and the job's endpoints."""
+"""The first process of a driver pod. It runs the Ray head, the driver and the job's HTTP endpoints."""
 
 import logging
 import os
@@ -18,53 +18,53 @@ from kuberl_trainer.driver.server import driver_pages, serving
 from kuberl_trainer.driver.status import StatusSnapshot
 from kuberl_trainer.runtime.actors import RayBackend
 from kuberl_trainer.runtime.assignment import AssignmentFile
-from kuberl_trainer.runtime.membership import Offer, PodSlots, post_offer
-from kuberl_trainer.runtime.node import connect, running_node
-from kuberl_trainer.runtime.self_watch import watching_self
+from kuberl_trainer.runtime.driver_watchdog import driver_watchdog
+from kuberl_trainer.runtime.membership import PodInfo, PodSlots, publish_pod_info
+from kuberl_trainer.runtime.node import running_node
 from kuberl_trainer.runtime.stopping import stop_processes
 from kuberl_trainer.runtime.termination import Termination
 from kuberl_trainer.runtime.workspace import workspace
 from kuberl_trainer.storage.places import open_store
 from kuberl_trainer.storage.run_directory import RunDirectory
 
-_SLACK_SECONDS = 45  # for the waits, each with a deadline, in which the driver does not look at its orders
+_SLACK_SECONDS = 45  # covers the bounded waits during which the driver does not reread the spec
 _SECONDS_TO_STOP_A_START = 2
 log = logging.getLogger(__name__)
 
 
-def drive(offer: Offer, termination: Termination, leave_outcome: Callable[[Report], None]) -> Report:
-    file, lines = AssignmentFile(Path(contract.ASSIGNMENT_PATH)), ProgressLogger(log.info)
-    orders = file.orders()
-    latest = StatusSnapshot(Report(attempt=file.assignment.attempt, generation=orders.generation))
-    context = _context(file.assignment, orders.job.spec, offer.code_path)
+def run_driver_pod(info: PodInfo, termination: Termination, write_outcome: Callable[[Report], None]) -> Report:
+    file, log_progress = AssignmentFile(Path(contract.ASSIGNMENT_PATH)), ProgressLogger(log.info)
+    version = file.job_version()
+    latest = StatusSnapshot(Report(attempt=file.assignment.attempt, generation=version.generation))
+    context = _context(file.assignment, version.job.spec, info.code_path)
 
     def publish(status: StatusSnapshot) -> None:
         nonlocal latest
         latest = status
         if status.report.phase == "Running":
             termination.exit_is_due = lambda seconds: False
-        lines(status)
+        log_progress(status)
 
-    def give_up(error: RunError) -> None:
-        error = error.at(role="driver", pod=offer.pod)
-        ending = {"phase": "Failed", "reason": error.reason, "message": str(error), "retryable": True}
-        leave_outcome(latest.report.model_copy(update=ending | {"failure": error.failure}))
+    def on_hang(error: RunError) -> None:
+        error = error.at(role="driver", pod=info.pod)
+        outcome = {"phase": "Failed", "reason": error.reason, "message": str(error), "retryable": True}
+        write_outcome(latest.report.model_copy(update=outcome | {"failure": error.failure}))
         stop_processes(scratch)
         os._exit(1)
 
     with (
-        serving(offer.address, contract.METRICS_PORT, driver_pages(lambda: latest)),
-        workspace(needs_torch=orders.job.spec.evaluation is not None) as scratch,
-        running_node(scratch, offer.address, offer.settings.object_store_bytes, 1, port=contract.RAY_PORT) as node,
+        serving(info.address, contract.METRICS_PORT, driver_pages(lambda: latest)),
+        workspace(needs_torch=version.job.spec.evaluation is not None) as scratch,
+        running_node(scratch, info.address, info.settings.object_store_bytes, 1, port=contract.RAY_PORT) as node,
     ):
-        connect(node)
-        post_offer(node, offer)
+        node.connect()
+        publish_pod_info(node, info)
         termination.exit_is_due = lambda seconds: seconds > _SECONDS_TO_STOP_A_START
         with closing(RayBackend()) as backend:
-            with watching_self(lambda: file.read_at, lambda: file.progress_seconds + _SLACK_SECONDS, give_up):
+            with driver_watchdog(lambda: file.read_at, lambda: file.progress_seconds + _SLACK_SECONDS, on_hang):
                 stopping = termination.requested.is_set
-                report = Driver(backend, PodSlots(node), context, file.orders, stopping, publish).run()
-            leave_outcome(report)  # before environments close and Ray stops, in case the grace period ends first
+                report = Driver(backend, PodSlots(node), context, file.job_version, stopping, publish).run()
+            write_outcome(report)  # before environments close and Ray stops, in case the grace period ends first
     return report
 
 

@@ -1,6 +1,6 @@
 """Imports torch and Ray once, while the node is still starting, and then forks each of Ray's worker processes.
 
-Ranks and workers so start in a fraction of a second, and share the memory of those libraries. Ray runs
+As a result, ranks and workers start in a fraction of a second, and share the memory of those libraries. Ray runs
 `fork_client.py` in place of its own worker, and that falls back to an ordinary start if there is no server.
 """
 
@@ -19,7 +19,7 @@ from importlib import import_module
 from pathlib import Path
 
 from kuberl_trainer.common.rpc import CLASS_OF_ROLE
-from kuberl_trainer.runtime.fork_client import STREAMS, ray_worker, socket_in
+from kuberl_trainer.runtime.fork_client import STREAMS, ray_worker_script, socket_path
 
 _REQUEST_SECONDS = 10
 _JOB = "RAY_JOB_ID"
@@ -31,9 +31,9 @@ def fork_server(scratch: Path) -> Iterator[None]:
         yield
         return
     with socket.socket(socket.AF_UNIX) as listener:
-        listener.bind(socket_in(str(scratch)))
+        listener.bind(socket_path(str(scratch)))
         listener.listen(socket.SOMAXCONN)
-        # -P keeps the working directory off the path, and a group of its own keeps Ctrl-C from it.
+        # -P keeps the working directory off sys.path. A separate process group keeps Ctrl-C from reaching the server.
         command = [sys.executable, "-P", "-m", __name__, str(listener.fileno())]
         server = subprocess.Popen(
             command, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, pass_fds=[listener.fileno()], process_group=0
@@ -45,21 +45,21 @@ def fork_server(scratch: Path) -> Iterator[None]:
             server.kill()
 
 
-def _load(*modules: str) -> None:
-    """If this fails, the server ends, and each worker meets the error by itself and reports it."""
+def _preload(*modules: str) -> None:
+    """Import the modules. If that fails, the server exits, and each worker hits the same error and reports it."""
     gc.disable()
     for name in modules:
         import_module(name)
-    gc.freeze()  # or collections in the children would copy every shared page
+    gc.freeze()  # or garbage collection in the children would copy every shared page
     gc.enable()
     if sys.modules["torch"].cuda.is_initialized():
         sys.exit("CUDA cannot be used after a fork, once something has initialised it.")
 
 
 def _serve(listener: socket.socket) -> None:
-    """Returns only in a child, once that has the arguments, variables and streams that Ray gave the client."""
+    """Fork once for each request. This returns only in a child, with the client's arguments, variables and streams."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    while sys.stdin not in select.select([sys.stdin, listener], [], [])[0]:  # it closes when the owner has gone
+    while sys.stdin not in select.select([sys.stdin, listener], [], [])[0]:  # stdin closes when the parent exits
         with listener.accept()[0] as client, ExitStack() as streams_given:
             client.settimeout(_REQUEST_SECONDS)
             streams = socket.recv_fds(client, 1, len(STREAMS))[1]
@@ -67,9 +67,9 @@ def _serve(listener: socket.socket) -> None:
                 streams_given.callback(os.close, stream)
             with client.makefile("rb") as request:
                 sys.argv[1:], variables = json.load(request)
-            if "ray" not in sys.modules:  # it reads its job's id and its raylet's once, as it is imported
+            if "ray" not in sys.modules:  # Ray reads the job's id and the raylet's id only once, on import
                 os.environ.update(variables)
-                _load("kuberl_trainer.runtime.actors")
+                _preload("kuberl_trainer.runtime.actors")
             if variables.get(_JOB) == os.environ.get(_JOB) and os.fork() == 0:
                 listener.close()
                 os.environ.update(variables)
@@ -82,10 +82,10 @@ def _take_over_from(client: socket.socket, streams: list[int]) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     for own, given in zip(STREAMS, streams, strict=True):
         os.dup2(given, own)
-    client.sendall(b"!")  # this fails if the client gave up waiting, and is the worker itself
+    client.sendall(b"!")  # fails if the client has stopped waiting and become the worker itself
 
 
 if __name__ == "__main__":
-    _load(*(name.partition(":")[0] for name in CLASS_OF_ROLE.values()))
+    _preload(*(name.partition(":")[0] for name in CLASS_OF_ROLE.values()))
     _serve(socket.socket(fileno=int(sys.argv[1])))
-    runpy.run_path(ray_worker(), run_name="__main__")
+    runpy.run_path(ray_worker_script(), run_name="__main__")

@@ -1,24 +1,27 @@
-"""Seats on a cluster. Each pod is a Ray node that says what it offers, so the driver needs no Kubernetes access."""
+"""Tracks which pods have joined a job, and the slots that they provide.
+
+Each pod is a Ray node that describes itself in Ray's key-value store, so the driver needs no Kubernetes access.
+"""
 
 from collections.abc import Iterator
 from time import monotonic
-from typing import Any
 
 import ray
-from ray._private.node import Node
 
 from kuberl_api.base import Document
 from kuberl_api.contract import NodeSettings
 from kuberl_api.roles import Role
 from kuberl_api.spec import JobSpec
 from kuberl_trainer.common.rpc import Slot
+from kuberl_trainer.runtime.ray_private import RayNode
 
-_NAMESPACE, _LOGS = b"kuberl", b"kuberl-logs"
+_PODS_NAMESPACE, _LOGS_NAMESPACE = b"kuberl", b"kuberl-logs"
 _REFRESH_SECONDS = 0.5
-_DEADLINE_SECONDS = 10
 
 
-class Offer(Document):
+class PodInfo(Document):
+    """The description that a pod publishes of itself when it joins, and again when it is about to leave."""
+
     role: Role
     pod: str
     node: str | None
@@ -28,47 +31,46 @@ class Offer(Document):
     leaving: bool = False
 
 
-def post_offer(node: Node, offer: Offer) -> None:
-    value = offer.model_dump_json().encode()
-    node.get_gcs_client().internal_kv_put(node.node_id.encode(), value, True, _NAMESPACE, _DEADLINE_SECONDS)
+def publish_pod_info(node: RayNode, info: PodInfo) -> None:
+    node.key_value_store().put(_PODS_NAMESPACE, node.node_id, info.model_dump_json().encode())
 
 
-def post_last_lines(node: Node, text: str) -> None:
-    node.get_gcs_client().internal_kv_put(
-        node.node_id.encode(), text.encode(errors="replace"), True, _LOGS, _DEADLINE_SECONDS
-    )
+def publish_log_tail(node: RayNode, text: str) -> None:
+    node.key_value_store().put(_LOGS_NAMESPACE, node.node_id, text.encode(errors="replace"))
 
 
 class PodSlots:
+    """The `SlotProvider` on a cluster. Its slots come and go as pods join and leave."""
+
     elastic = True
 
-    def __init__(self, node: Node) -> None:
-        self._store: Any = node.get_gcs_client()
-        self._offers: dict[str, Offer] = {}
+    def __init__(self, node: RayNode) -> None:
+        self._store = node.key_value_store()
+        self._pods: dict[str, PodInfo] = {}
         self._lost: dict[str, str] = {}
         self._read_at = -_REFRESH_SECONDS
 
-    def _current(self) -> dict[str, Offer]:
+    def _current(self) -> dict[str, PodInfo]:
         if monotonic() - self._read_at >= _REFRESH_SECONDS:
-            alive = [node["NodeID"].encode() for node in ray.nodes() if node["Alive"]]
-            posted = self._store.internal_kv_multi_get(alive, _NAMESPACE, _DEADLINE_SECONDS)
-            offers = {host.decode(): Offer.model_validate_json(offer) for host, offer in posted.items()}
-            for host in self._offers.keys() - offers.keys():
+            alive = [node["NodeID"] for node in ray.nodes() if node["Alive"]]
+            published = self._store.get_many(_PODS_NAMESPACE, alive)
+            pods_by_host = {host: PodInfo.model_validate_json(info) for host, info in published.items()}
+            for host in self._pods.keys() - pods_by_host.keys():
                 self._forget(host)
-            self._offers, self._read_at = offers, monotonic()
-        return self._offers
+            self._pods, self._read_at = pods_by_host, monotonic()
+        return self._pods
 
     def _forget(self, host: str) -> None:
-        if not (offer := self._offers[host]).leaving:
-            self._lost[offer.pod] = self._lines_of(host)
-        for namespace in (_NAMESPACE, _LOGS):
-            self._store.internal_kv_del(host.encode(), False, namespace, _DEADLINE_SECONDS)
+        if not (info := self._pods[host]).leaving:
+            self._lost[info.pod] = self._log_tail_of(host)
+        for namespace in (_PODS_NAMESPACE, _LOGS_NAMESPACE):
+            self._store.delete(namespace, host)
 
-    def _lines_of(self, host: str) -> str:
-        return (self._store.internal_kv_get(host.encode(), _LOGS, _DEADLINE_SECONDS) or b"").decode(errors="replace")
+    def _log_tail_of(self, host: str) -> str:
+        return (self._store.get(_LOGS_NAMESPACE, host) or b"").decode(errors="replace")
 
     def last_lines(self, pod: str) -> str:
-        return "".join(self._lines_of(host) for host, offer in self._offers.items() if offer.pod == pod)
+        return "".join(self._log_tail_of(host) for host, info in self._pods.items() if info.pod == pod)
 
     def lost_pods(self) -> dict[str, str]:
         lost, self._lost = self._lost, {}
@@ -82,31 +84,28 @@ class PodSlots:
         }[role]
         slots = [
             slot
-            for host, offer in self._current().items()
-            if offer.role == role
-            and not offer.leaving
-            and offer.settings.index < pods
-            and offer.settings.slots == per_pod
-            for slot in _slots_of(host, offer)
+            for host, info in self._current().items()
+            if info.role == role and not info.leaving and info.settings.index < pods and info.settings.slots == per_pod
+            for slot in _slots_of(host, info)
         ]
         return sorted(slots, key=lambda slot: slot.number)
 
     def learners_leaving(self) -> bool:
-        return any(offer.role == "learner" and offer.leaving for offer in self._current().values())
+        return any(info.role == "learner" and info.leaving for info in self._current().values())
 
 
-def _slots_of(host: str, offer: Offer) -> Iterator[Slot]:
-    settings = offer.settings
+def _slots_of(host: str, info: PodInfo) -> Iterator[Slot]:
+    settings = info.settings
     for index in range(settings.slots):
         yield Slot(
-            role=offer.role,
+            role=info.role,
             number=settings.index * settings.slots + index,
             threads=settings.threads,
             gpu=index % settings.gpus if settings.gpus else None,
             gpus=settings.gpus,
-            address=offer.address,
-            code_path=offer.code_path,
+            address=info.address,
+            code_path=info.code_path,
             host=host,
-            pod=offer.pod,
-            node=offer.node,
+            pod=info.pod,
+            node=info.node,
         )

@@ -1,4 +1,4 @@
-"""What ranks and workers print reaches their own pod's log, or the terminal, at a bounded rate."""
+"""Relays the output of ranks and workers to their own pod's log, or to the terminal, at a limited rate."""
 
 import logging
 import os
@@ -14,9 +14,9 @@ from kuberl_trainer.common import SCRATCH_VARIABLE
 from kuberl_trainer.common.log_tail import RELAY_LOGGER, TAIL
 
 BURST_BYTES, BYTES_PER_SECOND = 256 * 1024, 4 * 1024
-_LONGEST_LINE = 4096
-_LEAST_BYTES_OF_LINE = 64  # in a pod, even an empty line becomes a JSON record of about 160 bytes
-_END = b"\0%s\n" % os.urandom(8).hex().encode()  # no environment prints this
+_MAX_LINE_BYTES = 4096
+_MIN_LINE_BYTES = 64  # in a pod, even an empty line becomes a JSON record of about 160 bytes
+_END_MARKER = b"\0%s\n" % os.urandom(8).hex().encode()  # no environment prints this
 log = logging.getLogger(RELAY_LOGGER)
 
 
@@ -33,25 +33,25 @@ def send_output_to_relay() -> None:
 @contextmanager
 def relaying_output(scratch: Path) -> Iterator[None]:
     os.mkfifo(scratch / "output", 0o600)
-    pipe = os.open(scratch / "output", os.O_RDWR)  # as a writer too, so that it never reads as closed
+    pipe = os.open(scratch / "output", os.O_RDWR)  # also open for writing, so that reads never see end-of-file
     relay = Thread(target=_relay, args=(pipe,), daemon=True)
     relay.start()
     try:
         yield
     finally:
-        os.write(pipe, _END)
+        os.write(pipe, _END_MARKER)
         relay.join(5)
 
 
 def _relay(pipe: int) -> None:
-    allowance, refilled_at, dropping = float(BURST_BYTES), monotonic(), False
+    budget, refilled_at, dropping = float(BURST_BYTES), monotonic(), False
     with os.fdopen(pipe, "rb") as lines:
-        while not (line := lines.readline(_LONGEST_LINE)).endswith(_END):
+        while not (line := lines.readline(_MAX_LINE_BYTES)).endswith(_END_MARKER):
             now, text = monotonic(), printable(line.decode(errors="replace").rstrip().expandtabs())
             TAIL.add(text)
-            allowance, refilled_at = min(BURST_BYTES, allowance + (now - refilled_at) * BYTES_PER_SECOND), now
-            if allowance >= (size := max(len(line), len(text), _LEAST_BYTES_OF_LINE)):
-                allowance -= size
+            budget, refilled_at = min(BURST_BYTES, budget + (now - refilled_at) * BYTES_PER_SECOND), now
+            if budget >= (size := max(len(line), len(text), _MIN_LINE_BYTES)):
+                budget -= size
                 log.info("%s", text)
             elif not dropping:
                 dropping = True

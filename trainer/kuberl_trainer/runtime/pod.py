@@ -1,4 +1,4 @@
-"""What the first process of every pod does: its log, its role, and the outcome that it leaves."""
+"""The entry point of every pod. It sets up logging, runs the pod's role, and writes the termination message."""
 
 import json
 import logging
@@ -16,15 +16,15 @@ from kuberl_trainer.common.log_tail import TAIL
 from kuberl_trainer.runtime.termination import Termination
 
 if TYPE_CHECKING:
-    from kuberl_trainer.runtime.membership import Offer
+    from kuberl_trainer.runtime.membership import PodInfo
 
 log = logging.getLogger("kuberl_trainer")
 
 
-def _offer(role: Role, settings: contract.NodeSettings) -> "Offer":
-    from kuberl_trainer.runtime.membership import Offer
+def _pod_info(role: Role, settings: contract.NodeSettings) -> "PodInfo":
+    from kuberl_trainer.runtime.membership import PodInfo
 
-    return Offer(
+    return PodInfo(
         role=role,
         pod=os.environ[contract.POD_NAME_VARIABLE],
         node=os.environ.get(contract.NODE_NAME_VARIABLE),
@@ -34,16 +34,16 @@ def _offer(role: Role, settings: contract.NodeSettings) -> "Offer":
     )
 
 
-def _leave_outcome(report: Report) -> None:
+def _write_outcome(report: Report) -> None:
     log.info("%s (%s). %s", report.phase, report.reason, report.message)
     for frame in report.failure.frames if report.failure else ():
         log.info("  %s", frame)
     Path(contract.TERMINATION_MESSAGE_PATH).write_text(json.dumps(report.as_outcome().to_dict()))
 
 
-def _leave_first_outcome(report: Report) -> None:
-    if Path(contract.TERMINATION_MESSAGE_PATH).stat().st_size == 0:  # an outcome that is already there stands
-        _leave_outcome(report)
+def _write_outcome_if_absent(report: Report) -> None:
+    if Path(contract.TERMINATION_MESSAGE_PATH).stat().st_size == 0:
+        _write_outcome(report)
 
 
 def run_pod(termination: Termination) -> int:
@@ -59,19 +59,19 @@ def run_pod(termination: Termination) -> int:
     if role == "driver":
         message = "The driver was told to stop before training began."
         stopped = Report(attempt=settings.attempt, phase="Suspended", reason="Stopped", message=message)
-        termination.before_exit = lambda: _leave_first_outcome(stopped)
-    # Ray is imported only now, so that a driver that is stopped meanwhile says so.
-    from kuberl_trainer.runtime.driver_pod import drive
-    from kuberl_trainer.runtime.worker_pod import serve_driver
+        termination.before_exit = lambda: _write_outcome_if_absent(stopped)
+    # Ray is slow to import. Importing it only now lets a driver that is stopped meanwhile report that.
+    from kuberl_trainer.runtime.driver_pod import run_driver_pod
+    from kuberl_trainer.runtime.worker_pod import run_worker_pod
 
-    offer = _offer(role, settings)
+    info = _pod_info(role, settings)
     try:
         if role == "driver":
-            return int(drive(offer, termination, _leave_outcome).phase == "Failed")
-        serve_driver(offer, termination)
+            return int(run_driver_pod(info, termination, _write_outcome).phase == "Failed")
+        run_worker_pod(info, termination)
     except Exception as cause:
-        error = from_exception(cause, "StartError", retryable=True).at(role=role, pod=offer.pod)
-        _leave_first_outcome(
+        error = from_exception(cause, "StartError", retryable=True).at(role=role, pod=info.pod)
+        _write_outcome_if_absent(
             Report(
                 attempt=settings.attempt,
                 phase="Failed",

@@ -1,7 +1,7 @@
-"""Ends a rank, worker or evaluator so that it closes its environments first.
+"""Stops a rank, worker or evaluator so that it closes its environments first.
 
-The request is a file beside the process's pulse file, since a Ray call would wait behind the one that is running.
-The process writes its progress into that file, and whoever asked kills it if it is too slow.
+The request is a file beside the process's heartbeat file, because a Ray call would wait behind the call that is
+running. The process writes its progress into that file, and the requester kills it if it is too slow.
 """
 
 import logging
@@ -31,7 +31,10 @@ log = logging.getLogger(__name__)
 
 
 class GracefulExit:
-    """The stopped process's side. Make it on the main thread, which is the one that closes the environments."""
+    """Closes this process's environments and exits when a stop is requested.
+
+    Create it on the main thread, which is the thread that closes the environments.
+    """
 
     def __init__(self, slot: Slot, close: Callable[[], None]) -> None:
         self._file = Path(os.environ[SCRATCH_VARIABLE], f"{slot.role}-{slot.number}.{os.getpid()}.stop")
@@ -58,10 +61,10 @@ class GracefulExit:
             self._close()
             sys.stderr.flush()
         finally:
-            self._tell(_CLOSED)
+            self._write_progress(_CLOSED)
             os._exit(0)
 
-    def _tell(self, progress: str) -> None:
+    def _write_progress(self, progress: str) -> None:
         with suppress(OSError):
             self._file.write_text(progress)
 
@@ -75,11 +78,11 @@ class GracefulExit:
         while not STOP_REQUESTED.wait(_POLL_SECONDS):
             if self._file.exists():
                 STOP_REQUESTED.set()
-        self._tell(_CLOSING)
+        self._write_progress(_CLOSING)
         sleep(_SECONDS_TO_FINISH_A_STEP * self._working)
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR2)
         sleep(_SECONDS_TO_UNWIND)
-        if not self._exiting.locked():  # the main thread waits in compiled code, as in a collective
+        if not self._exiting.locked():  # the main thread is blocked in native code, such as a collective
             self.exit()
         sleep(STOP_SECONDS)
         os._exit(1)
@@ -87,13 +90,13 @@ class GracefulExit:
 
 def stop_processes(scratch: Path, name: str = "*") -> None:
     """Stop this node's processes that match `name`, which is ROLE-NUMBER.PID, and wait until they have closed."""
-    files, began_at = [pulse.with_suffix(".stop") for pulse in scratch.glob(f"{name}.pulse")], monotonic()
+    files, began_at = [heartbeat.with_suffix(".stop") for heartbeat in scratch.glob(f"{name}.heartbeat")], monotonic()
     for file in files:
         with suppress(OSError):  # on a full disk, the process is killed in the end
             file.touch()
-    while files := [file for file in files if is_alive(_pid_in(file)) and _progress(file) != _CLOSED]:
+    while files := [file for file in files if is_alive(_pid_in(file)) and _read_progress(file) != _CLOSED]:
         for file in list(files):
-            if monotonic() - began_at > (STOP_SECONDS if _progress(file) else _SECONDS_TO_ANSWER):
+            if monotonic() - began_at > (STOP_SECONDS if _read_progress(file) else _SECONDS_TO_ANSWER):
                 files.remove(file)
                 with suppress(ProcessLookupError):
                     os.killpg(_pid_in(file), signal.SIGKILL)
@@ -103,12 +106,12 @@ def stop_processes(scratch: Path, name: str = "*") -> None:
 
 
 def stop_process(name: str) -> None:
-    """As `stop_processes`, for a process on the node to call."""
+    """Call `stop_processes` from another process on the same node."""
     stop_processes(Path(os.environ[SCRATCH_VARIABLE]), name)
 
 
 def has_processes(scratch: Path) -> bool:
-    return any(is_alive(_pid_in(pulse)) for pulse in scratch.glob("*.pulse"))
+    return any(is_alive(_pid_in(heartbeat)) for heartbeat in scratch.glob("*.heartbeat"))
 
 
 def is_alive(pid: int) -> bool:
@@ -123,7 +126,7 @@ def _pid_in(file: Path) -> int:
     return int(file.name.split(".")[1])
 
 
-def _progress(file: Path) -> str:
+def _read_progress(file: Path) -> str:
     try:
         return file.read_text()
     except OSError:

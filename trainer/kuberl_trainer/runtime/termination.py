@@ -1,4 +1,4 @@
-"""SIGTERM in a pod's first process. It imports little, since PID 1 ignores a signal until it has a handler."""
+"""Handles SIGTERM in a pod's first process. It imports little, since PID 1 ignores a signal until it has a handler."""
 
 import os
 import signal
@@ -8,19 +8,23 @@ from time import monotonic, sleep
 
 
 class Termination:
-    """A pod that is still starting has nothing to store, so it exits from another thread, whatever it waits for."""
+    """Sets `requested` on SIGTERM, and exits from another thread once `exit_is_due` returns true.
+
+    A pod that is still starting has nothing to save, so by default it exits at once, whatever it is waiting for.
+    """
 
     def __init__(self) -> None:
         self.requested = Event()
         self.exit_is_due: Callable[[float], bool] = lambda seconds: True
-        """Given the seconds since the signal. The pod replaces it once it has work to finish."""
+        """Takes the seconds since the signal. The pod replaces this function once it has work to finish."""
         self.before_exit: Callable[[], None] = lambda: None
         reader, writer = os.pipe()
         os.set_blocking(writer, False)
-        # A handler waits for compiled code, such as Ray's start, to return. The wakeup descriptor does not.
+        # A Python handler runs only once native code, such as Ray's start, returns. The wakeup descriptor is written at
+        # once.
         signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
         signal.signal(signal.SIGTERM, lambda number, _: os.write(writer, bytes([number])))
-        os.register_at_fork(after_in_child=_forget_handler)
+        os.register_at_fork(after_in_child=_reset_handler)
         Thread(target=self._watch, args=(reader,), daemon=True).start()
 
     def _watch(self, reader: int) -> None:
@@ -36,7 +40,7 @@ class Termination:
             os._exit(0)
 
 
-def _forget_handler() -> None:
-    """Or ending a callback's child process would end the pod."""
+def _reset_handler() -> None:
+    """Restore the default in a forked child. Otherwise, terminating a callback's child process would end the pod."""
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -1,4 +1,4 @@
-"""Ends a node's ranks, workers and evaluator when they hang, and whatever they started once they have ended."""
+"""Stops a node's ranks, workers and evaluator when they hang, and kills their child processes once they exit."""
 
 import os
 import re
@@ -12,11 +12,11 @@ from threading import Event, Thread
 from kuberl_trainer.common.errors import STALLED, run_error
 from kuberl_trainer.common.heartbeat import read_heartbeat
 from kuberl_trainer.runtime.stopping import is_alive, stop_processes
-from kuberl_trainer.runtime.traces import leave_verdict, trace_at
+from kuberl_trainer.runtime.traces import read_trace_file, record_error
 
 _TICK_SECONDS = 0.5
-# The files that are left out are those through which code runs once it has been compiled.
-_COMPILER = re.compile(
+# Matches a stack frame inside a compiler. It leaves out the files that only run code which is already compiled.
+_COMPILER_FRAME = re.compile(
     r"/torch/_(dynamo|inductor)/(?!eval_frame|external_utils|output_code|utils\.|runtime/|cudagraph)"
     r"|/torch/utils/cpp_extension\.py|/(triton|numba|jax)/.*compiler\.py"
 )
@@ -24,54 +24,60 @@ _COMPILER = re.compile(
 
 @dataclass
 class _Silence:
-    """Counted in ticks, so that a machine which was itself frozen blames nobody when it wakes."""
+    """The time since a process's last heartbeat.
+
+    It is counted in the watchdog's ticks, so that a pause of the whole machine does not look like a hang.
+    """
 
     beat: float
     seconds: float = 0.0
-    excused: float = 0.0
+    not_counted: float = 0.0
+    """The part of `seconds` that the process spent compiling."""
 
 
 @contextmanager
 def watchdog(scratch: Path) -> Iterator[None]:
-    over = Event()
-    Thread(target=_watch, args=(scratch, over), daemon=True).start()
+    stopped = Event()
+    Thread(target=_watch, args=(scratch, stopped), daemon=True).start()
     try:
         yield
     finally:
-        over.set()
+        stopped.set()
 
 
-def _watch(scratch: Path, over: Event) -> None:
-    silences: dict[Path, _Silence] = {}
-    while not over.wait(_TICK_SECONDS):
-        earlier, silences = silences, {}
-        for pulse in scratch.glob("*.pulse"):
+def _watch(scratch: Path, stopped: Event) -> None:
+    silence_by_file: dict[Path, _Silence] = {}
+    while not stopped.wait(_TICK_SECONDS):
+        earlier, silence_by_file = silence_by_file, {}
+        for heartbeat_file in scratch.glob("*.heartbeat"):
             with suppress(OSError):
-                silences[pulse] = _look_at(pulse, earlier.get(pulse))
+                silence_by_file[heartbeat_file] = _check_process(heartbeat_file, earlier.get(heartbeat_file))
 
 
-def _look_at(pulse: Path, silence: _Silence | None) -> _Silence:
-    slot, pid, _ = pulse.name.split(".")
-    beat, allowance = read_heartbeat(pulse)
+def _check_process(heartbeat_file: Path, silence: _Silence | None) -> _Silence:
+    """Stop the process if its heartbeat is overdue, and return its updated silence."""
+    slot, pid, _ = heartbeat_file.name.split(".")
+    beat, timeout = read_heartbeat(heartbeat_file)
     if not is_alive(int(pid)):
-        pulse.unlink()
-        pulse.with_suffix(".stop").unlink(missing_ok=True)
+        heartbeat_file.unlink()
+        heartbeat_file.with_suffix(".stop").unlink(missing_ok=True)
         os.killpg(int(pid), signal.SIGKILL)
-    if silence is None or silence.beat != beat or not allowance.seconds or pulse.with_suffix(".stop").exists():
+    if silence is None or silence.beat != beat or not timeout.seconds or heartbeat_file.with_suffix(".stop").exists():
         return _Silence(beat)
     silence.seconds += _TICK_SECONDS
-    if silence.seconds - silence.excused < allowance.seconds:
+    if silence.seconds - silence.not_counted < timeout.seconds:
         return silence
-    os.kill(int(pid), signal.SIGCONT)  # one that was merely stopped goes on
-    frames = trace_at(trace := pulse.with_name(f"{slot}.trace")).frames
-    message = f"It gave no sign of life for {allowance.field} ({allowance.seconds}). If it is only slow, raise that."
-    if any(map(_COMPILER.search, frames)):
-        if silence.seconds < allowance.compiling_seconds:
-            silence.excused = silence.seconds
+    os.kill(int(pid), signal.SIGCONT)  # resumes a process that was only paused by SIGSTOP
+    frames = read_trace_file(trace := heartbeat_file.with_name(f"{slot}.trace")).frames
+    limit = f"{timeout.field} ({timeout.seconds})"
+    message = f"The process sent no heartbeat for {limit}. If it is just slow, raise that setting."
+    if any(map(_COMPILER_FRAME.search, frames)):
+        if silence.seconds < timeout.compiling_seconds:
+            silence.not_counted = silence.seconds
             return silence
-        message = f"It was still compiling after startDeadlineSeconds ({allowance.compiling_seconds})."
-    elif read_heartbeat(pulse)[0] != beat:
+        message = f"The process was still compiling after startDeadlineSeconds ({timeout.compiling_seconds})."
+    elif read_heartbeat(heartbeat_file)[0] != beat:
         return _Silence(beat)
-    leave_verdict(trace, run_error(STALLED, message, retryable=True, frames=frames))
-    Thread(target=stop_processes, args=(pulse.parent, pulse.stem), daemon=True).start()
+    record_error(trace, run_error(STALLED, message, retryable=True, frames=frames))
+    Thread(target=stop_processes, args=(heartbeat_file.parent, heartbeat_file.stem), daemon=True).start()
     return _Silence(beat)

@@ -1,4 +1,7 @@
-"""A node's scratch directory and fork server. They come before Ray is imported, so that the two overlap."""
+"""Sets up a node's scratch directory and fork server.
+
+This module does not import Ray, so that the fork server can load torch while the caller imports Ray.
+"""
 
 import os
 from collections.abc import Iterator
@@ -10,7 +13,7 @@ from kuberl_trainer.common import SCRATCH_VARIABLE
 from kuberl_trainer.runtime import set_ray_variables
 from kuberl_trainer.runtime.fork_server import fork_server
 
-_LONGEST_TEMPORARY_ROOT = 24  # Ray's sockets lie about 80 characters deeper, and their paths may have 103
+_LONGEST_TEMPORARY_ROOT = 24  # Ray's socket paths add about 80 characters, and the limit is 103
 
 
 @contextmanager
