@@ -18,6 +18,7 @@ from kuberl_trainer.common.messages import State
 from kuberl_trainer.common.seeds import derived
 from kuberl_trainer.fragment import Batch
 from kuberl_trainer.hardware.devices import HOST, Uploader, to_array
+from kuberl_trainer.hardware.torch_private import foreach_lerp
 from kuberl_trainer.replay.buffer import PRIORITY_BYTES, ReplayBuffer
 from kuberl_trainer.replay.storage import Array, observation_bytes, slot_bytes
 
@@ -143,4 +144,4 @@ def frozen_copy(network: Network) -> Network:
 
 @torch.no_grad()
 def move_towards(target: torch.nn.Module, trained: torch.nn.Module, share: float) -> None:
-    torch._foreach_lerp_(list(target.parameters()), list(trained.parameters()), share)
+    foreach_lerp(list(target.parameters()), list(trained.parameters()), share)

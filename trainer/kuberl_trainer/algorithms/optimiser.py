@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from kuberl_trainer.hardware.collectives import Collectives
 from kuberl_trainer.hardware.devices import HOST
+from kuberl_trainer.hardware.torch_private import fused_adam
 
 _MOST_JOINED_AT_ONCE = 2**22  # weights
 
@@ -64,19 +65,7 @@ class FlatAdam(nn.Module):
         norm: Tensor = torch.linalg.vector_norm(gradient)
         gradient.mul_((self._max_norm / (norm + 1e-6)).clamp_(max=1))
         self.steps.add_(1)
-        torch._fused_adam_(
-            [self.weights],
-            [gradient],
-            [self.first_moment],
-            [self.second_moment],
-            [],
-            [self.steps],
-            lr=self.learning_rate,
-            beta1=0.9,
-            beta2=0.999,
-            weight_decay=0.0,
-            eps=self._epsilon,
-            amsgrad=False,
-            maximize=False,
+        fused_adam(
+            self.weights, gradient, self.first_moment, self.second_moment, self.steps, self.learning_rate, self._epsilon
         )
         return norm

@@ -1,4 +1,7 @@
-"""What ranks do together. Every call has a deadline, and all ranks must make the same calls in the same order."""
+"""Collective operations between the learner's ranks.
+
+Every call has a deadline, and all ranks must make the same calls in the same order.
+"""
 
 import os
 import socket
@@ -10,38 +13,43 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch._C._distributed_c10d import FileStore, PrefixStore, Store, TCPStore
+from torch.distributed import FileStore, PrefixStore, Store, TCPStore  # type: ignore[attr-defined]
 
 from kuberl_trainer.common import SCRATCH_VARIABLE
 from kuberl_trainer.common.errors import COLLECTIVE_FAILED, blamed_on
 from kuberl_trainer.common.heartbeat import HEARTBEAT, Timeout
+from kuberl_trainer.hardware.torch_private import gloo_options
 
 
 class Collectives:
-    """A rank that is alone."""
+    """The collective operations, for a learner with a single rank. `ProcessGroup` implements them for several."""
 
     rank, size, backend = 0, 1, "none"
 
     def sum(self, tensor: Tensor) -> Tensor:
-        """In place."""
+        """Sum the tensor over all ranks, in place, and return it."""
         return tensor
 
     def mean(self, tensor: Tensor) -> Tensor:
-        """In place."""
+        """Average the tensor over all ranks, in place, and return it."""
         return self.sum(tensor).div_(self.size) if self.size > 1 else tensor
 
     def broadcast(self, tensor: Tensor) -> None:
+        """Overwrite the tensor with rank 0's."""
         if self.size > 1:
             tensor.copy_(self.sum(tensor.clone() if self.rank == 0 else torch.zeros_like(tensor)))
 
     def gather(self, numbers: Sequence[float]) -> list[list[float]]:
-        """Each number as every rank has it. This runs between the hosts, and never waits for a device."""
+        """Return, for each number, its value on every rank. This runs on the CPU, and never waits for a GPU."""
         HEARTBEAT.beat()
         return [[number] for number in numbers]
 
 
 class Rendezvous:
-    """Where ranks find one another. Its host keeps it, and each rank passes its `place` to `join_rendezvous`."""
+    """The store through which ranks find one another.
+
+    The process that creates it must keep it alive. Each rank passes its `place` to `join_rendezvous`.
+    """
 
     def __init__(self, address: str, seconds: float, one_machine: bool) -> None:
         self.place: tuple[str, int] | str
@@ -49,7 +57,7 @@ class Rendezvous:
             self._directory = TemporaryDirectory(dir=os.environ.get(SCRATCH_VARIABLE))
             self.place = f"{self._directory.name}/meeting"
             return
-        # Left to itself, the store would listen on every interface.
+        # By default, the store would listen on every interface.
         listener = socket.create_server((address, 0), family=socket.AF_INET6 if ":" in address else socket.AF_INET)
         self.place = address, port = address, listener.getsockname()[1]
         deadline, handle = timedelta(seconds=seconds), listener.detach()
@@ -65,7 +73,7 @@ def join_rendezvous(place: tuple[str, int] | str, seconds: float) -> Store:
 
 
 class ProcessGroup(Collectives):
-    """Several ranks. Tensors go over NCCL if `nccl_device` is given, and otherwise over gloo, by way of the host."""
+    """Collectives between several ranks. GPU tensors use NCCL if `nccl_device` is given, and otherwise gloo."""
 
     def __init__(
         self,
@@ -79,22 +87,21 @@ class ProcessGroup(Collectives):
         self.rank, self.size, self.backend = rank, size, "gloo" if nccl_device is None else "nccl"
         deadline = timedelta(seconds=seconds)
         gloo: Any = dist.ProcessGroupGloo
-        options = gloo._Options()
         # By default gloo binds whatever the host's name resolves to, which need not be the pod's address.
-        options._devices, options._timeout, options._threads = [gloo.create_device(hostname=address)], deadline, 1
+        options = gloo_options(address, deadline)
         with blamed_on(COLLECTIVE_FAILED, retryable=True):
-            self._hosts = gloo(PrefixStore("hosts", store), rank, size, options)
+            self._gloo_group = gloo(PrefixStore("hosts", store), rank, size, options)
             if nccl_device is not None:
-                own = PrefixStore("devices", store)
+                nccl_store = PrefixStore("devices", store)
                 dist.init_process_group(
-                    "nccl", store=own, rank=rank, world_size=size, timeout=deadline, device_id=nccl_device
+                    "nccl", store=nccl_store, rank=rank, world_size=size, timeout=deadline, device_id=nccl_device
                 )
 
     def sum(self, tensor: Tensor) -> Tensor:
-        # A rank that waits here is not the one that hangs, and the wait has a deadline of its own.
+        # Suspend the heartbeat's timeout: this rank is waiting for another, and the wait has its own deadline.
         with blamed_on(COLLECTIVE_FAILED, retryable=True), HEARTBEAT.allowed(Timeout()):
             if tensor.device.type == "cpu":
-                self._hosts.allreduce([tensor]).wait()
+                self._gloo_group.allreduce([tensor]).wait()
             elif self.backend == "nccl":
                 dist.all_reduce(tensor)
             else:

@@ -1,4 +1,4 @@
-"""The one place that names a device. Everything else is handed the `torch.device` that this module gives."""
+"""Chooses a process's device, and moves data to it. All other code is given its `torch.device` from here."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,7 +17,7 @@ GPU_UNAVAILABLE = "GPUUnavailable"
 
 
 def claim_device(gpu: int | None, wanted: int) -> torch.device:
-    """The `gpu`th of the `wanted` cards that this process should see, whatever the host calls them."""
+    """Select and return GPU number `gpu` of the `wanted` that should be visible, or the CPU if `gpu` is None."""
     if gpu is None:
         return HOST
     require_gpus(wanted)
@@ -28,13 +28,15 @@ def claim_device(gpu: int | None, wanted: int) -> torch.device:
 
 def require_gpus(wanted: int) -> None:
     if (visible := torch.cuda.device_count()) < wanted:
-        raise run_error(GPU_UNAVAILABLE, f"The job asks for {counted(wanted, 'GPU')} here, but {_shortage(visible)}")
+        raise run_error(
+            GPU_UNAVAILABLE, f"The job asks for {counted(wanted, 'GPU')} here, but {_explain_shortage(visible)}"
+        )
 
 
-def _shortage(visible: int) -> str:
+def _explain_shortage(visible: int) -> str:
     if visible:
         return (
-            f"sees only {visible}. Lower gpusPerPod. Time-sliced replicas of one card, and MIG slices, "
+            f"sees only {visible}. Lower gpusPerPod. Time-sliced replicas of one GPU, and MIG slices, "
             "count as one in a container: use more pods with one each."
         )
     if torch.version.cuda is None and torch.version.hip is None:
@@ -43,11 +45,11 @@ def _shortage(visible: int) -> str:
 
 
 def identify(device: torch.device) -> tuple[str | None, str | None]:
-    """The card's UUID and model."""
+    """Return the GPU's UUID and model name, or two Nones for the CPU."""
     if device == HOST:
         return None, None
-    card = torch.cuda.get_device_properties(device)
-    return f"GPU-{card.uuid}", card.name
+    properties = torch.cuda.get_device_properties(device)
+    return f"GPU-{properties.uuid}", properties.name
 
 
 def seed_generators(device: torch.device, seed: int) -> None:
@@ -57,7 +59,7 @@ def seed_generators(device: torch.device, seed: int) -> None:
 
 
 def use_precision(precision: str) -> None:
-    # cuDNN would otherwise run convolutions in tf32 unasked.
+    # By default, cuDNN would run convolutions in tf32.
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision != "fp32"
 
 
@@ -66,7 +68,7 @@ def to_array(tensor: Tensor) -> NDArray[Any]:
 
 
 def to_tensor(array: NDArray[Any], device: torch.device) -> Tensor:
-    """Arrays from Ray's object store are read-only, which tensors cannot be."""
+    """Return the array as a tensor. A read-only array, as from Ray's object store, is copied first."""
     return torch.from_numpy(array if array.flags.writeable else np.array(array)).to(device)
 
 
@@ -82,15 +84,15 @@ class Uploader:
         if self._stream is None:
             yield lambda array: to_tensor(array, HOST)
             return
-        computing = torch.cuda.current_stream(self._device)
+        compute_stream = torch.cuda.current_stream(self._device)
 
         def upload(array: NDArray[Any]) -> Tensor:
             pinned = torch.empty(array.shape, dtype=getattr(torch, array.dtype.name), pin_memory=True)
             pinned.numpy()[...] = array
             tensor = pinned.to(self._device, non_blocking=True)
-            tensor.record_stream(computing)
+            tensor.record_stream(compute_stream)
             return tensor
 
         with torch.cuda.stream(self._stream):
             yield upload
-        computing.wait_stream(self._stream)
+        compute_stream.wait_stream(self._stream)

@@ -1,4 +1,4 @@
-"""How busy and how full a rank's GPU is. Reading it waits for no kernel."""
+"""Measures a rank's GPU."""
 
 import logging
 from importlib import import_module
@@ -13,14 +13,16 @@ log = logging.getLogger(__name__)
 
 
 class GpuMeter:
+    """Reads a GPU's utilisation and memory use, without waiting for any kernel."""
+
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._card: Any = None
+        self._handle: Any = None
         try:
             self._nvml = import_module("pynvml")
             self._nvml.nvmlInit()
-            # By UUID, since NVML numbers the cards without regard to CUDA_VISIBLE_DEVICES.
-            self._card = self._nvml.nvmlDeviceGetHandleByUUID(identify(device)[0])
+            # By UUID, since NVML numbers the GPUs without regard to CUDA_VISIBLE_DEVICES.
+            self._handle = self._nvml.nvmlDeviceGetHandleByUUID(identify(device)[0])
         except Exception as error:  # a missing metric must not end a run
             log.warning("GPU utilisation is not reported, since NVML cannot read %s: %s", device, error)
 
@@ -29,9 +31,9 @@ class GpuMeter:
         return GpuUse(self._utilization(), torch.cuda.memory_reserved(self._device), total - free, total)
 
     def _utilization(self) -> float | None:
-        if self._card is None:
+        if self._handle is None:
             return None
         try:
-            return float(self._nvml.nvmlDeviceGetUtilizationRates(self._card).gpu) / 100
+            return float(self._nvml.nvmlDeviceGetUtilizationRates(self._handle).gpu) / 100
         except self._nvml.NVMLError:
             return None

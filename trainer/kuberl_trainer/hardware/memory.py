@@ -15,7 +15,7 @@ from kuberl_api.spec import JobSpec
 from kuberl_trainer.spaces import Leaf, Spaces
 
 _ROLES: tuple[Role, ...] = ("learner", "rollout", "driver")  # in the order in which they are checked
-_FORKED_PROCESS = 32 * MIB  # the least that each further process adds on one machine, where they share torch
+_FORKED_PROCESS = 32 * MIB  # the least that each extra process adds on one machine, where all share torch
 
 
 def shapes_of(spaces: Spaces) -> Shapes:
@@ -29,15 +29,17 @@ def shapes_of(spaces: Spaces) -> Shapes:
 
 
 def _channels_first(leaf: Leaf) -> tuple[int, int, int]:
+    """Return an image's shape as (channels, height, width)."""
     shape = leaf.shape
     sides = shape[-3:-1] if len(shape) > 2 and shape[-1] <= shape[-3] else shape[-2:]
     return leaf.size // prod(sides), sides[0], sides[1]
 
 
 class Limits:
-    """`own_pod` is the role of the pod that this process is in, or None on one machine.
+    """The memory limits that apply to a job.
 
-    A limit that the job sets holds on one machine too, so that a trial there finds what a cluster would.
+    `own_pod` is the role of the pod that this process runs in, or None for a run on one machine. A limit that the job
+    sets applies on one machine too, so that a local trial fails where a cluster would.
     """
 
     def __init__(self, spec: JobSpec, plan: Plan, own_pod: Role | None) -> None:
@@ -45,11 +47,15 @@ class Limits:
         self._pods = plan_pods(spec, plan.batch_size)
 
     def of_pod(self, role: Role) -> str | None:
+        """Return the memory limit of the role's pods, or None if no limit applies."""
         applies = self._own_pod is not None or "memory" in getattr(self._spec, role).resources.limits
         return self._pods[role].limits["memory"] if applies else None
 
     def check(self, needs: dict[Role, Counter[str]], process_bytes: int = 0) -> None:
-        """Raise InvalidSpec unless one process of each role can have those bytes, given by the field that sets them."""
+        """Raise InvalidSpec if the job needs more memory than it may use.
+
+        `needs` holds the bytes for one process of each role, keyed by the spec field that determines them.
+        """
         machine, whole_job = machine_bytes(), Counter[str]()
         for role, each in needs.items():
             pod = self._pods[role]

@@ -23,7 +23,7 @@ from kuberl_trainer.hardware.collectives import Collectives, ProcessGroup, Rende
 from kuberl_trainer.hardware.compile import EAGER, Compiler
 from kuberl_trainer.hardware.devices import HOST, identify, seed_generators, use_precision
 from kuberl_trainer.hardware.gpu_meter import GpuMeter
-from kuberl_trainer.hardware.preflight.all_reduce import explained, measure_all_reduce
+from kuberl_trainer.hardware.preflight.all_reduce import measure_all_reduce, with_network_hint
 from kuberl_trainer.hardware.preflight.checks import check_precision
 from kuberl_trainer.learner.collectors import LocalCollector, RemoteCollector
 from kuberl_trainer.learner.loop import TrainingLoop
@@ -72,7 +72,7 @@ class Learner(BaseActor):
                 )
                 return measure_all_reduce(self._collectives, self.device)
         except RunError as error:
-            raise explained(error, backend) if error.reason == COLLECTIVE_FAILED else error from None
+            raise with_network_hint(error, backend) if error.reason == COLLECTIVE_FAILED else error from None
 
     def spaces(self) -> Spaces:
         with HEARTBEAT.allowed(learning_timeout(self._spec)):

@@ -1,7 +1,10 @@
-"""What a process does on taking its slot."""
+"""The set-up that learner ranks, workers and the evaluator share."""
 
+import ctypes
+import os
 import random
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,22 +17,25 @@ from kuberl_trainer.common.user_code import make_importable
 from kuberl_trainer.envs.base import BatchedEnv
 from kuberl_trainer.envs.build import build_envs
 from kuberl_trainer.envs.closing import CLOSING, STOP_REQUESTED, Interrupted, close_copies
-from kuberl_trainer.hardware.allocator import keep_freed_memory
 from kuberl_trainer.hardware.devices import seed_generators
 from kuberl_trainer.hardware.preflight.checks import checked_device
 
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from malloc.h
+
 
 class BaseActor:
+    """A process that fills a slot. It claims the slot's device and threads, and owns its environments."""
+
     def __init__(self, slot: Slot) -> None:
         self.slot = slot
         self.env: BatchedEnv | None = None
         make_importable(slot.code_path)
-        keep_freed_memory()
+        _keep_freed_memory()
         torch.set_num_threads(slot.threads)
         self.device, self.warnings = checked_device(slot.gpu, slot.gpus)
 
     def seed_everything(self, seed: int) -> None:
-        """Users' environments often draw from the global generators."""
+        """Seed the global generators, which users' environments often draw from."""
         random.seed(seed)
         np.random.seed(seed)
         seed_generators(self.device, seed)
@@ -53,10 +59,22 @@ def _check_not_stopping() -> None:
 
 
 def _supervised(work: Callable[..., Any]) -> Callable[..., Any]:
-    """Between two steps, the process is safe to stop, and gives a heartbeat."""
+    """Wrap an environment's method so that each call first sends a heartbeat and checks for a stop request."""
 
     def checked(*args: Any, **kwargs: Any) -> Any:
         _check_not_stopping()
         return work(*args, **kwargs)
 
     return HEARTBEAT.beating(checked)
+
+
+def _keep_freed_memory() -> None:
+    """Make malloc keep freed memory for reuse.
+
+    By default glibc returns each large tensor's memory to the system, so the next tensor faults on every page.
+    """
+    if not any(name.startswith("MALLOC_") for name in os.environ):
+        with suppress(OSError, AttributeError):  # the C library is not glibc
+            set_option = ctypes.CDLL(None).mallopt
+            set_option(_MMAP_THRESHOLD, 32 * 2**20)  # the most that glibc allows
+            set_option(_TRIM_THRESHOLD, 256 * 2**20)

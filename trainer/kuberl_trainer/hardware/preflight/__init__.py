@@ -1,1 +1,1 @@
-"""Checks of a GPU and its software, so that a broken stack fails before training and names its cure."""
+"""Checks a GPU and its software, so that a broken installation fails before training, with a hint on how to fix it."""

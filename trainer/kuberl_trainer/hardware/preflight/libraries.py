@@ -1,4 +1,4 @@
-"""CUDA, cuDNN and NCCL libraries that do not belong together."""
+"""Finds CUDA, cuDNN and NCCL libraries whose versions or locations conflict."""
 
 import re
 from collections import defaultdict
@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
 
-# NCCL's plugins, such as libnccl-net, rightly come from elsewhere. A copy that a wheel has renamed with a hash, as
-# ale-py does its CUDA 12 runtime, is private: the loader can never give it to torch.
+# This does not match NCCL's plugins, such as libnccl-net, which are installed separately. Nor does it match a copy that
+# a wheel has renamed with a hash, such as ale-py's CUDA 12 runtime, because torch can never load that copy.
 _LIBRARY = re.compile(r"lib(cudart|cublas|cudnn|nccl)(?:Lt|(?<=cudnn)_\w+)?\.so\.(\d+)[\d.]*")
 _NAMES = {"cudart": "the CUDA runtime", "cublas": "cuBLAS", "cudnn": "cuDNN", "nccl": "NCCL"}
-_NUMBERED_AS_CUDA = ("cudart", "cublas")
-_CURE = "Take the stray copy out of LD_LIBRARY_PATH and LD_PRELOAD, or uninstall the package that brings it."
+_VERSIONED_WITH_CUDA = ("cudart", "cublas")
+_HINT = "Take the stray copy out of LD_LIBRARY_PATH and LD_PRELOAD, or uninstall the package that brings it."
 
 
 def loaded_files() -> set[Path]:
@@ -31,13 +31,13 @@ def loaded_problem(files: Iterable[Path], cuda_major: int) -> str | None:
     for file in sorted(files):
         if parts := _LIBRARY.fullmatch(file.name):
             family, major = parts[1], int(parts[2])
-            if family in _NUMBERED_AS_CUDA and major != cuda_major:
-                return f"{file} of CUDA {major} is loaded, but torch is built for CUDA {cuda_major}. {_CURE}"
+            if family in _VERSIONED_WITH_CUDA and major != cuda_major:
+                return f"{file} of CUDA {major} is loaded, but torch is built for CUDA {cuda_major}. {_HINT}"
             copies[family].setdefault((file.parent, major), file)
     for family, found in copies.items():
         # A second copy of the runtime is harmless within one major version.
         if len(found) > 1 and family != "cudart":
-            return f"Different copies of {_NAMES[family]} are loaded: {' and '.join(map(str, found.values()))}. {_CURE}"
+            return f"Different copies of {_NAMES[family]} are loaded: {' and '.join(map(str, found.values()))}. {_HINT}"
     return None
 
 
@@ -47,6 +47,6 @@ def installed_warning(packages: Iterable[str], cuda_major: int) -> str | None:
         return None
     more = f" and {len(strays) - 3} more" if len(strays) > 3 else ""
     return (
-        f"Packages for another CUDA than torch's {cuda_major} are installed: {', '.join(strays[:3])}{more}. "
+        f"Packages for a CUDA version other than torch's ({cuda_major}) are installed: {', '.join(strays[:3])}{more}. "
         "Uninstall them, then reinstall torch, whose files they may have overwritten."
     )

@@ -1,4 +1,4 @@
-"""Small computations that reach each CUDA library, checked against the host's answers."""
+"""Small computations that use each CUDA library. Their results are compared with the CPU's."""
 
 from collections.abc import Callable
 from copy import deepcopy
@@ -11,6 +11,8 @@ _TOLERANCE = 0.02  # wide enough for tf32
 
 
 class SmokeTest(NamedTuple):
+    """A layer to run forward and backward, the shape of its input, and the library that it tests."""
+
     name: str
     library: str
     layer: Callable[[], nn.Module]
@@ -27,17 +29,17 @@ SMOKE_TESTS = (
 
 def smoke_test_problem(device: torch.device) -> str | None:
     with torch.random.fork_rng([]):
-        for exercise in SMOKE_TESTS:
-            layer, inputs = exercise.layer(), torch.randn(exercise.shape)
+        for test in SMOKE_TESTS:
+            layer, inputs = test.layer(), torch.randn(test.shape)
             expected = _forward(layer, inputs)
-            step = exercise.name
+            step = test.name
             try:
                 moved = deepcopy(layer).to(device)
                 _compare(found := _forward(moved, inputs.to(device)), expected)
-                step = f"{exercise.name}'s backward pass"
+                step = f"{test.name}'s backward pass"
                 _compare(_gradient(found, moved), _gradient(expected, layer))
             except (RuntimeError, OSError) as error:
-                return f"A test {step} failed on {device}: {str(error).strip()[:400]}\n{_cure(exercise, error)}"
+                return f"A test {step} failed on {device}: {str(error).strip()[:400]}\n{_hint(test, error)}"
     return None
 
 
@@ -57,10 +59,10 @@ def _compare(found: Tensor, expected: Tensor) -> None:
         raise RuntimeError(f"its result is {error:.0%} away from the CPU's.")
 
 
-def _cure(exercise: SmokeTest, error: Exception) -> str:
+def _hint(test: SmokeTest, error: Exception) -> str:
     if "out of memory" in str(error) or "ALLOC_FAILED" in str(error):
-        return "The card's memory is full. See what holds it with nvidia-smi, or use another card."
+        return "The GPU's memory is full. See what holds it with nvidia-smi, or use another GPU."
     return (
-        f"This uses {exercise.library}. Reinstall torch in a clean environment, or use the CUDA image. "
-        "If it still fails, try another card."
+        f"This uses {test.library}. Reinstall torch in a clean environment, or use the CUDA image. "
+        "If it still fails, try another GPU."
     )

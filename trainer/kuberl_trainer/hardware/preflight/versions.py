@@ -1,15 +1,15 @@
-"""Whether the driver, the card and this build of torch suit one another."""
+"""Checks that the NVIDIA driver, the GPU and this build of torch are compatible."""
 
 import ctypes
 import re
 from collections.abc import Sequence
 
 Version = tuple[int, int]
-_FIRST_DRIVER = {11: 450, 12: 525, 13: 580}  # of each major version of CUDA
+_FIRST_DRIVER = {11: 450, 12: 525, 13: 580}  # the oldest driver release for each major version of CUDA
 
 
 def driver_cuda_version() -> Version | None:
-    """The newest CUDA that the driver runs. This works even where CUDA cannot start."""
+    """Return the newest CUDA version that the driver supports. This works even where CUDA cannot start."""
     number = ctypes.c_int()
     try:
         failed = ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(number))
@@ -23,7 +23,7 @@ def major_of(runtime: str) -> int:
 
 
 def driver_problem(driver: Version | None, runtime: str) -> str | None:
-    """A driver runs every minor version of its major one."""
+    """Return why the driver cannot run torch's CUDA, or None. Only the major version matters."""
     if driver is None:
         return (
             "The NVIDIA driver's libcuda.so.1 cannot be loaded. Install the driver. In a container, use the nvidia "
@@ -44,13 +44,13 @@ def capability_problem(model: str, capability: Version, architectures: Sequence[
     return (
         f"{model} has compute capability {capability[0]}.{capability[1]}, but torch has kernels only for "
         f"{', '.join(architectures)}. Install a torch built for sm_{capability[0]}{capability[1]}, or select other "
-        "cards with a nodeSelector or --devices."
+        "GPUs with a nodeSelector or --devices."
     )
 
 
 def _runs_on(architecture: str, capability: Version) -> bool:
     if (parts := re.fullmatch(r"(sm|compute)_(\d+)(\d)([a-z]?)", architecture)) is None:
-        return True  # a kind of name that is new to us: the exercises will tell
+        return True  # an unknown form of name, so leave it to the smoke tests
     built = int(parts[2]), int(parts[3])
     if parts[4] == "a":
         return built == capability

@@ -1,0 +1,72 @@
+"""The private interfaces of torch that KubeRL uses. Check this module whenever torch is upgraded.
+
+`runtime/watchdog.py` cannot import torch, and separately knows the paths of the compiler's source files.
+"""
+
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+Nested = TypeVar("Nested")
+
+
+def fused_adam(
+    weights: Tensor,
+    gradient: Tensor,
+    first_moment: Tensor,
+    second_moment: Tensor,
+    steps: Tensor,
+    learning_rate: Tensor,
+    epsilon: float,
+) -> None:
+    """Take one Adam step in place, in a single kernel. `steps` must already count this step."""
+    torch._fused_adam_(
+        [weights],
+        [gradient],
+        [first_moment],
+        [second_moment],
+        [],
+        [steps],
+        lr=learning_rate,
+        beta1=0.9,
+        beta2=0.999,
+        weight_decay=0.0,
+        eps=epsilon,
+        amsgrad=False,
+        maximize=False,
+    )
+
+
+def foreach_lerp(tensors: list[Tensor], ends: list[Tensor], weight: float) -> None:
+    """Move each tensor, in place, the fraction `weight` of the way to its counterpart in `ends`."""
+    torch._foreach_lerp_(tensors, ends, weight)
+
+
+def gloo_options(address: str, timeout: timedelta) -> Any:
+    """Return the options for a `ProcessGroupGloo` that binds `address` and uses one thread."""
+    gloo: Any = dist.ProcessGroupGloo
+    options = gloo._Options()
+    options._devices, options._timeout, options._threads = [gloo.create_device(hostname=address)], timeout, 1
+    return options
+
+
+def clone_tensors(nested: Nested) -> Nested:
+    """Return a copy of nested tuples, lists and dicts in which every tensor is cloned."""
+    cloned: Nested = tree_map_only(Tensor, Tensor.clone, nested)
+    return cloned
+
+
+def is_compiler_error(error: Exception) -> bool:
+    """Return whether torch.compile itself raised the error, and not the code that it compiled."""
+    return isinstance(error, torch._dynamo.exc.TorchDynamoException)
+
+
+def compile_forward_and_backward(backend: str, graph: Any, inputs: list[Tensor], **options: Any) -> Callable[..., Any]:
+    """Compile a captured graph with the named backend, including the backward pass, which torch would put off."""
+    with torch._functorch.config.patch(force_non_lazy_backward_lowering=True):
+        return torch._dynamo.lookup_backend(backend)(graph, inputs, **options)
