@@ -7,7 +7,7 @@ from gymnasium.vector import AutoresetMode
 
 
 class EnvPool:
-    """A pool takes its seed only as it is made, so each seeded reset makes a new one."""
+    """An EnvPool pool as a vector environment. A pool is seeded only when it is made, so each reset makes a new one."""
 
     metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012 - as Gymnasium has it
 

@@ -1,4 +1,4 @@
-"""The convention of IsaacGymEnvs' VecTask, whose tasks reset an environment in the step after the one that ends it.
+"""Adapts tasks in the style of IsaacGymEnvs' VecTask, which reset an environment in the step after it ends.
 
 Isaac Gym's own binaries need Python 3.8 or older, so this is for simulators and ports that keep its convention.
 """
@@ -11,7 +11,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 
 class IsaacGymVector(VectorEnv[Any, Any, Any]):
-    """For `environment.wrappers`, around a `vectorFactory` that gives the task."""
+    """A VecTask as a vector environment. List it in `environment.wrappers`, around a `vectorFactory` of the task."""
 
     def __init__(self, task: Any) -> None:
         self._task = task
@@ -21,7 +21,10 @@ class IsaacGymVector(VectorEnv[Any, Any, Any]):
         self.single_action_space = _box(task.action_space)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        """A task's own reset() only reads its buffers. It takes no seed, and draws from torch's generator."""
+        """Reset by flagging every environment and stepping, since a task's own reset() only reads its buffers.
+
+        `seed` is ignored, because a task draws from torch's global generator.
+        """
         self._task.reset_buf.fill_(1)
         return self._task.step(self._task.zero_actions())[0]["obs"], {}
 
@@ -33,5 +36,5 @@ class IsaacGymVector(VectorEnv[Any, Any, Any]):
 
 
 def _box(space: Any) -> Box:
-    """A task's spaces are those of the old Gym."""
+    """Convert a task's Box, which is from the old Gym, to Gymnasium's."""
     return Box(np.asarray(space.low, np.float32), np.asarray(space.high, np.float32))

@@ -1,4 +1,4 @@
-"""Isaac Lab's DirectRLEnv and ManagerBasedRLEnv, which reset an environment within the step that ends it."""
+"""Adapts Isaac Lab's DirectRLEnv and ManagerBasedRLEnv, which reset an environment within the step that ends it."""
 
 from collections.abc import Mapping
 from importlib import import_module
@@ -12,7 +12,10 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 def make(
     num_envs: int, device: torch.device, task: str, module: str = "isaaclab_tasks", group: str = "policy", **app: Any
 ) -> "IsaacLabVector":
-    """A `vectorFactory`. `module` registers the task, and any other keyword goes to AppLauncher."""
+    """Launch Isaac Lab and make the task. Name this function as `environment.vectorFactory`.
+
+    `module` is imported to register the task, and any other keyword goes to AppLauncher.
+    """
     # Most of Isaac Lab can be imported only once its application runs.
     launcher = import_module("isaaclab.app").AppLauncher(**{"headless": True, **app, "device": str(device)})
     import_module(module)
@@ -25,7 +28,7 @@ def make(
 
 
 class IsaacLabVector(VectorEnv[Any, Any, Any]):
-    """Shows the trainer one observation group. It also serves in `environment.wrappers`."""
+    """One observation group of an Isaac Lab task, as a vector environment. It also works in `environment.wrappers`."""
 
     launcher: Any = None
     """Held so that the application outlives the environment. Closing it could end the process."""
@@ -42,18 +45,18 @@ class IsaacLabVector(VectorEnv[Any, Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         groups, _ = self._env.reset(seed=seed)
-        self._seen = _copied(groups[self._group])
-        return self._seen, {}
+        self._last_obs = _copied(groups[self._group])
+        return self._last_obs, {}
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         # Isaac Lab takes [envs, 1] even for a Discrete space.
         groups, reward, terminated, truncated, extras = self._env.step(
             actions[:, None] if isinstance(self.single_action_space, gymnasium.spaces.Discrete) else actions
         )
-        before, self._seen = self._seen, _copied(groups[self._group])
-        # Older versions never show an episode's last observation. The one before it is the nearest there is.
+        before, self._last_obs = self._last_obs, _copied(groups[self._group])
+        # Older versions never return an episode's last observation, so the previous one stands in for it.
         final = extras["final_obs"][self._group] if "final_obs" in extras else before
-        return self._seen, reward, terminated, truncated, {**extras.get("log", {}), "final_obs": final}
+        return self._last_obs, reward, terminated, truncated, {**extras.get("log", {}), "final_obs": final}
 
     def close_extras(self, **kwargs: Any) -> None:
         self._env.close()

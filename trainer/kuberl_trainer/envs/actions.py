@@ -1,4 +1,4 @@
-"""From the trainer's action vectors to what an environment takes."""
+"""Converts the trainer's action vectors to the actions that an environment takes."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +10,7 @@ from kuberl_trainer.spaces import Leaf, Spaces, nest
 
 
 class ActionDecoder:
-    """Works on arrays, or on tensors if it is given their device."""
+    """Decodes a batch of action vectors. It works on arrays, or on tensors if it is given their device."""
 
     def __init__(self, spaces: Spaces, device: torch.device | None = None) -> None:
         self._device = device
@@ -23,14 +23,14 @@ class ActionDecoder:
             self._parts.append(self._part(leaf, columns))
 
     def leaves(self, action: Any) -> list[Any]:
-        """[B, A] to a batch for each leaf of the space."""
+        """Split actions [B, A] into one batch for each leaf of the action space."""
         return [part(action) for part in self._parts]
 
     def __call__(self, action: Any) -> Any:
         return nest(self.paths, self.leaves(action))
 
     def each(self, action: Any) -> Any:
-        """[B, A] to a sequence of B single actions."""
+        """Split actions [B, A] into a sequence of B single actions."""
         leaves = self.leaves(action)
         return leaves[0] if self.paths == [()] else [nest(self.paths, values) for values in zip(*leaves, strict=True)]
 
@@ -56,10 +56,10 @@ class ActionDecoder:
         radius = self._constant([1 if low is None or high is None else (high - low) / 2 for low, high in bounds])
         floor = self._constant([-np.inf if low is None else low for low in leaf.low])
         ceiling = self._constant([np.inf if high is None else high for high in leaf.high])
-        whole = not leaf.dtype.startswith("float")
+        is_integer = not leaf.dtype.startswith("float")
 
         def continuous(action: Any) -> Any:
             values = (action[:, columns] * radius + middle).clip(floor, ceiling)
-            return finish(values.round() if whole else values)
+            return finish(values.round() if is_integer else values)
 
         return continuous

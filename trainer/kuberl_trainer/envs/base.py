@@ -1,4 +1,8 @@
-"""The one interface through which the trainer steps environments."""
+"""The interface through which the trainer steps every kind of environment.
+
+A column is one index along the batch axis: one copy of the environment, or one agent of a multi-agent game. A column is
+idle in a step that is not a real transition for it, such as the step that only resets it.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
@@ -25,19 +29,24 @@ _FLAG_TYPES, _REWARD_TYPES = (bool, np.bool_), (float, int, np.floating, np.inte
 
 
 class Step(NamedTuple):
-    """Its arrays are the environment's to overwrite at the next step."""
+    """The result of one step of every column. The environment may overwrite these arrays at its next step."""
 
     obs: Observation
     reward: Column
     terminated: Column
     truncated: Column
     final: tuple[Column, Observation] | None = None
-    """Columns, among them all that ended, and their last observations. Never set if the environment idles."""
+    """Column indices, including all that just ended, and their last observations. Always None if `idles` is true."""
     idle: Column | None = None
-    """Columns for which this step was no transition: they were being reset, or their agent is out of the game."""
+    """True for each column that made no transition, because it was being reset or its agent is out of the game."""
 
 
 class BatchedEnv(ABC):
+    """A batch of `count` columns that step together, and reset themselves when their episodes end.
+
+    A subclass resets its environments in `__init__`, then calls `_declare` and sets `obs`.
+    """
+
     count: int
     spaces: Spaces
     obs: Observation
@@ -45,16 +54,16 @@ class BatchedEnv(ABC):
     idles = False
     """Whether an episode's last observation comes as `obs`, followed by one or more idle steps."""
     packed_width: int | None = None
-    """Where a column can stay idle for long: how many trajectories to pack all columns' steps into."""
+    """Set if columns can stay idle for long: the number of trajectories into which their steps are packed."""
     keeps_score = False
-    """Whether episodes are counted into `tally` here, because the rewards and ends that it returns are altered."""
+    """Whether this object records episodes in `tally` itself, because wrappers may alter the rewards and dones."""
 
     def __init__(self) -> None:
         self.tally = MetricAccumulator()
         self.first_scores: dict[int, float] = {}
-        """Where it keeps score: that of each column's first episode since the last reset."""
+        """If `keeps_score` is true, the return of each column's first episode since the last reset."""
         self.warnings: dict[str, str] = {}
-        """By reason, the first sign that the environment is not used as its author would expect."""
+        """The first warning for each reason. Each says that the environment is not used as its author may expect."""
         self._attributes: dict[str, Any] = {}
 
     def _declare(
@@ -65,7 +74,7 @@ class BatchedEnv(ABC):
         first_info: Any,
         tensors_on: torch.device | None = None,
     ) -> None:
-        """Set up the spaces, and the checks that hold the environment to them. Call it after the first reset."""
+        """Set up the spaces, and the checks of the environment's outputs. Call it after the first reset."""
         mask_key, self._tensors_on = settings.action_mask_key, tensors_on
         declared = describe(observation_space, action_space, mask_key, first_info, tensors_on is not None)
         self.spaces = with_images(declared, settings.image_max or {})
@@ -76,12 +85,12 @@ class BatchedEnv(ABC):
             self.warnings.setdefault(reason, message)
 
     def arrange_like(self, other: Spaces) -> None:
-        """Present the parts of Dict spaces in the order that a policy has them. Call it before the first step."""
+        """Reorder the parts of Dict spaces to match a policy's spaces. Call it before the first step."""
         before, self.spaces = self.spaces, self.spaces.in_order_of(other)
         if self.spaces == before:
             return
         self._decode = ActionDecoder(self.spaces, self._tensors_on)
-        self.ranges.follow(self.spaces)
+        self.ranges.use_order_of(self.spaces)
         self.obs = {leaf.key: self.obs[leaf.key] for leaf in self.spaces.observation}
         if MASK in self.obs:
             self.obs[MASK] = self.obs[MASK][:, self.spaces.mask_order_from(before)]
@@ -89,18 +98,18 @@ class BatchedEnv(ABC):
 
     @abstractmethod
     def reset(self, seed: int) -> None:
-        """Start every column afresh, seeded with `seed`, `seed + 1` and so on."""
+        """Reset every column, with the seeds `seed`, `seed + 1` and so on."""
 
     @abstractmethod
     def step(self, action: Column) -> Step: ...
 
     def compile(self, compiler: Eager) -> None:  # noqa: B027
-        """Only a simulator of tensors has anything to compile."""
+        """Compile the step function, if the environment is a simulator that works on tensors."""
 
     @property
     @abstractmethod
     def inner(self) -> list[Any]:
-        """The user's own objects: each environment or game, or the one vector environment."""
+        """The user's own objects: each environment or game, or the single vector environment."""
 
     def set_attributes(self, attributes: Mapping[str, Any]) -> None:
         for name, value in attributes.items():
@@ -115,7 +124,7 @@ class BatchedEnv(ABC):
 
 
 def close_all(envs: Iterable[Any]) -> None:
-    """Close each one that can be closed, even if another raises."""
+    """Close every environment that has a `close` method, even if one of them raises."""
     with ExitStack() as stack:
         for env in envs:
             if hasattr(env, "close"):
@@ -134,7 +143,10 @@ def checked_reward(value: Any) -> Any:
 
 
 def checked_flag(value: Any, name: str) -> Any:
-    """Anything at all converts to a boolean, so a result whose parts are out of order would pass unnoticed."""
+    """Return the flag as a bool.
+
+    Any value converts to a bool, so without this check a step result in the wrong order would go unnoticed.
+    """
     if isinstance(value, _FLAG_TYPES) or value is None:
         return bool(value)
     if (number := _one_number(name, value)) not in (0, 1) and not is_count(value):
@@ -143,7 +155,7 @@ def checked_flag(value: Any, name: str) -> Any:
 
 
 def is_count(value: Any) -> bool:
-    """Whether a flag is given as a count, of collisions for example, in which any number above 0 means true."""
+    """Return whether a flag is given as a count, such as of collisions, where any number above 0 means true."""
     array = np.asarray(value)
     return array.dtype.kind in "iu" and bool((array >= 0).all())
 
@@ -155,8 +167,8 @@ def _one_number(name: str, value: Any) -> Any:
     return float(array.item())
 
 
-def with_any_mask(info: Mapping[str, Any], spaces: Spaces) -> Mapping[str, Any]:
-    """For a last observation: environments often give no mask once there is nothing left to choose."""
+def with_default_mask(info: Mapping[str, Any], spaces: Spaces) -> Mapping[str, Any]:
+    """Add an all-true action mask to `info` if it has none. Environments often omit the mask at an episode's end."""
     if not spaces.mask_in_info:
         return info
     mask = spaces.observation[-1]
@@ -164,7 +176,8 @@ def with_any_mask(info: Mapping[str, Any], spaces: Spaces) -> Mapping[str, Any]:
     return info if info.get(key) is not None else {**info, key: np.ones(mask.shape, bool)}
 
 
-def note_numbers(tally: MetricAccumulator, keys: list[str], info: Mapping[str, Any]) -> None:
+def record_info_metrics(tally: MetricAccumulator, keys: list[str], info: Mapping[str, Any]) -> None:
+    """Record the entries of `info` that `environment.infoMetrics` names."""
     for key in keys:
         if key in info:
             try:

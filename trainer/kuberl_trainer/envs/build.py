@@ -1,4 +1,4 @@
-"""From a job's `environment` to a batch of environments."""
+"""Builds a batch of environments from a job's `environment` settings."""
 
 from contextlib import suppress
 from copy import deepcopy
@@ -7,23 +7,22 @@ from typing import Any
 
 import gymnasium
 import torch
-from gymnasium.envs.registration import load_env_creator
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from kuberl_api.spec import Atari, Environment
 from kuberl_trainer.common.errors import ENVIRONMENT_ERROR, blamed_on
 from kuberl_trainer.common.user_code import load_callable
-from kuberl_trainer.envs.atari import is_atari, make_atari
 from kuberl_trainer.envs.base import BatchedEnv, close_all
 from kuberl_trainer.envs.pettingzoo import ParallelGames, has_agents
 from kuberl_trainer.envs.registry import find_spec
 from kuberl_trainer.envs.serial import SerialEnvs
 from kuberl_trainer.envs.vector import VectorEnvs
 
-_FEWEST_TO_VECTORISE = 4  # below this, a loop is quicker than array arithmetic
+_MIN_ENVS_TO_VECTORISE = 4  # below this, a loop is quicker than array arithmetic
 
 
 def build_envs(settings: Environment, count: int, seed: int, device: torch.device) -> BatchedEnv:
-    """Built and reset. A failure here would happen again, so it is not retryable."""
+    """Build and reset the environments. A failure here would happen again, so it is not retryable."""
     made: list[Any] = []
     with blamed_on(ENVIRONMENT_ERROR):
         try:
@@ -35,7 +34,7 @@ def build_envs(settings: Environment, count: int, seed: int, device: torch.devic
 
 
 def _build(made: list[Any], settings: Environment, count: int, seed: int, device: torch.device) -> BatchedEnv:
-    """`made` holds the outermost layer of each environment so far."""
+    """Build the environments. Each one's outermost wrapper is kept in `made`, so the caller can close it on failure."""
 
     def add(env: Any) -> None:
         made.append(env)
@@ -44,41 +43,41 @@ def _build(made: list[Any], settings: Environment, count: int, seed: int, device
 
     if settings.vector_factory is not None:
         add(load_callable(settings.vector_factory)(num_envs=count, device=device, **deepcopy(settings.kwargs)))
-    elif count >= _FEWEST_TO_VECTORISE and (native := _native_vector(settings, count)) is not None:
+    elif count >= _MIN_ENVS_TO_VECTORISE and (native := _native_vector(settings, count)) is not None:
         add(native)
     if made:
         return VectorEnvs(made[0], count, settings, seed, device)
-    add(_single(settings))
+    add(_make_single(settings))
     copies = max(count // len(made[0].possible_agents), 1) if has_agents(made[0]) else count
     for _ in range(copies - 1):
-        add(_single(settings))
+        add(_make_single(settings))
     return ParallelGames(made, count, settings, seed) if has_agents(made[0]) else SerialEnvs(made, settings, seed)
 
 
-def _single(settings: Environment) -> Any:
+def _make_single(settings: Environment) -> Any:
     kwargs = deepcopy(settings.kwargs)
     if settings.factory is not None:
         env = load_callable(settings.factory)(**kwargs)
         if not hasattr(env, "step") or hasattr(env, "single_action_space"):
-            advice = "Name it as vectorFactory." if hasattr(env, "step") else "It must return a gymnasium.Env."
-            raise TypeError(f"environment.factory {settings.factory} returned a {type(env).__name__}. {advice}")
+            hint = "Name it as vectorFactory." if hasattr(env, "step") else "It must return a gymnasium.Env."
+            raise TypeError(f"environment.factory {settings.factory} returned a {type(env).__name__}. {hint}")
         return env
     assert settings.id is not None
     spec, kwargs = find_spec(settings.id), {"disable_env_checker": True, **kwargs}
-    if settings.atari is not None and not is_atari(spec):
+    if settings.atari is not None and not _is_atari(spec):
         raise ValueError(f"environment.atari is set, but {settings.id} is not an ale-py game. Remove it.")
-    if is_atari(spec):
-        return make_atari(spec, settings.atari or Atari(), kwargs)
+    if _is_atari(spec):
+        return _make_atari(spec, settings.atari or Atari(), kwargs)
     return gymnasium.make(spec.id, **kwargs)
 
 
 def _native_vector(settings: Environment, count: int) -> Any:
-    """The id's own vector environment, if it has one that is the same task."""
+    """Return the vector environment that is registered for the id, or None unless it runs exactly the same task."""
     if settings.id is None or settings.wrappers or settings.atari:
         return None
     spec = find_spec(settings.id)
     # ale-py's vector entry point has a preprocessing of its own.
-    if spec.vector_entry_point is None or spec.additional_wrappers or is_atari(spec):
+    if spec.vector_entry_point is None or spec.additional_wrappers or _is_atari(spec):
         return None
     entry = spec.vector_entry_point
     creator = entry if callable(entry) else load_env_creator(entry)
@@ -87,3 +86,24 @@ def _native_vector(settings: Environment, count: int) -> Any:
     except TypeError:
         return None
     return gymnasium.make_vec(spec.id, count, "vector_entry_point", **deepcopy(settings.kwargs))
+
+
+def _is_atari(spec: EnvSpec) -> bool:
+    return "ale_py" in str(spec.entry_point)
+
+
+def _make_atari(spec: EnvSpec, settings: Atari, kwargs: dict[str, Any]) -> Any:
+    """Make a game with the standard Atari preprocessing (Mnih et al. 2015).
+
+    An episode is a whole game, so its return is the true score.
+    """
+    if not settings.preprocess or {**spec.kwargs, **kwargs}.get("obs_type") == "ram":
+        return gymnasium.make(spec.id, **kwargs)
+    if "frameskip" in kwargs:
+        raise ValueError("The preprocessing skips the frames. Set environment.atari.frameSkip, not kwargs.frameskip.")
+    env = gymnasium.make(spec.id, frameskip=1, **kwargs)
+    try:
+        env = gymnasium.wrappers.AtariPreprocessing(env, settings.noop_max, settings.frame_skip, settings.screen_size)
+    except gymnasium.error.DependencyNotInstalled:
+        raise ModuleNotFoundError("Atari's preprocessing needs OpenCV. Install KubeRL's [atari] extra.") from None
+    return gymnasium.wrappers.FrameStackObservation(env, settings.frame_stack)

@@ -1,4 +1,4 @@
-"""Closing environments within a deadline, so that each gives back its licence, connection or child process."""
+"""Closes environments within a deadline, so that each releases its licence, connection or child process."""
 
 import logging
 import signal
@@ -13,8 +13,8 @@ from typing import Any
 from kuberl_trainer.common.errors import ENVIRONMENT_ERROR, from_exception
 
 CLOSE_SECONDS = 10.0
-_SHARE_IN_TURN = 0.3  # of the deadline; after it, the copies that are still waiting close in parallel
-_MOST_THREADS = 256
+_SEQUENTIAL_FRACTION = 0.3  # of the deadline; after it, the copies that are still waiting close in parallel
+_MAX_THREADS = 256
 log = logging.getLogger(__name__)
 
 STOP_REQUESTED = Event()
@@ -28,7 +28,7 @@ class Interrupted(BaseException):
 
 
 def close_copies(copies: Sequence[Any]) -> None:
-    """Call `close()` on each copy. One that raises or hangs gets a warning, and keeps no other from closing."""
+    """Call `close()` on each copy of an environment. If one raises or hangs, log a warning and still close the rest."""
     waiting, errors, returned = deque(copies), list[BaseException](), list[Any]()
     deadline, finished = monotonic() + CLOSE_SECONDS, Event()
 
@@ -45,8 +45,8 @@ def close_copies(copies: Sequence[Any]) -> None:
                     finished.set()
 
     def close_in_parallel() -> None:
-        if not finished.wait(CLOSE_SECONDS * _SHARE_IN_TURN):
-            for _ in range(min(len(waiting), _MOST_THREADS)):
+        if not finished.wait(CLOSE_SECONDS * _SEQUENTIAL_FRACTION):
+            for _ in range(min(len(waiting), _MAX_THREADS)):
                 Thread(target=close_waiting, daemon=True).start()
 
     if not copies:
@@ -67,11 +67,11 @@ def close_copies(copies: Sequence[Any]) -> None:
 
 def _run_for_at_most(seconds: float, work: Callable[[], None]) -> None:
     """Run `work` on the main thread, which must be the caller, and interrupt it if it takes longer."""
-    over, main = Event(), threading.get_ident()
+    ended, main = Event(), threading.get_ident()
 
     def interrupt(*_: object) -> None:
-        if not over.is_set():
-            over.set()
+        if not ended.is_set():
+            ended.set()
             raise Interrupted
 
     alarm = threading.Timer(seconds, signal.pthread_kill, (main, signal.SIGALRM))
@@ -80,9 +80,9 @@ def _run_for_at_most(seconds: float, work: Callable[[], None]) -> None:
     try:
         with suppress(Interrupted):
             work()
-            over.set()
+            ended.set()
     finally:
-        over.set()
+        ended.set()
         alarm.cancel()
         alarm.join()
         signal.signal(signal.SIGALRM, signal.SIG_DFL if earlier is None else earlier)

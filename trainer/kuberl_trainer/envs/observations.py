@@ -1,4 +1,4 @@
-"""Reading an environment's observations part by part, and checking their structure and types at every step."""
+"""Reads an environment's observations leaf by leaf, and checks their structure and types at every step."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
@@ -19,7 +19,7 @@ _CONTAINER_TYPES = (dict, tuple, list, Mapping)
 
 
 class BadOutput(ValueError):
-    """The environment returned something that its spaces rule out."""
+    """The environment returned something that its spaces or the Gymnasium API do not allow."""
 
 
 def empty_observation(spaces: Spaces, *leading: int) -> Observation:
@@ -27,8 +27,10 @@ def empty_observation(spaces: Spaces, *leading: int) -> Observation:
 
 
 def read_leaf(leaf: Leaf, spaces: Spaces, obs: Any, info: Mapping[str, Any], leading: tuple[int, ...] = ()) -> Any:
-    """One leaf of what the environment returned, as an array or tensor of numbers. Its shape is checked, since
-    assignment would broadcast."""
+    """Return one leaf of an observation as a numeric array or tensor.
+
+    Its shape is checked here, because a later assignment would silently broadcast a wrong one.
+    """
     try:
         value = pick(info if leaf.kind == "mask" and spaces.mask_in_info else obs, leaf.path) if leaf.path else obs
     except (KeyError, IndexError, TypeError):
@@ -65,28 +67,33 @@ def _as_numbers(leaf: Leaf, spaces: Spaces, value: Any) -> Any:
 
 
 class ObservationReader:
-    """Raises BadOutput for a value that would be destroyed on its way to the policy, and adds to `warnings` for one
-    that is only used in part."""
+    """Converts an environment's observations to the trainer's flat mapping from key to array.
+
+    It raises BadOutput for a value that the conversion would corrupt, and adds to `warnings` for a value that the
+    policy would see only in part.
+    """
 
     def __init__(self, declared: Any, spaces: Spaces, mask_key: str, warnings: dict[str, str]) -> None:
         self.spaces, self._warnings = spaces, warnings
         self.mask_order: list[int] | None = None
-        """Where each entry of the policy's mask is in the environment's, if their actions come in other orders."""
+        """The index of each entry of the policy's mask in the environment's mask, if the two orders differ."""
         self.late_mask: str | None = None
-        """The error for a mask that came after the spaces were set. The sampler raises it, so that a stored policy
-        which was trained without that mask can still be scored."""
+        """An error message, set if an action mask first appears after the spaces were fixed.
+
+        Only the sampler raises it, so that a stored policy that was trained without the mask can still be evaluated.
+        """
         self._leaves = [(leaf, np.dtype(leaf.stored_dtype)) for leaf in spaces.observation]
         self._containers = list(_containers(declared, ()))
         unmasked = spaces.choices and all(leaf.key != MASK for leaf in spaces.observation)
         self._unused_mask_key = mask_key if unmasked else ""
-        self._suspects: dict[Leaf, list[Tensor]] = {}
+        self._unchecked: dict[Leaf, list[Tensor]] = {}
 
     def read(self, obs: Any, info: Any, leading: tuple[int, ...] = ()) -> Observation:
-        """Each leaf in the type that the trainer stores, but for Boxes, which assignment converts."""
+        """Return each leaf in its stored type. Float leaves are left as they are, since assignment converts them."""
         parts = {}
         for leaf, stored in self._leaves:
             value = read_leaf(leaf, self.spaces, obs, info, leading)
-            parts[leaf.key] = value if stored.kind == "f" else self._as_whole_numbers(leaf, value, stored)
+            parts[leaf.key] = value if stored.kind == "f" else self._as_integers(leaf, value, stored)
         if self.mask_order is not None:
             parts[MASK] = parts[MASK][..., self.mask_order]
         for path, space in self._containers:
@@ -101,51 +108,51 @@ class ObservationReader:
             cause = f"The environment gave info[{self._unused_mask_key!r}], but its first reset() did not"
             self._warn_of_late_mask(cause, "Return one from reset() too, all true if every action is allowed")
         for key in OTHER_MASK_KEYS.intersection(info) - {self._unused_mask_key}:
-            advice = f"To apply it, set environment.actionMaskKey: {key}, and give it from reset() as well as step()."
-            self._warnings.setdefault(UNUSED_MASK, f"info[{key!r}] is not used as an action mask. {advice}")
+            hint = f"To apply it, set environment.actionMaskKey: {key}, and give it from reset() as well as step()."
+            self._warnings.setdefault(UNUSED_MASK, f"info[{key!r}] is not used as an action mask. {hint}")
 
     def put(self, into: Observation, column: int, obs: Any, info: Any) -> None:
         for key, value in self.read(obs, info).items():
             into[key][column] = value
 
     def check_tensors(self) -> None:
-        """Judge the conversions of a simulator's tensors since the last call. This waits for the device."""
-        suspects, self._suspects = self._suspects, {}
-        for leaf, values in suspects.items():
-            self._as_whole_numbers(leaf, torch.cat(values).cpu().numpy(), np.dtype(leaf.stored_dtype))
+        """Check that no tensor lost values in conversion to integers since the last call. This waits for the device."""
+        unchecked, self._unchecked = self._unchecked, {}
+        for leaf, values in unchecked.items():
+            self._as_integers(leaf, torch.cat(values).cpu().numpy(), np.dtype(leaf.stored_dtype))
 
-    def _as_whole_numbers(self, leaf: Leaf, value: Any, stored: np.dtype[Any]) -> Any:
+    def _as_integers(self, leaf: Leaf, value: Any, stored: np.dtype[Any]) -> Any:
         if not isinstance(value, np.ndarray):
             if self.spaces.tensors:
-                return self._tensor_as_whole_numbers(leaf, value)
+                return self._tensor_as_integers(leaf, value)
             value = value.detach().numpy()
         if value.dtype == stored:
             return value
         with np.errstate(invalid="ignore") if value.dtype.kind == "f" else nullcontext():
             converted = value.astype(stored)
         if np.count_nonzero(changed := converted != value):
-            self._judge(leaf, value[changed].astype(float))
+            self._report_lossy_conversion(leaf, value[changed].astype(float))
         return converted
 
-    def _tensor_as_whole_numbers(self, leaf: Leaf, value: Tensor) -> Tensor:
+    def _tensor_as_integers(self, leaf: Leaf, value: Tensor) -> Tensor:
         converted = value.to(getattr(torch, leaf.stored_dtype))
         if converted is not value and (value.is_floating_point() or leaf.kind != "discrete"):
-            # Only the entry that changed most is kept, on the device, so that a step waits for nothing.
+            # Keep only the entry that changed most, and leave it on the device, so that a step never waits for the GPU.
             exact = value.flatten().float()
             change = (exact - converted.flatten().float()).abs().nan_to_num(torch.inf)
-            self._suspects.setdefault(leaf, []).append(exact.gather(0, change.argmax(0, keepdim=True)))
+            self._unchecked.setdefault(leaf, []).append(exact.gather(0, change.argmax(0, keepdim=True)))
         return converted
 
-    def _judge(self, leaf: Leaf, changed: Any) -> None:
-        """`changed` holds the values that the stored type cannot hold exactly."""
+    def _report_lossy_conversion(self, leaf: Leaf, changed: Any) -> None:
+        """Raise or warn about `changed`, the values that the leaf's stored type cannot hold exactly."""
         name, usable = _name(leaf, self.spaces), np.isfinite(changed) & (changed >= 0)
         if leaf.kind == "discrete":
             raise BadOutput(f"{name} holds {changed[0]:g}, but its space allows only whole numbers. Declare a Box.")
         if leaf.kind == "mask":
-            advice = "A mask has 1 or true for each allowed action, and 0 or false for each other."
+            hint = "A mask has 1 or true for each allowed action, and 0 or false for each other."
             if not usable.all():
-                raise BadOutput(f"{name} holds {changed[~usable][0]:g}. {advice}")
-            self._warnings.setdefault("ActionMaskValues", f"{name} holds {changed[0]:g}, read as true. {advice}")
+                raise BadOutput(f"{name} holds {changed[~usable][0]:g}. {hint}")
+            self._warnings.setdefault("ActionMaskValues", f"{name} holds {changed[0]:g}, read as true. {hint}")
             return
         if not (usable := (changed > -1) & (changed < 256)).all():
             raise BadOutput(f"{name} holds {changed[~usable][0]:g}, but its space says {leaf.dtype}. Declare floats.")
@@ -164,8 +171,8 @@ class ObservationReader:
         message = f"{key_of('obs', path)} has {extras}, which its space lacks and the policy never sees."
         self._warnings.setdefault("UndeclaredObservation", f"{message} Add it to the observation space.")
 
-    def _warn_of_late_mask(self, cause: str, advice: str) -> None:
-        message = f'{cause}, so the policy has no action mask. {advice}, or set environment.actionMaskKey to "".'
+    def _warn_of_late_mask(self, cause: str, hint: str) -> None:
+        message = f'{cause}, so the policy has no action mask. {hint}, or set environment.actionMaskKey to "".'
         self.late_mask = self._warnings.setdefault("LateActionMask", message)
 
 

@@ -1,4 +1,4 @@
-"""PettingZoo parallel environments, with one policy for all agents. Each agent of each game is a column."""
+"""Supports PettingZoo's parallel environments."""
 
 from collections.abc import Mapping
 from copy import deepcopy
@@ -14,8 +14,8 @@ from kuberl_trainer.envs.base import (
     checked_flag,
     checked_result,
     checked_reward,
-    note_numbers,
-    with_any_mask,
+    record_info_metrics,
+    with_default_mask,
 )
 from kuberl_trainer.envs.observations import BadOutput, Column, empty_observation
 from kuberl_trainer.envs.spaces import describe, difference
@@ -27,12 +27,14 @@ def has_agents(env: Any) -> bool:
 
 
 class ParallelGames(BatchedEnv):
+    """A batch of multi-agent games in which all agents share one policy. Each agent of each game is a column."""
+
     idles = True
 
-    def __init__(self, games: list[Any], width: int, settings: Environment, seed: int) -> None:
+    def __init__(self, games: list[Any], num_envs: int, settings: Environment, seed: int) -> None:
         super().__init__()
         self._games, self._agents, self._metric_keys = games, list(games[0].possible_agents), settings.info_metrics
-        self.count, self.packed_width = len(games) * len(self._agents), width
+        self.count, self.packed_width = len(games) * len(self._agents), num_envs
         if hasattr(games[0], "agent_iter"):
             raise run_error(UNSUPPORTED_SPACE, "This is a turn-based (AEC) environment. Name its parallel_env instead.")
         starts = [checked_result(game.reset(seed=seed + index), "reset", 2) for index, game in enumerate(games)]
@@ -71,26 +73,26 @@ class ParallelGames(BatchedEnv):
         reward, (terminated, truncated) = np.zeros(self.count, np.float32), np.zeros((2, self.count), bool)
         for index, game in enumerate(self._games):
             columns = self._columns(index)
-            moves = {agent: actions[column] for agent, column in columns.items() if self._playing[column]}
-            if not moves:
+            agent_actions = {agent: actions[column] for agent, column in columns.items() if self._playing[column]}
+            if not agent_actions:
                 self._begin(index, *game.reset())
                 continue
-            obs, rewards, terminations, truncations, infos = checked_result(game.step(moves), "step", 5)
+            obs, rewards, terminations, truncations, infos = checked_result(game.step(agent_actions), "step", 5)
             self._check_agents(game)
             for agent, column in columns.items():
                 info = infos.get(agent, {})
-                if agent in moves:
+                if agent in agent_actions:
                     reward[column] = checked_reward(_entry(rewards, "rewards", agent))
                     terminated[column] = checked_flag(_entry(terminations, "terminations", agent), "terminated")
                     truncated[column] = checked_flag(_entry(truncations, "truncations", agent), "truncated")
                     terminated[column] |= agent not in game.agents and not truncated[column]
-                    note_numbers(self.tally, self._metric_keys, info)
+                    record_info_metrics(self.tally, self._metric_keys, info)
                 ended = terminated[column] or truncated[column]
-                # Some games go on listing an agent that has ended. It stays out for as long as its flags say so.
-                still_out = agent not in moves and (terminations.get(agent) or truncations.get(agent))
+                # Some games keep listing an agent after it has ended. It stays idle while its done flags are set.
+                still_out = agent not in agent_actions and (terminations.get(agent) or truncations.get(agent))
                 self._playing[column] = agent in game.agents and not (ended or still_out)
                 if self._playing[column] or (ended and agent in obs):
-                    info = with_any_mask(info, self.spaces) if ended else info
+                    info = with_default_mask(info, self.spaces) if ended else info
                     self.reader.put(self.obs, column, _entry(obs, "observations", agent), info)
         return Step(self.obs, reward, terminated, truncated, idle=idle)
 
@@ -104,12 +106,12 @@ def _entry(by_agent: Any, name: str, agent: Any) -> Any:
         return by_agent[agent]
     except (KeyError, IndexError, TypeError):
         raise BadOutput(
-            f"The game's {name} have no entry for {agent!r:.60}. Return a dict with each agent's."
+            f"The game's {name} have no entry for {agent!r:.60}. Return a dict with an entry for each agent."
         ) from None
 
 
 def _shared_spaces(game: Any, mask_key: str, first_info: Any) -> tuple[Any, Any]:
-    """The first agent's spaces, with Box observations widened to every agent's bounds."""
+    """Return the first agent's spaces, with Box observations widened to cover every agent's bounds."""
     first, *others = game.possible_agents
     spaces = deepcopy(game.observation_space(first)), game.action_space(first)
     described = describe(*spaces, mask_key, first_info)

@@ -1,4 +1,4 @@
-"""Checking the values of observations and rewards, a block of steps at a time, where it costs little."""
+"""Checks the values of observations and rewards. It checks a block of steps at a time, which is cheap."""
 
 from collections.abc import Mapping
 from math import isfinite
@@ -15,19 +15,21 @@ from kuberl_trainer.spaces import MASK, Leaf, Spaces, pick
 
 _OUT_OF_RANGE, _EMPTY_MASK = "ObservationOutOfRange", "EmptyActionMask"
 _DARK_IMAGE, _IMAGE_AS_VECTOR = "DarkImage", "ImageAsVector"
-_ROUNDING = 1e-4  # a value may pass its bound by this share
-_DARK_SHARE, _IMAGES_BEFORE_WARNING = 1 / 8, 128
+_BOUND_TOLERANCE = 1e-4  # a value may exceed its bound by this fraction
+_DARK_FRACTION, _IMAGES_BEFORE_WARNING = 1 / 8, 128
 _SMALLEST_CAMERA_SIDE, _SMALLEST_COLOUR_SIDE = 32, 16
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
-def applying_to(model: Model, warnings: Mapping[str, str]) -> dict[str, str]:
-    """A user's encoder gets images as they are, so advice on the built-in encoders does not apply to it."""
+def relevant_warnings(model: Model, warnings: Mapping[str, str]) -> dict[str, str]:
+    """Return the warnings that apply to this model. Those about built-in encoders do not apply to a custom one."""
     unwanted = (_DARK_IMAGE, _IMAGE_AS_VECTOR) if model.encoder else ()
     return {reason: message for reason, message in warnings.items() if reason not in unwanted}
 
 
 class RangeCheck:
+    """Raises BadOutput for values that cannot be trained on, and adds to `warnings` for values that look wrong."""
+
     def __init__(self, declared: Any, spaces: Spaces, device: torch.device, warnings: dict[str, str]) -> None:
         self._declared, self._spaces, self._warnings = declared, spaces, warnings
         self._bounds = {
@@ -36,7 +38,7 @@ class RangeCheck:
             if (bounds := _bounds(leaf, pick(declared, leaf.path)))
         }
         self._brightest = {leaf: 0.0 for leaf in spaces.inputs if leaf.kind == "image" and leaf.dtype != "bool"}
-        """Of the images that have been dark so far."""
+        """The largest value seen so far in each image leaf that has only been dark."""
         self._observations_seen = 0
         for leaf in spaces.inputs:
             if leaf.kind == "box" and _has_shape_of_image(leaf.shape):
@@ -46,13 +48,13 @@ class RangeCheck:
                     f"{leaf.key} has shape {leaf.shape}, but its type and bounds are not an image's, so it is read as "
                     f"a vector of {leaf.size:,} numbers. If it is an image, give its largest value, as in "
                     f"environment.imageMax: {{{_as_key(leaf)}: {largest if 0 < largest < 1e30 else 255:g}}}. "
-                    "If it is not, flatten it, and this warning goes.",
+                    "If it is not, flatten it, and this warning will stop.",
                 )
 
     def refuse_unusable(self, values: Mapping[str, Tensor]) -> None:
         """Raise BadOutput for a NaN, an infinity or a discrete value that has no one-hot entry."""
         for key, value in values.items():
-            # A finite sum settles it in one pass.
+            # A finite sum rules out both in one pass.
             if value.is_floating_point() and not isfinite(value.sum()) and not value.isfinite().all():
                 raise BadOutput(f"{key} holds a NaN or an infinity (after conversion to float32).")
         for leaf in self._spaces.observation:
@@ -62,7 +64,11 @@ class RangeCheck:
                     raise BadOutput(f"{leaf.key} holds a value outside its space.")
 
     def warn_of_doubtful(self, obs: Mapping[str, Tensor], idle: Tensor) -> None:
-        """Look at the observations [R + 1, B, ...] that were acted on: all but the last row, and the `idle` [R, B]."""
+        """Warn of values out of bounds, empty action masks and dark images.
+
+        `obs` is [R + 1, B, ...] and `idle` is [R, B]. Bounds and masks matter only in observations that were acted on,
+        which leaves out the last row and idle steps.
+        """
         for key, (low, high) in self._bounds.items() if _OUT_OF_RANGE not in self._warnings else ():
             if (obs[key].clamp(low, high) != obs[key]).any():
                 self._warn_of_range(key, obs[key][:-1][~idle])
@@ -75,10 +81,10 @@ class RangeCheck:
                 )
         self._observations_seen += idle.numel()
         for leaf in list(self._brightest):
-            self._watch_brightness(leaf, obs[leaf.key])
+            self._check_brightness(leaf, obs[leaf.key])
 
-    def follow(self, spaces: Spaces) -> None:
-        """Take the same spaces in another order."""
+    def use_order_of(self, spaces: Spaces) -> None:
+        """Switch to `spaces`, which must have the same leaves in another order."""
         self._spaces = spaces
 
     def _warn_of_range(self, key: str, values: Tensor) -> None:
@@ -94,10 +100,10 @@ class RangeCheck:
                 cause = f"outside its space's {least:g} to {most:g}. Widen the space."
             self._warnings[_OUT_OF_RANGE] = f"{key} holds {value:g} at {at}, {cause}"
 
-    def _watch_brightness(self, leaf: Leaf, images: Tensor) -> None:
+    def _check_brightness(self, leaf: Leaf, images: Tensor) -> None:
         brightest, bound = max(self._brightest[leaf], float(images.max())), leaf.high[0] or 1
         self._brightest[leaf] = brightest
-        if brightest > bound * _DARK_SHARE:
+        if brightest > bound * _DARK_FRACTION:
             del self._brightest[leaf]
         elif brightest and self._observations_seen >= _IMAGES_BEFORE_WARNING:
             del self._brightest[leaf]
@@ -121,7 +127,7 @@ def _as_key(leaf: Leaf) -> str:
 
 
 def _bounds(leaf: Leaf, space: Any) -> tuple[Any, Any] | None:
-    """In the stored type, if they rule out anything that it can hold."""
+    """Return the leaf's bounds in its stored type, or None if they exclude no value of that type."""
     if isinstance(space, gym.MultiBinary):
         return np.zeros(leaf.shape, np.float32), np.ones(leaf.shape, np.float32)
     if not isinstance(space, gym.Box):
@@ -133,6 +139,6 @@ def _bounds(leaf: Leaf, space: Any) -> tuple[Any, Any] | None:
     if (low <= least).all() and (high >= most).all():
         return None
     if leaf.stored_dtype != "uint8":
-        low, high = low - _ROUNDING * np.abs(low) - 1e-6, high + _ROUNDING * np.abs(high) + 1e-6
+        low, high = low - _BOUND_TOLERANCE * np.abs(low) - 1e-6, high + _BOUND_TOLERANCE * np.abs(high) + 1e-6
         least, most = -_LARGEST_FLOAT, _LARGEST_FLOAT
     return np.array(low.clip(least, most), leaf.stored_dtype), np.array(high.clip(least, most), leaf.stored_dtype)

@@ -1,4 +1,4 @@
-"""Looking up a Gymnasium id. This needs no torch, so that a job can be checked quickly."""
+"""Looks up a Gymnasium id. This module does not import torch, so that a job can be checked quickly."""
 
 from importlib import import_module
 
@@ -10,7 +10,7 @@ from kuberl_trainer.common.user_code import load_module
 
 
 class UnknownEnvironment(LookupError):
-    pass
+    """The id does not name a registered environment."""
 
 
 def find_spec(environment_id: str) -> EnvSpec:

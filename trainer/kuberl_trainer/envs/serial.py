@@ -1,4 +1,4 @@
-"""Plain Gymnasium environments, stepped one after another into shared arrays."""
+"""Batches plain Gymnasium environments."""
 
 from typing import Any
 
@@ -11,8 +11,8 @@ from kuberl_trainer.envs.base import (
     checked_flag,
     checked_result,
     checked_reward,
-    note_numbers,
-    with_any_mask,
+    record_info_metrics,
+    with_default_mask,
 )
 from kuberl_trainer.envs.observations import BadOutput, Column, empty_observation
 from kuberl_trainer.envs.spaces import describe, difference
@@ -20,49 +20,51 @@ from kuberl_trainer.envs.wrappers import records_episodes
 
 
 class SerialEnvs(BatchedEnv):
+    """Steps its environments one after another, and writes their results into shared arrays."""
+
     def __init__(self, envs: list[Any], settings: Environment, seed: int) -> None:
         super().__init__()
         self._envs, self._metric_keys, self.count = envs, settings.info_metrics, len(envs)
         self.keeps_score = records_episodes(envs[0])
-        starts = self._restart(seed)
+        starts = self._reset_each(seed)
 
         first, *others = (
             describe(env.observation_space, env.action_space, settings.action_mask_key, starts[0][1]) for env in envs
         )
         if how := next(filter(None, (difference(first, other) for other in others)), None):
-            raise BadOutput(f"Its spaces differ between copies: {how}. Give every copy the same spaces.")
+            raise BadOutput(f"The environment's spaces differ between copies: {how}. Give every copy the same spaces.")
         self._declare(envs[0].observation_space, envs[0].action_space, settings, starts[0][1])
         self.obs, self._final = (empty_observation(self.spaces, self.count) for _ in range(2))
         self._reward = np.zeros(self.count, np.float32)
         self._terminated, self._truncated = np.zeros((2, self.count), bool)
-        self._put_starts(starts)
+        self._store_first_observations(starts)
 
     def reset(self, seed: int) -> None:
         self.first_scores.clear()
-        self._put_starts(self._restart(seed))
+        self._store_first_observations(self._reset_each(seed))
 
-    def _restart(self, seed: int) -> list[Any]:
+    def _reset_each(self, seed: int) -> list[Any]:
         return [checked_result(env.reset(seed=seed + index), "reset", 2) for index, env in enumerate(self._envs)]
 
-    def _put_starts(self, starts: list[Any]) -> None:
+    def _store_first_observations(self, starts: list[Any]) -> None:
         for index, (obs, info) in enumerate(starts):
             self.reader.put(self.obs, index, obs, info)
 
     def step(self, action: Column) -> Step:
         ended, spaces = [], self.spaces
-        for index, (env, own) in enumerate(zip(self._envs, self._decode.each(action), strict=True)):
-            obs, reward, terminated, truncated, info = checked_result(env.step(own), "step", 5)
+        for index, (env, env_action) in enumerate(zip(self._envs, self._decode.each(action), strict=True)):
+            obs, reward, terminated, truncated, info = checked_result(env.step(env_action), "step", 5)
             terminated, truncated = checked_flag(terminated, "terminated"), checked_flag(truncated, "truncated")
             self._reward[index] = checked_reward(reward)
             self._terminated[index], self._truncated[index] = terminated, truncated
             if self._metric_keys:
-                note_numbers(self.tally, self._metric_keys, info)
+                record_info_metrics(self.tally, self._metric_keys, info)
             if self.keeps_score and "episode" in info:
                 score = float(info["episode"]["r"])
                 self.tally.finish_episodes([score], [float(info["episode"]["l"])])
                 self.first_scores.setdefault(index, score)
             if terminated or truncated:
-                self.reader.put(self._final, index, obs, with_any_mask(info, spaces))
+                self.reader.put(self._final, index, obs, with_default_mask(info, spaces))
                 ended.append(index)
                 obs, info = checked_result(env.reset(), "reset", 2)
             self.reader.put(self.obs, index, obs, info)

@@ -1,4 +1,4 @@
-"""From Gymnasium spaces to the trainer's description of them."""
+"""Converts Gymnasium spaces to the trainer's `Spaces`."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -9,12 +9,12 @@ from gymnasium import spaces as gym
 from kuberl_trainer.common.errors import INVALID_SPEC, UNSUPPORTED_SPACE, RunError, run_error
 from kuberl_trainer.spaces import MASK, Leaf, Path, Spaces, key_of
 
-_AS_GOOD_AS_UNBOUNDED = 1e30  # some environments write float32's largest value for infinity
+_UNBOUNDED_THRESHOLD = 1e30  # some environments write float32's largest value for infinity
 _SMALLEST_IMAGE_SIDE = 3
 
 
 def describe(observation_space: Any, action_space: Any, mask_key: str, info: Any, tensors: bool = False) -> Spaces:
-    """`info` is that of the first reset, where a mask may be."""
+    """Return the trainer's description of the spaces. `info` is from the first reset, and may hold an action mask."""
     action = tuple(_action_leaf(path, space) for path, space in _walk(action_space, (), "action"))
     parts = dict(_walk(observation_space, (), "obs"))
     width = sum(count for leaf in action for count in leaf.choices)
@@ -35,11 +35,11 @@ def describe(observation_space: Any, action_space: Any, mask_key: str, info: Any
 
 
 def with_images(spaces: Spaces, image_max: Mapping[str, float]) -> Spaces:
-    """The spaces as `environment.imageMax` changes them."""
+    """Return the spaces with each leaf that `environment.imageMax` names marked as an image."""
     boxes = [leaf.key for leaf in spaces.inputs if leaf.kind in ("box", "image") and len(leaf.shape) in (2, 3, 4)]
     if (key := min(image_max.keys() - boxes, default=None)) is not None:
-        advice = f"Name one of: {', '.join(boxes)}." if boxes else "There is none, so remove the setting."
-        message = f"spec.environment.imageMax: {key!r} is not an observed Box with two to four axes. {advice}"
+        hint = f"Name one of: {', '.join(boxes)}." if boxes else "There is none, so remove the setting."
+        message = f"spec.environment.imageMax: {key!r} is not an observed Box with two to four axes. {hint}"
         raise run_error(INVALID_SPEC, message)
     observation = tuple(
         leaf.model_copy(update={"kind": "image", "high": (image_max[leaf.key],)}) if leaf.key in image_max else leaf
@@ -49,10 +49,10 @@ def with_images(spaces: Spaces, image_max: Mapping[str, float]) -> Spaces:
 
 
 def difference(first: Spaces, second: Spaces) -> str | None:
-    """In words, how two copies of an environment in one process differ in their spaces, if they do."""
+    """Describe how the spaces of two copies of an environment differ, or return None if they match."""
     if second.in_order_of(first) != first:
-        same_words = ", with other bounds or types" if first.summary() == second.summary() else ""
-        return f"{first.summary()}, but also {second.summary()}{same_words}"
+        detail = ", with other bounds or types" if first.summary() == second.summary() else ""
+        return f"{first.summary()}, but also {second.summary()}{detail}"
     if first.observation[-1].kind == "mask" and first.mask_entries() != second.mask_entries():
         return "their actions come in different orders, so their masks do too"
     return None
@@ -114,7 +114,7 @@ def _action_leaf(path: Path, space: Any) -> Leaf:
     if isinstance(space, gym.MultiBinary):
         return _discrete("action", path, space, np.full(space.shape, 2), np.zeros(space.shape, int))
     low, high = (
-        [bound if abs(bound) < _AS_GOOD_AS_UNBOUNDED else None for bound in side.astype(float).ravel().tolist()]
+        [bound if abs(bound) < _UNBOUNDED_THRESHOLD else None for bound in side.astype(float).ravel().tolist()]
         for side in (space.low, space.high)
     )
     return _leaf("action", path, space, kind="box", low=low, high=high)

@@ -1,4 +1,4 @@
-"""Environments that step a whole batch themselves, in arrays or in tensors, in any of the autoreset modes."""
+"""Supports vector environments, which step a whole batch themselves."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -17,6 +17,8 @@ _FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
 
 
 class VectorEnvs(BatchedEnv):
+    """Wraps one vector environment, which may work on arrays or tensors, in any of Gymnasium's autoreset modes."""
+
     def __init__(self, env: Any, count: int, settings: Environment, seed: int, device: torch.device) -> None:
         super().__init__()
         self._env, self._metric_keys, self.count, self._device = env, settings.info_metrics, count, device
@@ -79,11 +81,11 @@ class VectorEnvs(BatchedEnv):
         terminated = self._column("terminated", terminated, "bool")
         truncated = self._column("truncated", truncated, "bool")
         done = terminated | truncated
-        obs = self._observation(raw, self._with_every_mask(info, may_lack=done))
+        obs = self._observation(raw, self._with_default_masks(info, may_lack=done))
         if self._mode_is_assumed:
             self._check_assumed_mode(info, reward)
         if self._metric_keys:
-            self._note_numbers(info)
+            self._record_info_metrics(info)
         if self.idles:
             idle, self._resetting = self._resetting, done & ~self._resetting
             return Step(obs, reward, terminated, truncated, idle=idle)
@@ -98,16 +100,16 @@ class VectorEnvs(BatchedEnv):
         return Step(self._reset_ended(obs, done), copies[0], copies[1], copies[2], final)
 
     def _reset_ended(self, before: Observation, done: Column) -> Observation:
-        # The reset's `info` speaks only of the environments that were reset, so the others keep their masks.
+        # The reset's `info` covers only the environments that were reset, so the others keep their masks.
         kept_masks = before[MASK][~done] if self.spaces.mask_in_info else None
         raw, info = checked_result(self._env.reset(options={"reset_mask": done}), "reset", 2)
-        obs = self._observation(raw, self._with_every_mask(info, may_lack=~done))
+        obs = self._observation(raw, self._with_default_masks(info, may_lack=~done))
         if kept_masks is not None:
             obs[MASK][~done] = kept_masks
         return obs
 
-    def _with_every_mask(self, info: Any, may_lack: Column) -> Any:
-        """Allow every action in columns that need give no mask, such as those that show a last observation."""
+    def _with_default_masks(self, info: Any, may_lack: Column) -> Any:
+        """Fill in an all-true mask for the columns in `may_lack` that gave none, such as those whose episode ended."""
         if not self.spaces.mask_in_info or self.spaces.tensors or self._mode is AutoresetMode.SAME_STEP:
             return info
         leaf = self.spaces.observation[-1]
@@ -119,23 +121,28 @@ class VectorEnvs(BatchedEnv):
             return info
         if not may_lack[absent].all():
             raise BadOutput(f"info[{key!r}] is missing.")
-        anything = np.ones(leaf.shape, bool)
-        return {**info, key: [anything if lacks else np.ravel(info[key][i]) for i, lacks in enumerate(absent)]}
+        allow_all = np.ones(leaf.shape, bool)
+        return {**info, key: [allow_all if lacks else np.ravel(info[key][i]) for i, lacks in enumerate(absent)]}
 
     def _check_assumed_mode(self, info: Any, reward: Column) -> None:
-        """One that resets within the ending step, and does not say so, would lose each episode's first step."""
+        """Warn if the environment seems to use same-step autoreset without declaring it.
+
+        Each episode would then lose its first step.
+        """
         shows_final = isinstance(info, Mapping) and any(key in info for key in _FINAL_KEYS)
         if shows_final or (not self.spaces.tensors and reward[self._resetting].any()):
             self._mode_is_assumed = False
-            sign = "gives final observations in `info`" if shows_final else "gives a reward in the step after an end"
+            evidence = (
+                "gives final observations in `info`" if shows_final else "gives a reward in the step after an end"
+            )
             self.warnings["AutoresetModeUndeclared"] = (
-                f"The vector environment {sign}, so it seems to reset within the step that ends an episode. It does "
-                "not declare that, so each episode's first step is skipped as a reset. Set its "
+                f"The vector environment {evidence}, so it seems to reset within the step that ends an episode. It "
+                "does not declare that, so each episode's first step is skipped as a reset. Set its "
                 'metadata["autoreset_mode"] to AutoresetMode.SAME_STEP, and give info["final_obs"].'
             )
 
     def _final_from(self, info: Any, done: Column) -> tuple[Column, Observation] | None:
-        # Asking a device which columns ended would wait for it, so all are kept there.
+        # Finding which columns ended would wait for the GPU, so a tensor simulator keeps all of them.
         ended = self._every_column if self.spaces.tensors else self._every_column[done]
         if not len(ended):
             return None
@@ -152,7 +159,7 @@ class VectorEnvs(BatchedEnv):
             return ended, rows
         return ended, {key: value[ended] for key, value in self._observation(final, masks).items()}
 
-    def _note_numbers(self, info: Mapping[str, Any]) -> None:
+    def _record_info_metrics(self, info: Mapping[str, Any]) -> None:
         for source in (info, info.get("final_info", {})):
             for key in filter(source.__contains__, self._metric_keys):
                 try:

@@ -1,4 +1,4 @@
-"""Looking through the layers of a wrapped environment."""
+"""Inspects the layers of a wrapped environment."""
 
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
@@ -11,12 +11,12 @@ from kuberl_trainer.spaces import MASK, Spaces
 
 
 def _attributes(layer: Any) -> Mapping[str, Any]:
-    """Only those that it really holds: a proxy or a settings object answers, or raises, for any name."""
+    """Return the layer's own attributes. `getattr` is unsafe here, since a proxy may answer or raise for any name."""
     return getattr(layer, "__dict__", {})
 
 
 def layers_of(env: Any) -> list[Any]:
-    """From the outermost wrapper to the environment itself, and on to any object that it holds as `env`."""
+    """Return the layers from the outermost wrapper inwards, by following each one's `env` attribute."""
     layers = [env]
     while (below := _attributes(layers[-1]).get("env")) is not None and all(below is not each for each in layers):
         layers.append(below)
@@ -24,13 +24,13 @@ def layers_of(env: Any) -> list[Any]:
 
 
 def _copies_in(layer: Any) -> list[Any]:
-    """The environments that a SyncVectorEnv steps."""
+    """Return the environments inside a SyncVectorEnv, or an empty list for any other layer."""
     copies = _attributes(layer).get("envs")
     return list(copies) if isinstance(copies, list | tuple) else []
 
 
 def set_attribute(env: Any, name: str, value: Any) -> None:
-    """On the layer that has it, since wrappers pass on reads at most."""
+    """Set the attribute on the innermost layer that has it, because wrappers do not forward assignments."""
     layers = layers_of(env)
     if copies := _copies_in(layers[-1]):
         for each in copies:
@@ -43,7 +43,10 @@ def set_attribute(env: Any, name: str, value: Any) -> None:
 
 
 def records_episodes(env: Any) -> bool:
-    """Only wrappers are searched: an environment that holds another need not pass its `info` on."""
+    """Return whether a RecordEpisodeStatistics wrapper is present.
+
+    Only Gymnasium wrappers are searched, because an environment that holds another may not pass its `info` on.
+    """
     while isinstance(env, gymnasium.Wrapper):
         if isinstance(env, gymnasium.wrappers.RecordEpisodeStatistics):
             return True
@@ -52,12 +55,12 @@ def records_episodes(env: Any) -> bool:
 
 
 def setup_warnings(env: Any, spaces: Spaces, mask_key: str) -> Iterator[tuple[str, str]]:
-    """The reason and message for each part of the environment that looks as if it works here, and does not."""
+    """Yield a reason and a message for each wrapper or action mask that will not work as its author expects."""
     layers = layers_of(env)
     layers += [layer for first_copy in _copies_in(layers[-1])[:1] for layer in layers_of(first_copy)]
     for layer in layers:
-        for name, of_rewards in _running_statistics(layer):
-            if not of_rewards:
+        for name, normalizes_rewards in _running_statistics(layer):
+            if not normalizes_rewards:
                 yield (
                     "NormalizingWrapper",
                     f"The wrapper {name} keeps running statistics that no checkpoint holds, so evaluation, a resumed "
@@ -76,7 +79,7 @@ def setup_warnings(env: Any, spaces: Spaces, mask_key: str) -> Iterator[tuple[st
 
 
 def _running_statistics(layer: Any) -> Iterator[tuple[str, bool]]:
-    """For each that the layer updates, the wrapper's name and whether they are of rewards or of observations."""
+    """For each running statistic that the layer updates, yield the wrapper's name and whether it is of rewards."""
     # Gymnasium's wrappers use these attribute and class names, as do those that were modelled on them.
     if isinstance(layer, gymnasium.vector.AsyncVectorEnv):
         for attribute, name in (("obs_rms", "NormalizeObservation"), ("return_rms", "NormalizeReward")):
@@ -85,15 +88,19 @@ def _running_statistics(layer: Any) -> Iterator[tuple[str, bool]]:
     elif _attributes(layer).get("_update_running_mean", True):
         for attribute, value in _attributes(layer).items():
             if attribute in ("obs_rms", "return_rms") or type(value).__name__ == "RunningMeanStd":
-                of_rewards = isinstance(layer, gymnasium.RewardWrapper) or "ret" in attribute or "rew" in attribute
-                yield type(layer).__name__, of_rewards
+                normalizes_rewards = (
+                    isinstance(layer, gymnasium.RewardWrapper) or "ret" in attribute or "rew" in attribute
+                )
+                yield type(layer).__name__, normalizes_rewards
 
 
 def _unused_masks(layers: list[Any], spaces: Spaces, mask_key: str) -> Iterator[str]:
-    advice = f"To apply it, give it as info[{mask_key!r}] from reset() and step()."
+    hint = f"To apply it, give it as info[{mask_key!r}] from reset() and step()."
     for leaf in spaces.observation:
         if leaf.path[-1:] and leaf.path[-1] in (mask_key, *OTHER_MASK_KEYS):
-            way = f"To apply it, set environment.actionMaskKey: {leaf.path[0]}." if len(leaf.path) == 1 else advice
-            yield f"{leaf.key} is read as an observation, not as an action mask. {way}"
+            specific_hint = (
+                f"To apply it, set environment.actionMaskKey: {leaf.path[0]}." if len(leaf.path) == 1 else hint
+            )
+            yield f"{leaf.key} is read as an observation, not as an action mask. {specific_hint}"
     if any(callable(getattr(type(layer), "action_masks", None)) for layer in layers):
-        yield f"The environment's action_masks() is never called, so no action is masked. {advice}"
+        yield f"The environment's action_masks() is never called, so no action is masked. {hint}"

@@ -104,7 +104,7 @@ def _changed_files(spec: JobSpec, directory: str | None, trained: CodeVersion) -
 def score(policy: StoredPolicy, episodes: int, seed: int, cap: int | None = None) -> EvaluationResult:
     """On seeds that neither training nor its evaluations can have used. `cap` replaces the job's maxEpisodeSteps."""
     check_names(policy.spec, policy.code_path)
-    from kuberl_trainer.envs.ranges import applying_to
+    from kuberl_trainer.envs.ranges import relevant_warnings
     from kuberl_trainer.rollout.evaluator import Evaluator
 
     settings = policy.spec.evaluation or Evaluation()
@@ -118,7 +118,7 @@ def score(policy: StoredPolicy, episodes: int, seed: int, cap: int | None = None
             evaluator.seed_everything(seed)
             returns = evaluator.evaluate(policy.spec, settings, metadata.spaces, weights, Use.SCORING, seed)
             assert evaluator.env is not None
-            for message in applying_to(policy.spec.model, evaluator.env.warnings).values():
+            for message in relevant_warnings(policy.spec.model, evaluator.env.warnings).values():
                 log.warning("%s", message)
         finally:
             evaluator.close()

@@ -9,7 +9,7 @@ from kuberl_trainer.algorithms.base import Algorithm, Metrics
 from kuberl_trainer.common.errors import run_error
 from kuberl_trainer.common.messages import TrainResult
 from kuberl_trainer.common.metrics import MetricAccumulator
-from kuberl_trainer.envs.ranges import applying_to
+from kuberl_trainer.envs.ranges import relevant_warnings
 from kuberl_trainer.learner.collectors import Collector
 
 _PATIENCE = 0.05
@@ -70,7 +70,7 @@ class TrainingLoop:
     def _take_tally(self) -> MetricAccumulator:
         tally = self.algorithm.tally.take()
         self._steps_not_dropped += tally.totals["sampled_steps"] - tally.totals["discarded_steps"]
-        for reason, message in applying_to(self.algorithm.setup.model, tally.warnings).items():
+        for reason, message in relevant_warnings(self.algorithm.setup.model, tally.warnings).items():
             self.algorithm.setup.warn(reason, message)
         return tally
 

@@ -14,7 +14,7 @@ from kuberl_api.spec import JobSpec
 from kuberl_trainer.common.errors import RunError, blamed_on
 from kuberl_trainer.driver.driver import check_mask
 from kuberl_trainer.envs.build import build_envs
-from kuberl_trainer.envs.ranges import applying_to
+from kuberl_trainer.envs.ranges import relevant_warnings
 from kuberl_trainer.hardware.devices import identify
 from kuberl_trainer.hardware.preflight.checks import check_precision, checked_device
 from kuberl_trainer.hardware.preflight.smoke_tests import SMOKE_TESTS
@@ -114,7 +114,7 @@ def _step_environment(spec: JobSpec, seated: BaseActor) -> Iterator[Finding]:
         seated.close()
     summary = f"{env.count} built, and took {steps} steps with the policy on {seated.device}; {env.spaces.summary()}"
     yield Finding("ok", "environment", summary)
-    warnings = applying_to(spec.model, env.warnings)
+    warnings = relevant_warnings(spec.model, env.warnings)
     yield from (Finding("warning", "spaces", message) for message in warnings.values())
     if not warnings:
         yield Finding("ok", "spaces", "every observation lay in its declared space")
