@@ -55,7 +55,7 @@ def microseconds(buffer: ReplayBuffer, random: np.random.Generator) -> float:
     for _ in range(100):
         slots = buffer.draw(BATCH, random)
         buffer.transitions(slots, 3, 0.99)
-        buffer.chances(slots)
+        buffer.probs(slots)
         buffer.set_errors(slots, random.exponential(size=BATCH))
     return (perf_counter() - started) * 1e4
 

@@ -113,7 +113,7 @@ class QLearning(OffPolicy[Settings]):
     def _weights(self, slots: Array) -> Array:
         """Every rank draws equally many, so a step's chance overall is its chance here over the count of ranks. That
         factor, and the buffer's size, cancel when weights are scaled by the largest of any rank."""
-        weights = self.replay.chances(slots) ** -self.settings.replay.beta
+        weights = self.replay.probs(slots) ** -self.settings.replay.beta
         (largest,) = self.collectives.gather([float(weights.max())])
         scaled: Array = (weights / max(largest)).astype(np.float32)
         return scaled

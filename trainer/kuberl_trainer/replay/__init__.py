@@ -1,1 +1,1 @@
-"""Replay buffers. Each rank holds its own share, preallocated."""
+"""Replay buffers. Each rank holds its own preallocated shard."""

@@ -1,4 +1,4 @@
-"""Drawing n-step transitions and sequences from a rank's share of the replay."""
+"""Samples n-step transitions and sequences from a rank's shard of the replay buffer."""
 
 from typing import Generic, NamedTuple, TypeVar
 
@@ -9,7 +9,7 @@ from kuberl_trainer.common.messages import State
 from kuberl_trainer.fragment import Fragment
 from kuberl_trainer.hardware.devices import HOST
 from kuberl_trainer.replay.priorities import SumTree
-from kuberl_trainer.replay.storage import NOWHERE, Array, RingStorage
+from kuberl_trainer.replay.storage import NO_SLOT, Array, RingStorage
 from kuberl_trainer.spaces import Spaces
 
 Data = TypeVar("Data")
@@ -18,35 +18,38 @@ _SMALLEST_ERROR = 1e-6
 
 
 class Transitions(NamedTuple, Generic[Data]):
+    """A batch of N transitions, each of up to n steps."""
+
     obs: dict[str, Data]  # [N, ...], as are the rest
     action: Data
     reward: Data  # the discounted sum
-    discount: Data  # of the value of next_obs; 0 after a termination
+    discount: Data  # multiplies the value of next_obs; 0 after a termination
     next_obs: dict[str, Data]
 
 
 class Sequences(NamedTuple, Generic[Data]):
-    """Each row holds an observation, and how it was reached."""
+    """N sequences of L steps. Each row holds an observation, with the action and reward that led to it."""
 
     obs: dict[str, Data]  # [L, N, ...], as are the rest
     action: Data
     reward: Data
     terminated: Data
-    first: Data  # whether nothing is known of what came before
+    first: Data  # whether the row starts a sequence or an episode, so that no known step led to it
 
 
 class ReplayBuffer:
+    """One rank's replay buffer. Sampling is prioritised if `alpha` is given, and uniform otherwise."""
+
     def __init__(self, spaces: Spaces, capacity: int, alpha: float | None = None, device: torch.device = HOST) -> None:
-        """With `alpha`, it is prioritised."""
         self.storage, self._alpha = RingStorage(spaces, capacity, device), alpha or 0.0
         self.tree = None if alpha is None else SumTree(capacity)
         self._largest_error = 1.0
 
     def add(self, fragment: Fragment[Array]) -> None:
-        """Steps whose errors no worker has worked out get the largest so far, so that they are soon replayed."""
-        taken, steps = self.storage.add(fragment)
+        """Store a fragment. Steps that come with no TD error get the largest so far, so that they are replayed soon."""
+        overwritten, steps = self.storage.add(fragment)
         if self.tree is not None:
-            self.tree.set(taken, 0)
+            self.tree.set(overwritten, 0)
             self.set_errors(
                 steps.ravel(), fragment.extras.get("error", np.full(steps.shape, self._largest_error)).ravel()
             )
@@ -58,7 +61,7 @@ class ReplayBuffer:
         self.tree.set(slots, (errors + _SMALLEST_ERROR) ** self._alpha)
 
     def draw(self, count: int, random: np.random.Generator) -> Array:
-        """Slots from which an action was taken."""
+        """Sample `count` slots from among those in which an action was taken."""
         if self.tree is not None:
             return self.tree.find((np.arange(count) + random.random(count)) / count)
         slots = random.integers(len(self.storage), size=count)
@@ -66,29 +69,33 @@ class ReplayBuffer:
             slots[misses] = random.integers(len(self.storage), size=len(misses))
         return slots
 
-    def chances(self, slots: Array) -> Array:
+    def probs(self, slots: Array) -> Array:
+        """Return the probability with which prioritised sampling picks each slot."""
         assert self.tree is not None
         return self.tree.leaves[slots].astype(np.float64) / self.tree.total
 
     def transitions(self, slots: Array, steps: int, gamma: float) -> Transitions[Array]:
-        """Fewer steps are summed where the episode ends, or where its later steps have not arrived."""
+        """Return the n-step transitions that start at `slots`.
+
+        A transition has fewer than `steps` steps if its episode ends, or if its later steps have not arrived yet.
+        """
         storage, arrays = self.storage, self.storage.arrays
         reward, discount, reached = np.zeros(len(slots), np.float32), np.ones(len(slots), np.float32), slots
         for _ in range(steps):
-            going = storage.acted[reached]
-            reward += going * discount * arrays["reward"][reached]
-            discount = np.where(going, discount * np.float32(gamma) * ~arrays["terminated"][reached], discount)
-            reached = np.where(going, storage.next[reached], reached)
+            continuing = storage.acted[reached]
+            reward += continuing * discount * arrays["reward"][reached]
+            discount = np.where(continuing, discount * np.float32(gamma) * ~arrays["terminated"][reached], discount)
+            reached = np.where(continuing, storage.next[reached], reached)
         return Transitions(storage.obs(slots), arrays["action"][slots], reward, discount, storage.obs(reached))
 
     def sequences(self, count: int, length: int, random: np.random.Generator) -> Sequences[Array]:
-        """They run on across episodes. One that reaches the end of what is stored starts again elsewhere."""
+        """Sample sequences, which may cross episodes. One that runs out of stored steps jumps to a random slot."""
         storage, arrays = self.storage, self.storage.arrays
         slots = self.draw(count * length, random).reshape(length, count)
         first = np.ones((length, count), bool)
         for row in range(1, length):
             following = storage.next[slots[row - 1]]
-            slots[row] = np.where(following == NOWHERE, slots[row], following)
+            slots[row] = np.where(following == NO_SLOT, slots[row], following)
             first[row] = ~storage.acted[slots[row - 1]]
         before = np.roll(slots, 1, 0)
         action, reward = arrays["action"][before] * ~first[..., None], arrays["reward"][before] * ~first

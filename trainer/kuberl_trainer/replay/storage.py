@@ -1,25 +1,28 @@
-"""A ring of observations, each stored once and linked to the one that followed it."""
+"""The ring buffer under replay. Each observation is stored once, with a link to the observation that followed it."""
 
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from kuberl_trainer.common.messages import State
 from kuberl_trainer.fragment import Fragment
-from kuberl_trainer.hardware.devices import HOST, to_array
-from kuberl_trainer.replay.on_device import DeviceArray
+from kuberl_trainer.hardware.devices import HOST, Uploader, to_array
 from kuberl_trainer.spaces import Spaces
 
 Array = NDArray[Any]
-NOWHERE = -1
-_MOST_LOOSE_ENDS = 2**20
+NO_SLOT = -1
+_MAX_OPEN_TRAJECTORIES = 2**20
 
 
 def slot_layout(spaces: Spaces) -> dict[str, tuple[tuple[int, ...], str]]:
-    """`acted` says whether an action was taken from the observation. If not, it ended an episode or is the newest
-    of its environment, and the next three mean nothing."""
+    """Return the shape and type of each field of a slot.
+
+    `acted` says whether an action was taken from the observation. If not, the observation ended an episode or is its
+    environment's newest, and `action`, `reward` and `terminated` are meaningless.
+    """
     return {
         **{leaf.key: (leaf.shape, leaf.stored_dtype) for leaf in spaces.observation},
         "acted": ((), "bool"),
@@ -39,21 +42,25 @@ def observation_bytes(spaces: Spaces) -> int:
 
 
 class RingStorage:
-    """A link always leads to a newer slot, so whatever follows a slot outlives it."""
+    """A ring of `capacity` slots, each of which holds one observation and the step taken from it.
+
+    `next` always links to a newer slot, so a slot is overwritten before the slot that it links to.
+    """
 
     def __init__(self, spaces: Spaces, capacity: int, device: torch.device = HOST) -> None:
-        """`device` holds the observations, which are then read as tensors."""
+        """If `device` is a GPU, the observations are stored there, and are read as tensors."""
         self.capacity, self.written = capacity, 0
         self._obs_keys = [leaf.key for leaf in spaces.observation]
         self.arrays: dict[str, Any] = {
-            name: DeviceArray((capacity, *shape), dtype, device)
+            name: _DeviceArray((capacity, *shape), dtype, device)
             if device != HOST and name in self._obs_keys
             else np.zeros((capacity, *shape), dtype)
             for name, (shape, dtype) in slot_layout(spaces).items()
         }
         self.acted: Array = self.arrays["acted"]
         self.next: Array = self.arrays["next"]
-        self._loose_ends: dict[int, int] = {}  # from a trajectory's end mark to the count at which its last obs came
+        # Maps a trajectory's end step id to the value of `written` at which its last observation was stored.
+        self._open_trajectories: dict[int, int] = {}
 
     def __len__(self) -> int:
         return min(self.written, self.capacity)
@@ -62,59 +69,79 @@ class RingStorage:
         return {key: self.arrays[key][slots] for key in self._obs_keys}
 
     def add(self, fragment: Fragment[Array]) -> tuple[Array, Array]:
-        """Gives the slots that were taken over, and then those of the fragment's steps [T, B]."""
+        """Store a fragment. Return the slots that were newly written, and the slots of the fragment's steps [T, B]."""
         done = (fragment.terminated | fragment.truncated).T  # [B, T], as is everything below
         width, length = done.shape
         oldest_to_survive = self.written + done.size + done.sum() + width - self.capacity
-        begun = np.array([self._loose_ends.pop(mark, NOWHERE) for mark in fragment.span[0].tolist()])
-        continues = begun >= max(oldest_to_survive, 0)
+        previous_ends = np.array(
+            [self._open_trajectories.pop(step_id, NO_SLOT) for step_id in fragment.span[0].tolist()]
+        )
+        continues = previous_ends >= max(oldest_to_survive, 0)
 
-        # Each row of obs takes a slot, unless an earlier fragment brought it; a final observation takes the next.
+        # Each row of obs takes a slot, unless an earlier fragment stored it. A final observation takes the slot after
+        # its step's.
         sizes = np.ones((width, length + 1), np.int64)
         sizes[:, 0] -= continues
         sizes[:, :-1] += done
         after = self.written + sizes.cumsum().reshape(sizes.shape)
         counts = after - sizes
-        counts[continues, 0] = begun[continues]
+        counts[continues, 0] = previous_ends[continues]
         slots, finals = counts % self.capacity, (after[:, :-1][done] - 1) % self.capacity
-        taken = np.arange(self.written, after[-1, -1]) % self.capacity
+        overwritten = np.arange(self.written, after[-1, -1]) % self.capacity
         self.written, steps = int(after[-1, -1]), slots[:, :-1]
 
-        self.acted[taken], self.next[taken] = False, NOWHERE
+        self.acted[overwritten], self.next[overwritten] = False, NO_SLOT
         for key in self._obs_keys:
             self.arrays[key][slots.T], self.arrays[key][finals] = fragment.obs[key], fragment.final_obs[key]
         for name in ("action", "reward", "terminated"):
             self.arrays[name][steps.T] = getattr(fragment, name)
         self.acted[steps], self.next[steps] = True, slots[:, 1:]
         self.next[steps[done]], self.next[finals] = finals, slots[:, 1:][done]
-        # An environment that idles has not shown the next episode's start when its last row ends one. That start's
-        # slot, which is just after the final observation's, is linked once the next fragment has filled it.
-        self.next[(slots[done[:, -1], -1] - 1) % self.capacity] = NOWHERE
-        starts = begun[fragment.first[0] & (begun > max(oldest_to_survive, 0))]
+        # If an episode ends in the last row, an environment that idles has not yet returned the next episode's first
+        # observation. The final observation is linked to that slot only once the next fragment has filled it.
+        self.next[(slots[done[:, -1], -1] - 1) % self.capacity] = NO_SLOT
+        starts = previous_ends[fragment.first[0] & (previous_ends > max(oldest_to_survive, 0))]
         self.next[(starts - 1) % self.capacity] = starts % self.capacity
 
-        self._loose_ends.update(zip(fragment.span[1].tolist(), counts[:, -1].tolist(), strict=True))
-        if len(self._loose_ends) > _MOST_LOOSE_ENDS:  # left by workers that have gone
-            self._loose_ends = dict(list(self._loose_ends.items())[-_MOST_LOOSE_ENDS // 2 :])
-        return taken, steps.T
+        self._open_trajectories.update(zip(fragment.span[1].tolist(), counts[:, -1].tolist(), strict=True))
+        if len(self._open_trajectories) > _MAX_OPEN_TRAJECTORIES:  # left by workers that have gone
+            self._open_trajectories = dict(list(self._open_trajectories.items())[-_MAX_OPEN_TRAJECTORIES // 2 :])
+        return overwritten, steps.T
 
     def oldest_first(self) -> Array:
         return np.arange(self.written - len(self), self.written) % self.capacity
 
     def export(self) -> State:
-        """Oldest first, with each link as a distance, so that it fits a ring of any size."""
+        """Return the contents, oldest first. Each link becomes a distance, so that they fit a ring of any size."""
         order = self.oldest_first()
         state = {name: to_array(torch.as_tensor(array[order])) for name, array in self.arrays.items()}
-        state["next"] = np.where(state["next"] == NOWHERE, 0, (state["next"] - order) % self.capacity).astype(np.int32)
+        state["next"] = np.where(state["next"] == NO_SLOT, 0, (state["next"] - order) % self.capacity).astype(np.int32)
         return state
 
     def extend(self, state: State) -> Array:
-        """Append the newest of an export that fit. Gives their slots."""
+        """Append as many of an export's newest slots as fit, and return their indices."""
         count = min(len(state["next"]), self.capacity)
         slots = (self.written + np.arange(count)) % self.capacity
         for name, array in self.arrays.items():
             array[slots] = state[name][len(state[name]) - count :]
         distance = self.next[slots]
-        self.next[slots] = np.where(distance == 0, NOWHERE, (slots + distance) % self.capacity)
+        self.next[slots] = np.where(distance == 0, NO_SLOT, (slots + distance) % self.capacity)
         self.written += count
         return slots
+
+
+class _DeviceArray:
+    """Observations on a GPU, indexed like a NumPy array. Links and priorities stay on the CPU."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: str, device: torch.device) -> None:
+        self._values, self._uploader = torch.zeros(shape, dtype=getattr(torch, dtype), device=device), Uploader(device)
+
+    def __getitem__(self, slots: NDArray[Any]) -> Tensor:
+        with self._uploader.copying() as upload:
+            indices = upload(slots.astype("int64"))
+        return self._values[indices]
+
+    def __setitem__(self, slots: NDArray[Any], rows: NDArray[Any]) -> None:
+        with self._uploader.copying() as upload:
+            indices, values = upload(slots.astype("int64")), upload(rows)
+        self._values[indices] = values

@@ -1,1 +1,1 @@
-"""Stepping environments with a policy: for fragments, and for scores."""
+"""Steps environments with a policy, to collect fragments for training and to evaluate it."""

@@ -1,7 +1,7 @@
-"""Steps as they were recorded, idle ones included, and how they become fragments.
+"""Holds steps as they were recorded, including idle ones, and turns them into fragments.
 
-`marks` [B] identify each column's first real step. Each later one's mark is B higher, so a replay buffer can tell which
-trajectory continues which.
+`step_ids` [B] holds an id for each column's first real step, meaning its first step that is not idle. Each later step's
+id is B higher, so that a replay buffer can tell which trajectory continues which.
 """
 
 from collections.abc import Sequence
@@ -16,6 +16,8 @@ from kuberl_trainer.fragment import Batch, Fragment
 
 @dataclass
 class RolloutBuffer:
+    """R consecutive steps (rows) of B environments (columns), with the last observations of N episodes."""
+
     obs: dict[str, Tensor]  # [R + 1, B, ...]
     first: Tensor  # [R + 1, B]
     state: Tensor  # [R, B, S], before each step
@@ -33,7 +35,8 @@ class RolloutBuffer:
         return (self.terminated | self.truncated) & ~self.idle
 
 
-def one_after_another(blocks: Sequence[RolloutBuffer]) -> RolloutBuffer:
+def concatenate(blocks: Sequence[RolloutBuffer]) -> RolloutBuffer:
+    """Join consecutive buffers along the time axis."""
     if len(blocks) == 1:
         return blocks[0]
 
@@ -48,15 +51,15 @@ def one_after_another(blocks: Sequence[RolloutBuffer]) -> RolloutBuffer:
     return RolloutBuffer(**joined)
 
 
-def without_gaps(rows: RolloutBuffer, marks: Tensor) -> Batch:
-    """For environments that never idle."""
+def to_fragment(rows: RolloutBuffer, step_ids: Tensor) -> Batch:
+    """Return every step as one fragment. Use it only for environments that never idle."""
     length, width = rows.reward.shape
     final_obs, counts = rows.final_obs, (0,) * width
     if len(rows.final_at):
         done = rows.done
         ends = done.view(-1)[rows.final_at].nonzero().squeeze(1)
-        places = rows.final_at[ends]
-        order = ends[(places % width * length + places // width).argsort()]
+        indices = rows.final_at[ends]
+        order = ends[(indices % width * length + indices // width).argsort()]
         final_obs, counts = {key: value[order] for key, value in final_obs.items()}, tuple(done.sum(0).tolist())
     return Fragment(
         rows.obs,
@@ -67,61 +70,67 @@ def without_gaps(rows: RolloutBuffer, marks: Tensor) -> Batch:
         rows.truncated,
         final_obs,
         rows.state[0],
-        torch.stack([marks, marks + length * width]),
+        torch.stack([step_ids, step_ids + length * width]),
         counts,
         rows.extras,
     )
 
 
-def by_length(rows: RolloutBuffer, marks: Tensor) -> list[Batch]:
-    """Every real step. Columns that took equally many share a fragment."""
+def to_fragments_by_length(rows: RolloutBuffer, step_ids: Tensor) -> list[Batch]:
+    """Return every real step. Columns with the same number of real steps share a fragment."""
     real_rows, lengths = _real_rows_first(rows), (~rows.idle).sum(0)
     batches = []
     for length in sorted(set(lengths.tolist()) - {0}):
         column = (lengths == length).nonzero().squeeze(1)
-        batches.append(_gathered(rows, marks, real_rows[:length, column], column.expand(length, -1)))
+        batches.append(_gather_fragment(rows, step_ids, real_rows[:length, column], column.expand(length, -1)))
     return batches
 
 
-def column_by_column(rows: RolloutBuffer, marks: Tensor, length: int) -> Batch:
-    """Each column's first `length` real steps."""
+def to_trimmed_fragment(rows: RolloutBuffer, step_ids: Tensor, length: int) -> Batch:
+    """Return a fragment of each column's first `length` real steps."""
     row = _real_rows_first(rows)[:length]
-    return _gathered(rows, marks, row, torch.arange(row.shape[1], device=row.device).expand_as(row))
+    return _gather_fragment(rows, step_ids, row, torch.arange(row.shape[1], device=row.device).expand_as(row))
 
 
 def _real_rows_first(rows: RolloutBuffer) -> Tensor:
     return rows.idle.to(torch.uint8).argsort(dim=0, stable=True)
 
 
-def packed(rows: RolloutBuffer, marks: Tensor, length: int, width: int) -> Batch:
-    """All columns' real steps end to end, cut into trajectories, so that a short-lived agent's are not lost."""
+def to_packed_fragment(rows: RolloutBuffer, step_ids: Tensor, length: int, width: int) -> Batch:
+    """Lay all columns' real steps end to end, and cut them into `width` trajectories of `length` steps.
+
+    This keeps the steps of agents that leave a game early.
+    """
     column, row = (~rows.idle).T.nonzero()[: length * width].view(width, length, 2).permute(2, 1, 0)
-    return _gathered(rows, marks, row, column)
+    return _gather_fragment(rows, step_ids, row, column)
 
 
-def _gathered(rows: RolloutBuffer, marks: Tensor, row: Tensor, column: Tensor) -> Batch:
-    """Trajectories from the steps at [T, B] places. One that passes to another column is truncated there."""
+def _gather_fragment(rows: RolloutBuffer, step_ids: Tensor, row: Tensor, column: Tensor) -> Batch:
+    """Build a fragment from the steps at `row` and `column`, both [T, B].
+
+    A trajectory is marked as truncated wherever it moves to another column.
+    """
     width = rows.idle.shape[1]
-    place = row * width + column
+    index = row * width + column
 
-    def take(values: Tensor, places: Tensor = place) -> Tensor:
-        return values.flatten(0, 1)[places]
+    def take(values: Tensor, indices: Tensor = index) -> Tensor:
+        return values.flatten(0, 1)[indices]
 
     terminated, truncated = take(rows.terminated), take(rows.truncated)
     truncated[:-1] |= (column[1:] != column[:-1]) & ~terminated[:-1]
     done = terminated | truncated
-    with_last = torch.cat([place, place[-1:] + width])
-    step_marks = marks + ((~rows.idle).cumsum(0) - 1) * width
+    with_last = torch.cat([index, index[-1:] + width])
+    all_step_ids = step_ids + ((~rows.idle).cumsum(0) - 1) * width
     return Fragment(
         obs={key: take(value, with_last) for key, value in rows.obs.items()},
         action=take(rows.action),
         reward=take(rows.reward),
-        first=torch.cat([take(rows.first, place[:1]), done]),
+        first=torch.cat([take(rows.first, index[:1]), done]),
         terminated=terminated,
         truncated=truncated,
-        final_obs={key: take(value, place.T[done.T] + width) for key, value in rows.obs.items()},
-        state0=take(rows.state, place[0]),
-        span=torch.stack([take(step_marks, place[0]), take(step_marks, place[-1]) + width]),
+        final_obs={key: take(value, index.T[done.T] + width) for key, value in rows.obs.items()},
+        state0=take(rows.state, index[0]),
+        span=torch.stack([take(all_step_ids, index[0]), take(all_step_ids, index[-1]) + width]),
         ends=tuple(done.sum(0).tolist()),
         extras={key: take(value) for key, value in rows.extras.items()},
     )

@@ -1,4 +1,4 @@
-"""The one sampler, for every algorithm and every kind of environment."""
+"""The sampler, which serves every algorithm and every kind of environment."""
 
 import secrets
 from dataclasses import replace
@@ -9,72 +9,83 @@ import torch
 from torch import Tensor
 
 from kuberl_trainer.common.errors import ENVIRONMENT_ERROR, run_error
+from kuberl_trainer.common.metrics import MetricAccumulator
 from kuberl_trainer.envs.base import BatchedEnv
 from kuberl_trainer.fragment import Batch
 from kuberl_trainer.hardware.compile import EAGER, Eager
 from kuberl_trainer.models.policy import Policy
 from kuberl_trainer.rollout.buffer import (
     RolloutBuffer,
-    by_length,
-    column_by_column,
-    one_after_another,
-    packed,
-    without_gaps,
+    concatenate,
+    to_fragment,
+    to_fragments_by_length,
+    to_packed_fragment,
+    to_trimmed_fragment,
 )
 from kuberl_trainer.rollout.env_runner import EnvRunner
-from kuberl_trainer.rollout.episodes import EpisodeCounter
 
 
 class Sampler:
-    """Counts each step that it takes as `sampled_steps` in the environment's tally, and each that it leaves out of
-    its fragments as `discarded_steps` too."""
+    """Steps a batch of environments with a policy, and returns the experience as fragments.
+
+    It counts every step as `sampled_steps` in the environment's `tally`. A step that it leaves out of its fragments is
+    also counted as `discarded_steps`.
+    """
 
     def __init__(self, env: BatchedEnv, policy: Policy, device: torch.device, compiler: Eager = EAGER) -> None:
         env.compile(compiler)
         self.env, self.policy, self.version, self._device = env, policy, -1, device
         self._runner = EnvRunner(env, policy, device, compiler)
-        self._episodes = EpisodeCounter(env.count, self._runner.home)
+        self._episodes = _EpisodeCounter(env.count, self._runner.home)
         self._unfinished: list[RolloutBuffer] = []
         self._unfinished_steps = 0
-        self._asked = (0, 0)  # the length and the policy version that `_unfinished` began with
-        # The mark of each column's next step. They start far from any other sampler's.
-        self._marks = torch.arange(env.count, device=self._runner.home) + secrets.randbits(62)
+        # The fragment length and the policy version that `_unfinished` began with.
+        self._unfinished_length, self._unfinished_version = 0, 0
+        # The id of each column's next step. A random start keeps the ids apart from those of other samplers.
+        self._step_ids = torch.arange(env.count, device=self._runner.home) + secrets.randbits(62)
 
     def set_weights(self, flat: Tensor, version: int) -> None:
         self.policy.load_flat_weights(flat)
         self.version = version
 
     def sample(self, length: int, deadline: float = inf) -> Batch | None:
-        """`length` steps of each environment, on the policy's device. At the deadline, which is a `perf_counter()`
-        time, it gives None instead, and the next call carries on.
+        """Return `length` steps of each environment, on the policy's device.
 
-        While one environment resets or waits, the others run ahead. Their steps beyond `length` are dropped."""
-        if self._asked[0] != length:
+        If the deadline, a `perf_counter()` time, comes first, return None. The next call then continues the fragment.
+
+        While one environment resets or waits, the others run ahead. Their steps beyond `length` are dropped.
+        """
+        if self._unfinished_length != length:
             self.drop_unfinished()
         if not self._record(length, deadline, counts_idle=False):
             return None
         started, steps = perf_counter(), self._unfinished_steps
-        rows, marks = self._take_rows()
+        rows, step_ids = self._take_rows()
         if not self.env.idles:
-            batch = without_gaps(rows, marks)
+            batch = to_fragment(rows, step_ids)
         elif self.env.packed_width:
-            batch = packed(rows, marks, length, self.env.packed_width)
+            batch = to_packed_fragment(rows, step_ids, length, self.env.packed_width)
         else:
-            batch = column_by_column(rows, marks, length)
+            batch = to_trimmed_fragment(rows, step_ids, length)
         self.env.tally.count("discarded_steps", steps - batch.steps)
         return self._annotated([batch], started)[0]
 
     def sample_all(self, length: int, deadline: float = inf) -> list[Batch]:
-        """Step the environments `length` times, and return every real step, for a replay buffer. Environments that
-        reset or waited took fewer, so there is a fragment for each length. At the deadline there are none yet."""
+        """Step the environments `length` times, and return every real step, for a replay buffer.
+
+        Environments that reset or waited took fewer steps, so there is one fragment for each length. If the deadline
+        comes first, the list is empty, and the next call continues.
+        """
         return self.take_unfinished() if self._record(length, deadline, counts_idle=True) else []
 
     def take_unfinished(self) -> list[Batch]:
         """Return every step that is in no fragment yet, as `sample_all` does."""
         if not self._unfinished:
             return []
-        started, (rows, marks) = perf_counter(), self._take_rows()
-        return self._annotated(by_length(rows, marks) if self.env.idles else [without_gaps(rows, marks)], started)
+        started, (rows, step_ids) = perf_counter(), self._take_rows()
+        return self._annotated(
+            to_fragments_by_length(rows, step_ids) if self.env.idles else [to_fragment(rows, step_ids)], started
+        )
 
     def drop_unfinished(self) -> None:
         if self._unfinished:
@@ -85,25 +96,25 @@ class Sampler:
         """Step until the fragment is whole, and return False if the deadline comes first."""
         started, self._runner.environment_seconds, tally = perf_counter(), 0.0, self.env.tally
         if not self._unfinished:
-            self._asked = length, self.version
-        missing = self._missing(length, counts_idle)
+            self._unfinished_length, self._unfinished_version = length, self.version
+        missing = self._missing_rows(length, counts_idle)
         while missing > 0:
             self._unfinished.append(rows := self._runner.record(missing, explore=True, deadline=deadline))
             steps = rows.idle.numel() - (int(rows.idle.sum()) if self.env.idles else 0)
             self._unfinished_steps += steps
             tally.count("sampled_steps", steps)
-            missing = self._missing(length, counts_idle)
+            missing = self._missing_rows(length, counts_idle)
             if perf_counter() > deadline:
                 break
-        if self.env.reader.late_mask:  # training on would learn to take forbidden actions
+        if self.env.reader.late_mask:  # without the mask, the policy would learn to take forbidden actions
             raise run_error(ENVIRONMENT_ERROR, self.env.reader.late_mask)
         tally.warnings.update(self.env.warnings)
         tally.count("environment_seconds", self._runner.environment_seconds)
         tally.count("inference_seconds", perf_counter() - started - self._runner.environment_seconds)
         return missing <= 0
 
-    def _missing(self, length: int, counts_idle: bool) -> int:
-        """The fewest further rows that could complete the fragment."""
+    def _missing_rows(self, length: int, counts_idle: bool) -> int:
+        """Return the smallest number of further rows that could complete the fragment."""
         env, blocks = self.env, self._unfinished
         if counts_idle or not env.idles:
             return length - sum(len(block.idle) for block in blocks)
@@ -112,18 +123,38 @@ class Sampler:
         return length - (int((~torch.cat([block.idle for block in blocks])).sum(0).min()) if blocks else 0)
 
     def _take_rows(self) -> tuple[RolloutBuffer, Tensor]:
-        """Remove the unfinished rows, and return them with the marks of their columns' first steps."""
-        rows, marks = one_after_another(self._unfinished), self._marks
+        """Remove the unfinished rows, and return them with the id of each column's first step."""
+        rows, step_ids = concatenate(self._unfinished), self._step_ids
         self._unfinished, self._unfinished_steps = [], 0
-        self._marks = marks + ((~rows.idle).sum(0) if self.env.idles else len(rows.idle)) * self.env.count
+        self._step_ids = step_ids + ((~rows.idle).sum(0) if self.env.idles else len(rows.idle)) * self.env.count
         if not self.env.keeps_score:
             self._episodes.count(rows.reward, rows.done, rows.idle, self.env.tally)
-        return rows, marks
+        return rows, step_ids
 
     @torch.no_grad()
     def _annotated(self, batches: list[Batch], started: float) -> list[Batch]:
         if self._runner.home != self._device:
             batches = [batch.map(lambda tensor: tensor.to(self._device)) for batch in batches]
-        batches = [self.policy.annotate(replace(batch, policy_version=self._asked[1])) for batch in batches]
+        batches = [self.policy.annotate(replace(batch, policy_version=self._unfinished_version)) for batch in batches]
         self.env.tally.count("inference_seconds", perf_counter() - started)
         return batches
+
+
+class _EpisodeCounter:
+    """Computes the returns and lengths of episodes, from a whole block of steps at a time."""
+
+    def __init__(self, count: int, device: torch.device) -> None:
+        self._so_far = torch.zeros(count, 2, dtype=torch.float64, device=device)
+
+    def count(self, reward: Tensor, done: Tensor, idle: Tensor, tally: MetricAccumulator) -> None:
+        """Record in `tally` each episode that ends in this block. All three tensors are [R, B]."""
+        totals = torch.stack([reward.masked_fill(idle, 0), ~idle], 2).cumsum(0, dtype=torch.float64) + self._so_far
+        if not done.any():
+            self._so_far = totals[-1]
+            return
+        column, row = done.T.nonzero().unbind(1)
+        reached = totals[row, column]
+        episodes = reached.clone()
+        episodes[1:] -= reached[:-1] * (column[1:] == column[:-1]).unsqueeze(1)
+        self._so_far = totals[-1].index_add(0, column, episodes, alpha=-1)
+        tally.finish_episodes(*episodes[row.argsort(stable=True)].T.tolist())

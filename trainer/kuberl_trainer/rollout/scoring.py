@@ -1,4 +1,4 @@
-"""Playing whole episodes without exploration."""
+"""Plays whole episodes without exploration, for evaluation."""
 
 import torch
 
@@ -9,13 +9,13 @@ from kuberl_trainer.models.policy import Policy
 from kuberl_trainer.rollout.env_runner import EnvRunner
 
 MOST_ENVS = 32
-_BLOCK = 25  # steps between looks at which episodes are over
+_BLOCK_STEPS = 25  # steps between checks for finished episodes
 
 
 def play(
     env: BatchedEnv, policy: Policy, device: torch.device, episodes: int, cap: int | None, seed: int
 ) -> list[float]:
-    """Return each episode's return, which is a `CutOff` if the episode had not ended after `cap` steps.
+    """Play episodes and return their returns. A return is a `CutOff` if its episode had not ended after `cap` steps.
 
     Only each column's first episode after a reset counts: taking the first to finish would favour short ones.
     """
@@ -31,19 +31,19 @@ def play(
 
 def _first_episodes(env: BatchedEnv, runner: EnvRunner, count: int, cap: int) -> list[float]:
     total = torch.zeros(count, dtype=torch.float64, device=runner.home)
-    over = torch.zeros(count, dtype=torch.bool, device=runner.home)
-    began = torch.zeros_like(over)  # an agent may never join its game
-    for played in range(0, cap, _BLOCK):
-        rows = runner.record(min(_BLOCK, cap - played), explore=False)
+    finished = torch.zeros(count, dtype=torch.bool, device=runner.home)
+    began = torch.zeros_like(finished)  # an agent may never join its game
+    for played in range(0, cap, _BLOCK_STEPS):
+        rows = runner.record(min(_BLOCK_STEPS, cap - played), explore=False)
         done = rows.done[:, :count]
-        counted = ~over & ~rows.idle[:, :count] & (done.cumsum(0) == done)
+        counted = ~finished & ~rows.idle[:, :count] & (done.cumsum(0) == done)
         total += rows.reward[:, :count].masked_fill(~counted, 0).sum(0, dtype=torch.float64)
-        over |= done.any(0)
+        finished |= done.any(0)
         began |= counted.any(0)
-        if (len(env.first_scores.keys() & range(count)) == count) if env.keeps_score else over.all():
+        if (len(env.first_scores.keys() & range(count)) == count) if env.keeps_score else finished.all():
             break
-    # Where the environment keeps score, `done` may mark only a lost life.
-    unfinished = (began if env.keeps_score else began & ~over).tolist()
+    # If the environment records its own episodes, `done` may mark only a lost life.
+    unfinished = (began if env.keeps_score else began & ~finished).tolist()
     return [
         env.first_scores.get(column, CutOff.after(cap, summed) if unfinished[column] else summed)
         for column, summed in enumerate(total.tolist())

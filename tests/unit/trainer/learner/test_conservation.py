@@ -17,7 +17,7 @@ from kuberl_trainer.learner import collectors
 from kuberl_trainer.learner.loop import TrainingLoop
 from kuberl_trainer.local.serial import SerialHandle
 from kuberl_trainer.registry import ALGORITHMS
-from kuberl_trainer.replay.storage import NOWHERE
+from kuberl_trainer.replay.storage import NO_SLOT
 from tests.jobs import CONTINUOUS_ONLY, ON_POLICY, TOYS, build_algorithm, curve_of, job, small, train_serially
 
 make_importable(str(TOYS))
@@ -82,13 +82,13 @@ def check_links(storage):
         copy, episode, _ = obs[slot]
         assert slot_of.get(tuple(obs[slot]), slot) == slot
         if not storage.acted[slot]:
-            assert storage.next[slot] in (slot_of.get((copy, episode + 1, 0), NOWHERE), *shown_start(storage, slot))
+            assert storage.next[slot] in (slot_of.get((copy, episode + 1, 0), NO_SLOT), *shown_start(storage, slot))
 
 
 def shown_start(storage, slot):
     """A start from which no step has been taken yet may be linked already."""
     start, obs = storage.next[slot], storage.arrays["obs"]
-    return [start] if start != NOWHERE and obs[start].tolist() == [obs[slot][0], obs[slot][1] + 1, 0] else []
+    return [start] if start != NO_SLOT and obs[start].tolist() == [obs[slot][0], obs[slot][1] + 1, 0] else []
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)
