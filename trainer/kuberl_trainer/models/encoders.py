@@ -1,4 +1,4 @@
-"""From a batch of observations, of any structure, to a batch of feature vectors."""
+"""Encoders, which turn a batch of observations of any structure into a batch of feature vectors."""
 
 from copy import deepcopy
 from itertools import accumulate
@@ -35,12 +35,15 @@ class _OneHot(nn.Module):
         self.register_buffer("offsets", torch.tensor(firsts) - torch.tensor(leaf.starts), persistent=False)
 
     def forward(self, values: Tensor) -> Tensor:
-        places = values.reshape(-1, len(self.offsets)) + self.offsets
-        return places.new_zeros((places.shape[0], self.width), dtype=torch.float32).scatter_(1, places, 1.0)
+        indices = values.reshape(-1, len(self.offsets)) + self.offsets
+        return indices.new_zeros((indices.shape[0], self.width), dtype=torch.float32).scatter_(1, indices, 1.0)
 
 
 class Encoder(nn.Module):
-    """Each leaf's features side by side: images through a convolutional network, the rest as they are."""
+    """The built-in encoder, which concatenates the features of every leaf.
+
+    Images go through a convolutional network, discrete leaves become one-hot, and the rest are flattened.
+    """
 
     def __init__(self, spaces: Spaces, image_encoder: str) -> None:
         super().__init__()
@@ -54,11 +57,14 @@ class Encoder(nn.Module):
         self.width = sum(part.width for part in self._parts.values())
 
     def forward(self, obs: dict[str, Tensor]) -> Tensor:
+        # This runs at every environment step, so it calls `forward` directly, which is faster but skips hooks.
         features = [part.forward(obs[key]) for key, part in self._parts.items()]
         return features[0] if len(features) == 1 else torch.cat(features, 1)
 
 
 class UserEncoder(nn.Module):
+    """Wraps the module that `model.encoder` names, and passes it observations in their original nested structure."""
+
     def __init__(self, spaces: Spaces, settings: Factory) -> None:
         super().__init__()
         self._leaves = spaces.inputs
@@ -69,7 +75,7 @@ class UserEncoder(nn.Module):
                 raise TypeError(f"{settings.factory} must return a torch module, not {type(self.module).__name__}.")
             # Batch statistics or dropout would make the learner's probabilities differ from the sampler's.
             self.module.eval()
-            features = self.forward({leaf.key: example_batch(leaf) for leaf in self._leaves})
+            features = self({leaf.key: example_batch(leaf) for leaf in self._leaves})
             if not isinstance(features, Tensor) or features.dim() != 2 or len(features) != 2:
                 found = tuple(features.shape) if isinstance(features, Tensor) else type(features).__name__
                 raise ValueError(f"For 2 observations {settings.factory} must give [2, features], not {found}.")
@@ -83,6 +89,7 @@ class UserEncoder(nn.Module):
 
 
 def example_batch(leaf: Leaf) -> Tensor:
+    """Return a batch of two valid values for the leaf."""
     values = torch.tensor(leaf.starts).view(leaf.shape) if leaf.starts else torch.zeros(leaf.shape)
     return torch.stack([values, values]).to(getattr(torch, leaf.stored_dtype))
 

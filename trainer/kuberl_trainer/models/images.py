@@ -1,4 +1,4 @@
-"""Encoders for images, which stay bytes until they are here."""
+"""Convolutional encoders for images. Images stay uint8 until they reach one of these."""
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +11,10 @@ _SMALLEST_FOR_NATURE = 36
 
 
 def channels_first(images: Tensor) -> Tensor:
-    """[N, C, H, W] from [N, H, W], [N, H, W, C], or either order under a stack of frames."""
+    """Return images as [N, C, H, W].
+
+    They may be [N, H, W], [N, H, W, C] or [N, C, H, W]. An axis of stacked frames after N is merged into C.
+    """
     if images.dim() == 3:
         return images.unsqueeze(1)
     if images.shape[-1] <= images.shape[-3]:
@@ -20,6 +23,8 @@ def channels_first(images: Tensor) -> Tensor:
 
 
 class ImageEncoder(nn.Module):
+    """Encodes one image leaf with the Nature CNN, IMPALA's ResNet, or a small CNN for small images."""
+
     def __init__(self, leaf: Leaf, kind: str) -> None:
         super().__init__()
         self._scale = 1 / (leaf.high[0] or 1)
@@ -50,7 +55,7 @@ def _convolution(inputs: int, outputs: int, kernel: int, stride: int, padding: i
 
 
 def _nature(channels: int) -> list[nn.Module]:
-    """Mnih et al. 2015, Nature 518."""
+    """Return the layers of the CNN in Mnih et al. 2015, Nature 518."""
     return [*_convolution(channels, 32, 8, 4), *_convolution(32, 64, 4, 2), *_convolution(64, 64, 3, 1)]
 
 
@@ -65,11 +70,12 @@ class _Residual(nn.Module):
         self.second = nn.Conv2d(channels, channels, 3, padding=1)
 
     def forward(self, values: Tensor) -> Tensor:
-        return values + self.second.forward(self.first(values.relu()).relu_())
+        residual: Tensor = self.second(self.first(values.relu()).relu_())
+        return values + residual
 
 
 def _resnet(channels: int) -> list[nn.Module]:
-    """Espeholt et al., arXiv:1802.01561, figure 3."""
+    """Return the layers of the ResNet in Espeholt et al., arXiv:1802.01561, figure 3."""
     layers: list[nn.Module] = []
     for inputs, outputs in ((channels, 16), (16, 32), (32, 32)):
         layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.MaxPool2d(3, 2, 1)]

@@ -1,4 +1,4 @@
-"""Running means and variances, the same on every rank."""
+"""Normalisers with running means and variances, which are the same on every rank."""
 
 from typing import Any
 
@@ -10,11 +10,13 @@ from kuberl_trainer.hardware.collectives import Collectives
 from kuberl_trainer.spaces import Spaces
 
 CLIP = 10.0
-_RELATIVE_FLOOR = 1e-8  # of a variance, so that rounding errors are not magnified into a signal
-_AS_GOOD_AS_ZERO = 1e-50  # for a mean square. Below it, a scale would not fit float32
+_RELATIVE_FLOOR = 1e-8  # a floor on the variance, so that rounding errors are not magnified into a signal
+_NEGLIGIBLE = 1e-50  # a smaller mean square counts as 0, because its scale would overflow float32
 
 
 class Moments(nn.Module):
+    """A running mean and variance. Calling the module standardises values with them."""
+
     count: Tensor
     mean: Tensor
     variance: Tensor
@@ -22,8 +24,10 @@ class Moments(nn.Module):
     shift: Tensor
 
     def __init__(self, shape: tuple[int, ...] = (), largest_floor: float = _RELATIVE_FLOOR) -> None:
-        """The variance's floor follows the largest entry's size, up to `largest_floor`. That limit keeps a large
-        entry from hiding a small one."""
+        """The floor on the variance is proportional to the largest entry's mean square, up to `largest_floor`.
+
+        That limit keeps a large entry from hiding the variation in a small one.
+        """
         super().__init__()
         self._largest_floor = largest_floor
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
@@ -39,20 +43,23 @@ class Moments(nn.Module):
         return (standardised - self.shift) / self.scale
 
     def mean_square(self) -> Tensor:
-        """That of the largest entry."""
+        """Return the largest mean square of any entry."""
         largest = (self.variance + self.mean.square()).max()
-        return largest * (largest > _AS_GOOD_AS_ZERO)
+        return largest * (largest > _NEGLIGIBLE)
 
     @torch.no_grad()
     def update(self, values: Tensor, collectives: Collectives) -> None:
-        """Take in every rank's values [..., *shape]. Sums are about the old mean, which all ranks share."""
+        """Update the statistics with every rank's values [..., *shape].
+
+        The sums are taken around the old mean, which all ranks share.
+        """
         offsets = values.reshape(-1, self.mean.numel()).double() - self.mean.view(-1)
         count = torch.full_like(self.count, len(offsets)).view(1)
         sums = collectives.sum(torch.cat([count, offsets.sum(0), offsets.square_().sum(0)]))
         total = self.count + sums[0]
-        move, spread = (sums[1:] / total).view(2, *self.mean.shape)
-        self.variance.mul_(self.count / total).add_(spread - move.square()).clamp_(min=0)
-        self.mean.add_(move)
+        mean_change, mean_square_offset = (sums[1:] / total).view(2, *self.mean.shape)
+        self.variance.mul_(self.count / total).add_(mean_square_offset - mean_change.square()).clamp_(min=0)
+        self.mean.add_(mean_change)
         self.count.copy_(total)
         size = self.mean_square()
         floor = (size * _RELATIVE_FLOOR).clamp(max=self._largest_floor)
@@ -62,6 +69,8 @@ class Moments(nn.Module):
 
 
 class ObservationNormalizer(nn.Module):
+    """Standardises and clips each Box leaf of an observation. Other leaves pass through unchanged."""
+
     def __init__(self, spaces: Spaces, enabled: bool) -> None:
         super().__init__()
         self.moments = nn.ModuleList()
@@ -72,10 +81,11 @@ class ObservationNormalizer(nn.Module):
                 self.moments.append(self._by_key[leaf.key])
 
     def forward(self, obs: dict[str, Tensor]) -> dict[str, Tensor]:
+        # This runs at every environment step, so it calls `forward` directly, which is faster but skips hooks.
         return obs | {key: moments.forward(obs[key]).clamp_(-CLIP, CLIP) for key, moments in self._by_key.items()}
 
     def as_arrays(self, key: str) -> tuple[NDArray[Any], NDArray[Any]] | None:
-        """That leaf's flat scale and shift, if it is normalised. Only on the host."""
+        """Return the leaf's flat scale and shift, or None if it is not normalised. The module must be on the CPU."""
         moments = self._by_key.get(key)
         return None if moments is None else (moments.scale.view(-1).numpy(), moments.shift.view(-1).numpy())
 
@@ -85,8 +95,8 @@ class ObservationNormalizer(nn.Module):
 
 
 def standardised(values: Tensor, collectives: Collectives) -> Tensor:
-    """With mean 0 and variance 1 over all ranks, which hold equally many."""
-    wide = values.double()
-    mean, square = collectives.mean(torch.stack([wide.mean(), wide.square().mean()]))
+    """Return the values with mean 0 and variance 1 over all ranks. Every rank must pass the same number of values."""
+    doubles = values.double()
+    mean, square = collectives.mean(torch.stack([doubles.mean(), doubles.square().mean()]))
     deviation: Tensor = (square - mean.square()).clamp(min=0).sqrt()
-    return wide.sub(mean).div(deviation + _RELATIVE_FLOOR * square.sqrt() + _AS_GOOD_AS_ZERO).float()
+    return doubles.sub(mean).div(deviation + _RELATIVE_FLOOR * square.sqrt() + _NEGLIGIBLE).float()

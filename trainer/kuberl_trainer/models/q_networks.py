@@ -1,4 +1,8 @@
-"""The networks of DQN, DDPG and SAC. Each has an encoder of its own."""
+"""The networks of DQN, DDPG and SAC. Each has its own encoder.
+
+They are small, and run at every environment step or minibatch. So they call their submodules' `forward` directly, which
+is faster but skips hooks.
+"""
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +19,7 @@ def _mlp(inputs: int, outputs: int, model: Model, default: list[int]) -> MLP:
 
 
 class Network(nn.Module):
-    """From observations to `outputs` numbers."""
+    """An encoder and an MLP, which map each observation to `outputs` numbers."""
 
     def __init__(self, spaces: Spaces, model: Model, outputs: int) -> None:
         super().__init__()
@@ -27,7 +31,7 @@ class Network(nn.Module):
 
 
 class Critics(nn.Module):
-    """From observations and actions to each critic's value [critics, N]."""
+    """Q-networks that share an encoder. They map observations and actions to Q-values [critics, N]."""
 
     def __init__(self, spaces: Spaces, model: Model, count: int) -> None:
         super().__init__()

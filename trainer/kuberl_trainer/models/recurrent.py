@@ -1,4 +1,4 @@
-"""Memory: a recurrent cell whose state is cleared wherever an episode starts."""
+"""The recurrent layer of a policy."""
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +8,11 @@ from kuberl_trainer.models.layers import orthogonal
 
 
 class Core(nn.Module):
-    """Its output is the embedded input beside the cell's own, so that what needs no memory is learned as quickly."""
+    """An LSTM or GRU whose state is cleared wherever an episode starts.
+
+    Its output joins the embedded input to the cell's output, so that it does not slow down the learning of whatever
+    needs no memory.
+    """
 
     def __init__(self, inputs: int, settings: Recurrent) -> None:
         super().__init__()
@@ -22,11 +26,11 @@ class Core(nn.Module):
         self.width = 2 * settings.size
 
     def forward(self, features: Tensor, state: Tensor, first: Tensor) -> tuple[Tensor, Tensor]:
-        """From features [T, B, F], the state before them [B, S] and first [T, B], to each step's output and state."""
+        """Return each step's output and state, from `features` [T, B, F], `state` [B, S] and `first` [T, B]."""
         embedded = torch.tanh(self.embedding(features))
         states = []
-        for inputs, fresh in zip(embedded.unbind(), first.unsqueeze(-1).unbind(), strict=True):
-            state = state.masked_fill(fresh, 0)
+        for inputs, starts_episode in zip(embedded.unbind(), first.unsqueeze(-1).unbind(), strict=True):
+            state = state.masked_fill(starts_episode, 0)
             state = torch.cat(self.cell(inputs, state.chunk(2, 1)), 1) if self._lstm else self.cell(inputs, state)
             states.append(state)
         stacked = torch.stack(states).float()

@@ -1,4 +1,4 @@
-"""DreamerV3's update: fit the world model to replayed sequences, then the actor and critic to its imagination."""
+"""DreamerV3's update. It fits the world model to replayed sequences, then the actor and critic to imagined ones."""
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from kuberl_trainer.algorithms.dreamer.maths import (
     BINS,
     balanced_kl,
     lambda_returns,
-    middle_range,
+    percentile_range,
     two_hot_loss,
     two_hot_mean,
 )
@@ -25,11 +25,13 @@ from kuberl_trainer.models.actor_critic import flat
 from kuberl_trainer.replay.buffer import Sequences
 from kuberl_trainer.spaces import Spaces
 
-_SLOW_CRITIC_SHARE = 0.02
-_RANGE_SHARE = 0.01
+_SLOW_CRITIC_TAU = 0.02
+_RETURN_RANGE_TAU = 0.01
 
 
 class ReturnRange(nn.Module):
+    """A moving average of the range of imagined returns, by which advantages are divided."""
+
     spread: Tensor
 
     def __init__(self) -> None:
@@ -68,31 +70,31 @@ class DreamerV3(OffPolicy[DreamerV3Settings]):
 
     def update(self, random: np.random.Generator, metrics: Metrics) -> None:
         length = self.settings.sequence_length
-        drawn: Sequences[Tensor] = self.uploaded(self.replay.sequences(self.rank_batch // length, length, random))
-        self._learn_behaviour(self._learn_world(drawn, metrics), ~drawn.terminated.flatten(), metrics)
+        batch: Sequences[Tensor] = self.uploaded(self.replay.sequences(self.rank_batch // length, length, random))
+        self._update_actor_critic(self._update_world_model(batch, metrics), ~batch.terminated.flatten(), metrics)
 
-    def _learn_world(self, drawn: Sequences[Tensor], metrics: Metrics) -> Tensor:
-        """Gives the state after each replayed step."""
-        policy, shape = self.policy, drawn.first.shape
+    def _update_world_model(self, batch: Sequences[Tensor], metrics: Metrics) -> Tensor:
+        """Take one gradient step on the world model, and return the model's state after each replayed step."""
+        policy, shape = self.policy, batch.first.shape
         with self.autocast:
-            targets = policy.targets.forward(flat(drawn.obs))
-            embeddings = policy.embedder.forward(targets).unflatten(0, shape)
-            actions = policy.for_model(drawn.action.flatten(0, 1)).unflatten(0, shape)
-            state, steps = drawn.reward.new_zeros((shape[1], policy.size.features)), []
+            targets = policy.targets(flat(batch.obs))
+            embeddings = policy.embedder(targets).unflatten(0, shape)
+            actions = policy.encode_action(batch.action.flatten(0, 1)).unflatten(0, shape)
+            state, steps = batch.reward.new_zeros((shape[1], policy.size.features)), []
             for action, embedding, first in zip(
-                actions.unbind(), embeddings.unbind(), drawn.first.unbind(), strict=True
+                actions.unbind(), embeddings.unbind(), batch.first.unbind(), strict=True
             ):
                 state, posterior = self._observe(state, action, embedding, first)
                 steps.append((state, posterior))
             states, posteriors = (torch.cat(each) for each in zip(*steps, strict=True))
             kl_loss, kl = balanced_kl(posteriors, policy.rssm.prior(states))
             decoder_loss = self.decoder.loss(states, targets).mean()
-            reward_logits, continue_logits = self.reward_head.forward(states), self.continue_head.forward(states)
-        # A sequence's first row does not say how it was reached.
-        known = (~drawn.first).flatten().float()
-        reward_loss = (two_hot_loss(reward_logits, drawn.reward.flatten()) * known).mean()
+            reward_logits, continue_logits = self.reward_head(states), self.continue_head(states)
+        # No known step led to a row that is marked `first`, so it has no reward to predict.
+        has_reward = (~batch.first).flatten().float()
+        reward_loss = (two_hot_loss(reward_logits, batch.reward.flatten()) * has_reward).mean()
         continue_loss = binary_cross_entropy_with_logits(
-            continue_logits.squeeze(1), (~drawn.terminated).flatten().float()
+            continue_logits.squeeze(1), (~batch.terminated).flatten().float()
         )
         loss = decoder_loss + reward_loss + continue_loss + kl_loss.mean()
         metrics.add(
@@ -105,38 +107,39 @@ class DreamerV3(OffPolicy[DreamerV3Settings]):
         )
         return states.detach()
 
-    def _learn_behaviour(self, start: Tensor, alive: Tensor, metrics: Metrics) -> None:
+    def _update_actor_critic(self, start: Tensor, alive: Tensor, metrics: Metrics) -> None:
+        """Imagine `horizon` steps from each state in `start`, and update the actor and the critic on them."""
         settings, policy = self.settings, self.policy
         with self.autocast, torch.set_grad_enabled(self._through_the_model):
             states, actions = [start], []
             for _ in range(settings.horizon):
                 actions.append(policy.distribution(states[-1].detach()).sample())
-                states.append(self._imagine(states[-1], policy.for_model(actions[-1])))
-            reached, before = torch.stack(states[1:]), torch.stack(states[:-1]).detach()
-            reward = two_hot_mean(self.reward_head.forward(reached))
-            discount = settings.gamma * self.continue_head.forward(reached).squeeze(-1).sigmoid()
-            next_value = two_hot_mean(self.critic.forward(reached))
+                states.append(self._imagine(states[-1], policy.encode_action(actions[-1])))
+            next_states, current_states = torch.stack(states[1:]), torch.stack(states[:-1]).detach()
+            reward = two_hot_mean(self.reward_head(next_states))
+            discount = settings.gamma * self.continue_head(next_states).squeeze(-1).sigmoid()
+            next_value = two_hot_mean(self.critic(next_states))
             returns = lambda_returns(reward, discount, next_value, settings.return_lambda)
         weight = torch.cat([alive[None].float(), discount[:-1].detach()]).cumprod(0)
 
         with self.autocast:
-            logits, distribution = self.critic.forward(before), policy.distribution(before.flatten(0, 1))
+            logits, distribution = self.critic(current_states), policy.distribution(current_states.flatten(0, 1))
             with torch.no_grad():
-                slow_value = two_hot_mean(self.slow_critic.forward(before))
+                slow_value = two_hot_mean(self.slow_critic(current_states))
         value = torch.cat([two_hot_mean(logits[:1]), next_value[:-1]]).detach()
         spread = self.return_range.spread.lerp_(
-            self.collectives.mean(middle_range(returns).view(1).clone()), _RANGE_SHARE
+            self.collectives.mean(percentile_range(returns).view(1).clone()), _RETURN_RANGE_TAU
         )
-        gain = (returns - value) / spread.clamp(min=1)
+        advantage = (returns - value) / spread.clamp(min=1)
         if not self._through_the_model:
-            gain = gain * distribution.log_prob(torch.cat(actions)).view_as(gain)
-        entropy = distribution.entropy().view_as(gain)
-        policy_loss = -(weight * (gain + settings.entropy_coefficient * entropy)).mean()
+            advantage = advantage * distribution.log_prob(torch.cat(actions)).view_as(advantage)
+        entropy = distribution.entropy().view_as(advantage)
+        policy_loss = -(weight * (advantage + settings.entropy_coefficient * entropy)).mean()
         value_loss = (weight * two_hot_loss(logits, returns.detach(), slow_value)).mean()
 
         self.actor_optimiser.step(policy_loss)
         self.critic_optimiser.step(value_loss)
-        move_towards(self.slow_critic, self.critic, _SLOW_CRITIC_SHARE)
+        move_towards(self.slow_critic, self.critic, _SLOW_CRITIC_TAU)
         metrics.add(
             policy_loss=policy_loss, value_loss=value_loss, entropy=entropy.mean(), imagined_return=returns.mean()
         )

@@ -18,8 +18,11 @@ _VECTOR = "vector"
 
 
 class Targets(nn.Module):
-    """Observations as the encoder sees them and the decoder predicts them: one vector in symlog units, and each
-    image as a square of 8 to 64 pixels, between -0.5 and 0.5."""
+    """Converts observations to the form that the encoder reads and the decoder predicts.
+
+    Each image becomes a square of 8 to 64 pixels, with values from -0.5 to 0.5. All other leaves become one vector, in
+    symlog units.
+    """
 
     def __init__(self, spaces: Spaces) -> None:
         super().__init__()
@@ -35,7 +38,7 @@ class Targets(nn.Module):
         for leaf in self._images:
             pixels, size = channels_first(obs[leaf.key]) / (leaf.high[0] or 1) - 0.5, self.shapes[leaf.key][1:]
             targets[leaf.key] = pixels if pixels.shape[2:] == size else interpolate(pixels, size, mode="area")
-        return targets | ({_VECTOR: symlog(self.flatten.forward(obs))} if _VECTOR in self.shapes else {})
+        return targets | ({_VECTOR: symlog(self.flatten(obs))} if _VECTOR in self.shapes else {})
 
 
 def _square(leaf: Leaf) -> tuple[int, ...]:
@@ -54,11 +57,13 @@ class _ChannelNorm(nn.Module):
 
 
 def _depths(shape: tuple[int, ...], size: Size) -> list[int]:
-    """Each stage halves the side and doubles the channels."""
+    """Return the number of channels at each stage. Each stage halves the image's side and doubles its channels."""
     return [shape[0], *(size.channels * 2**stage for stage in range(int(log2(shape[1] // _SMALLEST_SIDE))))]
 
 
 class Embedder(nn.Module):
+    """The world model's encoder: a CNN for each image and an MLP for the vector, with their outputs concatenated."""
+
     def __init__(self, shapes: dict[str, tuple[int, ...]], size: Size) -> None:
         super().__init__()
         self.parts, self.width = nn.ModuleList(), 0
@@ -78,6 +83,8 @@ class Embedder(nn.Module):
 
 
 class Decoder(nn.Module):
+    """The world model's decoder, which reconstructs observations from the model's state."""
+
     def __init__(self, shapes: dict[str, tuple[int, ...]], size: Size) -> None:
         super().__init__()
         self.parts = nn.ModuleList()
@@ -93,7 +100,7 @@ class Decoder(nn.Module):
             self.parts.append(stages.append(nn.ConvTranspose2d(depths[-1], channels, 4, 2, 1)))
 
     def loss(self, features: Tensor, targets: dict[str, Tensor]) -> Tensor:
-        """The summed squared error of each row."""
+        """Return each row's summed squared error."""
         pairs = zip(self.parts, targets.values(), strict=True)
         return torch.stack(
             [(part(features).float() - values).square().flatten(1).sum(1) for part, values in pairs]

@@ -9,7 +9,9 @@ from kuberl_api.algorithms.dreamerv3 import NETWORK_SIZES
 
 
 class Size(NamedTuple):
-    memory: int
+    """The dimensions of DreamerV3's networks. `deterministic` is the size of the GRU's state."""
+
+    deterministic: int
     channels: int
     units: int
     layers: int
@@ -18,7 +20,7 @@ class Size(NamedTuple):
 
     @property
     def features(self) -> int:
-        return self.memory + self.latents * self.classes
+        return self.deterministic + self.latents * self.classes
 
 
 SIZES = {name: Size(*numbers) for name, numbers in NETWORK_SIZES.items()}
@@ -34,7 +36,7 @@ def linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
 
 
 class Dense(nn.Module):
-    """Layers of linear, layer norm and SiLU, then a plain linear one if it has `outputs`."""
+    """An MLP whose layers are linear, layer norm and SiLU. If `outputs` is given, a plain linear layer follows."""
 
     def __init__(self, inputs: int, units: int, layers: int, outputs: int | None = None, zeroed: bool = False) -> None:
         super().__init__()
@@ -49,5 +51,7 @@ class Dense(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         for layer, norm in self._pairs:
-            values = silu(norm.forward(layer.forward(values)))
-        return values if self.output is None else self.output.forward(values).float()
+            values = silu(norm(layer(values)))
+        if self.output is not None:
+            values = self.output(values).float()
+        return values

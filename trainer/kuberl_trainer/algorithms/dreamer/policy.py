@@ -1,4 +1,4 @@
-"""What acts for DreamerV3: the encoder and the state-space model, to know where it is, and the actor."""
+"""DreamerV3's policy."""
 
 from itertools import accumulate
 
@@ -19,6 +19,8 @@ _SMALLEST_STD, _LARGEST_STD = 0.1, 1.0
 
 
 class DreamerPolicy(Policy):
+    """The encoder and the RSSM, which track the model's state, and the actor, which acts on that state."""
+
     offsets: Tensor
 
     def __init__(self, settings: DreamerV3Settings, spaces: Spaces) -> None:
@@ -35,28 +37,26 @@ class DreamerPolicy(Policy):
         self.state_size = self.size.features + self._options + self._continuous
 
     def distribution(self, features: Tensor, mask: Tensor | None = None) -> Distribution:
-        logits, mean, spread = self.actor.forward(features).split(
-            [self._options, self._continuous, self._continuous], 1
-        )
+        logits, mean, raw_std = self.actor(features).split([self._options, self._continuous, self._continuous], 1)
         parts = [unimix(part).log() for part in logits.split(self._choices, 1)] if self._choices else []
         if mask is not None:
             parts = [
                 part.where(allowed, -1e9) for part, allowed in zip(parts, mask.split(self._choices, 1), strict=True)
             ]
-        log_std = (_SMALLEST_STD + (_LARGEST_STD - _SMALLEST_STD) * (spread + 2).sigmoid()).log()
+        log_std = (_SMALLEST_STD + (_LARGEST_STD - _SMALLEST_STD) * (raw_std + 2).sigmoid()).log()
         return Distribution([part[:, None] for part in parts], mean.tanh() if self._continuous else None, log_std)
 
-    def for_model(self, action: Tensor) -> Tensor:
-        """Action vectors [N, A] as the world model takes them: one-hot choices, and the rest within their bounds."""
-        chosen, continuous = action[:, : len(self._choices)], action[:, len(self._choices) :]
-        one_hot = action.new_zeros((action.shape[0], self._options)).scatter_(1, chosen.long() + self.offsets, 1.0)
-        # The gradient passes the clip, so that an actor beyond a bound can come back.
+    def encode_action(self, action: Tensor) -> Tensor:
+        """Convert actions [N, A] to the world model's input: one-hot choices, then clipped continuous entries."""
+        indices, continuous = action[:, : len(self._choices)], action[:, len(self._choices) :]
+        one_hot = action.new_zeros((action.shape[0], self._options)).scatter_(1, indices.long() + self.offsets, 1.0)
+        # The gradient passes straight through the clip, so that an action beyond a bound can move back inside.
         return torch.cat([one_hot, continuous + (continuous.clamp(-1, 1) - continuous).detach()], 1)
 
     def act(self, obs: dict[str, Tensor], state: Tensor, first: Tensor, explore: bool) -> Act:
-        embedding = self.embedder.forward(self.targets.forward(obs))
-        known, last_action = state[:, : self.size.features], state[:, self.size.features :]
-        features, _ = self.rssm.observe(known, last_action, embedding, first, explore)
+        embedding = self.embedder(self.targets(obs))
+        model_state, last_action = state[:, : self.size.features], state[:, self.size.features :]
+        features, _ = self.rssm.observe(model_state, last_action, embedding, first, explore)
         distribution = self.distribution(features, obs.get(MASK))
         action = distribution.sample() if explore else distribution.mode()
-        return Act(action, torch.cat([features, self.for_model(action)], 1), {})
+        return Act(action, torch.cat([features, self.encode_action(action)], 1), {})

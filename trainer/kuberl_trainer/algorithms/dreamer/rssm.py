@@ -1,4 +1,4 @@
-"""The recurrent state-space model. A state is its memory beside its flattened one-hot latents."""
+"""DreamerV3's recurrent state-space model (RSSM)."""
 
 import torch
 from torch import Tensor, nn
@@ -8,40 +8,41 @@ from kuberl_trainer.algorithms.dreamer.maths import straight_through, unimix
 
 
 class RSSM(nn.Module):
+    """The world model's dynamics. A state is the GRU's deterministic state, then the flattened one-hot latents."""
+
     def __init__(self, size: Size, action_width: int, embedding_width: int) -> None:
         super().__init__()
         self._size, latent_width = size, size.latents * size.classes
         self.inputs = Dense(latent_width + action_width, size.units, 1)
-        self.gates = linear(size.units + size.memory, 3 * size.memory, bias=False)
-        self.gate_norm = nn.LayerNorm(3 * size.memory, NORM_EPSILON)
-        self.prior_logits = Dense(size.memory, size.units, 1, latent_width)
-        self.posterior_logits = Dense(size.memory + embedding_width, size.units, 1, latent_width)
+        self.gates = linear(size.units + size.deterministic, 3 * size.deterministic, bias=False)
+        self.gate_norm = nn.LayerNorm(3 * size.deterministic, NORM_EPSILON)
+        self.prior_logits = Dense(size.deterministic, size.units, 1, latent_width)
+        self.posterior_logits = Dense(size.deterministic + embedding_width, size.units, 1, latent_width)
 
-    def _remember(self, state: Tensor, action: Tensor) -> Tensor:
-        """A GRU with layer norm, whose update gate leans towards keeping."""
-        memory, latent = state[:, : self._size.memory], state[:, self._size.memory :]
-        inputs = self.inputs.forward(torch.cat([latent, action], 1))
-        reset, candidate, update = (
-            self.gate_norm.forward(self.gates.forward(torch.cat([inputs, memory], 1))).float().chunk(3, 1)
-        )
-        return torch.lerp(memory, (reset.sigmoid() * candidate).tanh(), (update - 1).sigmoid())
+    def _gru_step(self, state: Tensor, action: Tensor) -> Tensor:
+        """Return the next deterministic state. The GRU has layer norm, and is biased towards keeping its state."""
+        deterministic, latent = state[:, : self._size.deterministic], state[:, self._size.deterministic :]
+        inputs = self.inputs(torch.cat([latent, action], 1))
+        reset, candidate, update = self.gate_norm(self.gates(torch.cat([inputs, deterministic], 1))).float().chunk(3, 1)
+        return torch.lerp(deterministic, (reset.sigmoid() * candidate).tanh(), (update - 1).sigmoid())
 
-    def _chances(self, logits: Tensor) -> Tensor:
-        """[..., classes, latents]: a softmax over a short last axis is several times slower."""
+    def _probs(self, logits: Tensor) -> Tensor:
+        """Return probabilities as [..., classes, latents]. A softmax over a short last axis is several times slower."""
         return unimix(logits.unflatten(-1, (self._size.classes, self._size.latents)), -2)
 
     def prior(self, states: Tensor) -> Tensor:
-        return self._chances(self.prior_logits.forward(states[..., : self._size.memory]))
+        return self._probs(self.prior_logits(states[..., : self._size.deterministic]))
 
     def observe(
         self, state: Tensor, action: Tensor, embedding: Tensor, first: Tensor, explore: bool = True
     ) -> tuple[Tensor, Tensor]:
-        """The next state, given what was seen, and the chances that its latents were drawn with."""
-        fresh = first[:, None]
-        memory = self._remember(state.masked_fill(fresh, 0), action.masked_fill(fresh, 0))
-        posterior = self._chances(self.posterior_logits.forward(torch.cat([memory, embedding], 1)))
-        return torch.cat([memory, straight_through(posterior, explore).flatten(1)], 1), posterior
+        """Return the next state, given an observation's embedding, and the posterior of its latents."""
+        starts_episode = first[:, None]
+        deterministic = self._gru_step(state.masked_fill(starts_episode, 0), action.masked_fill(starts_episode, 0))
+        posterior = self._probs(self.posterior_logits(torch.cat([deterministic, embedding], 1)))
+        return torch.cat([deterministic, straight_through(posterior, explore).flatten(1)], 1), posterior
 
     def imagine(self, state: Tensor, action: Tensor) -> Tensor:
-        memory = self._remember(state, action)
-        return torch.cat([memory, straight_through(self.prior(memory)).flatten(1)], 1)
+        """Return the next state with no observation, by drawing its latents from the prior."""
+        deterministic = self._gru_step(state, action)
+        return torch.cat([deterministic, straight_through(self.prior(deterministic)).flatten(1)], 1)
