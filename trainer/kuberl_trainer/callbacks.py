@@ -1,4 +1,4 @@
-"""What a job's `callbacks` are given."""
+"""The argument that a job's `callbacks` receive."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,12 +9,14 @@ from kuberl_api.job import RLTrainingJob
 
 @dataclass(frozen=True)
 class Progress:
+    """The state of a run at one progress report."""
+
     job: RLTrainingJob
     run_directory: str
     env_steps: int
     updates: int
     mean_return: float | None
     metrics: Mapping[str, float]
-    """Every number in this report's line of the curve, and `evaluationReturn` when there is a new one."""
+    """Every number in this report's line of the metrics log, and `evaluationReturn` when there is a new one."""
     attributes: Mapping[str, Any]
-    """What callbacks have set on the environments so far. Checkpoints hold it, so it outlasts a restart."""
+    """The attributes that callbacks have set on the environments. They are checkpointed, so they survive a restart."""

@@ -1,4 +1,4 @@
-"""Experience, as it travels from a sampler to an algorithm."""
+"""The unit of experience that a sampler sends to an algorithm."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,9 +13,10 @@ Other = TypeVar("Other")
 
 @dataclass(frozen=True)
 class Fragment(Generic[Data]):
-    """B trajectories of T steps, time-major: arrays between processes, tensors within one.
+    """B trajectories of T steps each, time-major. It holds arrays between processes, and tensors within one.
 
-    Where an episode ends at step t, `obs[t + 1]` starts the next one, and its own last observation is in `final_obs`.
+    If an episode ends at step t, `obs[t + 1]` starts the next episode, and the last observation of the one that ended
+    is in `final_obs`.
     """
 
     obs: dict[str, Data]  # [T + 1, B, ...]
@@ -26,18 +27,20 @@ class Fragment(Generic[Data]):
     truncated: Data  # [T, B]
     final_obs: dict[str, Data]  # [N, ...]: a row for each episode that ended, by trajectory and then by time
     state0: Data  # [B, S]: the recurrent state before the first step
-    span: Data  # [2, B]: marks of its start and end. One that starts at another's end follows it
-    ends: tuple[int, ...]  # each trajectory's rows in final_obs, known on the host so that slicing waits for no device
+    span: Data  # [2, B]: start and end step ids. A trajectory continues the one whose end is its start
+    ends: tuple[int, ...]  # each trajectory's number of rows in final_obs, on the CPU so that slicing never waits
     extras: dict[str, Data] = field(default_factory=dict)  # [T, B, ...]
     policy_version: int = 0
 
     @property
     def length(self) -> int:
+        """The number of steps in each trajectory, T."""
         reward: Any = self.reward
         return int(reward.shape[0])
 
     @property
     def width(self) -> int:
+        """The number of trajectories, B."""
         reward: Any = self.reward
         return int(reward.shape[1])
 
@@ -55,7 +58,7 @@ class Fragment(Generic[Data]):
 
 
 Batch = Fragment[Tensor]
-_ONE_ROW_EACH = ("final_obs", "state0")
+_BATCH_FIRST_FIELDS = ("final_obs", "state0")
 
 
 def ended(batch: Batch) -> Tensor:
@@ -63,7 +66,7 @@ def ended(batch: Batch) -> Tensor:
 
 
 def columns(batch: Batch, start: int, stop: int) -> Batch:
-    """Some of the trajectories."""
+    """Return the trajectories from `start` up to `stop`."""
     if start == 0 and stop >= batch.width:
         return batch
     finals = slice(sum(batch.ends[:start]), sum(batch.ends[:stop]))
@@ -73,7 +76,7 @@ def columns(batch: Batch, start: int, stop: int) -> Batch:
 
 
 def join(batches: Sequence[Batch]) -> Batch:
-    """Side by side. The result is as old as its oldest part."""
+    """Concatenate batches along the trajectory axis. The result has the oldest of their policy versions."""
     if len(batches) == 1:
         return batches[0]
     joined: dict[str, Any] = {
@@ -81,7 +84,7 @@ def join(batches: Sequence[Batch]) -> Batch:
         "policy_version": min(batch.policy_version for batch in batches),
     }
     for name in vars(batches[0]).keys() - joined.keys():
-        parts, axis = [getattr(batch, name) for batch in batches], 0 if name in _ONE_ROW_EACH else 1
+        parts, axis = [getattr(batch, name) for batch in batches], 0 if name in _BATCH_FIRST_FIELDS else 1
         if isinstance(parts[0], dict):
             joined[name] = {key: torch.cat([part[key] for part in parts], axis) for key in parts[0]}
         else:
@@ -89,8 +92,11 @@ def join(batches: Sequence[Batch]) -> Batch:
     return Fragment(**joined)
 
 
-def following(batch: Batch, of_obs: Tensor, of_final_obs: Tensor) -> Tensor:
-    """From something known of each obs [T + 1, B, ...] and each final obs [N, ...], that of the observation that
-    each step really led to [T, B, ...]."""
-    done = ended(batch).T.reshape(batch.width, batch.length, *[1] * (of_obs.dim() - 2))
-    return of_obs[1:].transpose(0, 1).masked_scatter(done, of_final_obs).transpose(0, 1)
+def following(batch: Batch, obs_values: Tensor, final_obs_values: Tensor) -> Tensor:
+    """Return the value [T, B, ...] of each step's true next observation.
+
+    `obs_values` [T + 1, B, ...] and `final_obs_values` [N, ...] hold any quantity computed from `obs` and `final_obs`.
+    A step that ends an episode gets the value of its final observation, not of the next episode's first.
+    """
+    done = ended(batch).T.reshape(batch.width, batch.length, *[1] * (obs_values.dim() - 2))
+    return obs_values[1:].transpose(0, 1).masked_scatter(done, final_obs_values).transpose(0, 1)

@@ -1,4 +1,4 @@
-"""An environment's spaces as plain data: what models are built from, and checkpoints remember."""
+"""An environment's spaces as plain data. Models are built from them, and checkpoints store them."""
 
 from collections.abc import Sequence
 from math import prod
@@ -18,12 +18,12 @@ class Leaf(Document):
     kind: Literal["box", "image", "discrete", "binary", "mask"]
     shape: tuple[int, ...]
     dtype: str
-    """The environment's own."""
+    """The type that the environment declares. The trainer holds the leaf as `stored_dtype`."""
     choices: tuple[int, ...] = ()
     starts: tuple[int, ...] = ()
     low: tuple[float | None, ...] = ()
     high: tuple[float | None, ...] = ()
-    """Bounds of actions, None where there is none. An image has one: its brightest value."""
+    """The bounds of an action, with None for unbounded. For an image, `high` holds only its largest value."""
 
     @property
     def size(self) -> int:
@@ -37,8 +37,11 @@ class Leaf(Document):
 
 
 class Spaces(Document):
-    """Inside the trainer an observation is a flat mapping from key to array, and an action is one float32 vector:
-    each discrete choice counted from 0, then each continuous entry, with -1 and 1 standing for its bounds."""
+    """The observation and action spaces, each as a flat sequence of leaves.
+
+    Inside the trainer, an observation is a flat mapping from key to array. An action is one float32 vector: first each
+    discrete choice, counted from 0, then each continuous entry, scaled so that its bounds are -1 and 1.
+    """
 
     observation: tuple[Leaf, ...]
     action: tuple[Leaf, ...]
@@ -74,18 +77,18 @@ class Spaces(Document):
         return self.observation + self.action
 
     def in_order_of(self, other: "Spaces | None") -> "Spaces":
-        """These spaces with their parts in the other's order, if both have the same parts by name."""
+        """Return these spaces with their leaves in the order of `other`, or unchanged if their leaves differ."""
         if other is None or set(self.leaves) != set(other.leaves):
             return self
         return self.model_copy(update={"observation": other.observation, "action": other.action})
 
     def mask_order_from(self, other: "Spaces") -> list[int]:
-        """Where each entry of this mask is in the other's, which has the same actions in its own order."""
-        places = {entry: place for place, entry in enumerate(other.mask_entries())}
-        return [places[entry] for entry in self.mask_entries()]
+        """Return the index of each mask entry in the mask of `other`, which has the same actions in another order."""
+        indices = {entry: index for index, entry in enumerate(other.mask_entries())}
+        return [indices[entry] for entry in self.mask_entries()]
 
     def mask_entries(self) -> list[tuple[str, int]]:
-        """The action and the option that each entry of a mask stands for."""
+        """Return the action's key and the option that each entry of a mask stands for."""
         return [(leaf.key, option) for leaf in self.action for option in range(sum(leaf.choices))]
 
 
@@ -100,7 +103,7 @@ def pick(nested: Any, path: Path) -> Any:
 
 
 def nest(paths: Sequence[Path], values: Sequence[Any]) -> Any:
-    """The inverse of `pick`: dicts for named steps, tuples for numbered ones."""
+    """Build a nested value from its leaves, as the inverse of `pick`. Names make dicts, and indices make tuples."""
     if paths[0] == ():
         return values[0]
     branches: dict[str | int, list[tuple[Path, Any]]] = {}
