@@ -120,7 +120,7 @@ class QLearning(OffPolicy[Settings]):
 
         That scaling cancels the buffer's size and the number of ranks, so only this rank's probabilities are needed.
         """
-        weights = self.replay.chances(slots) ** -self.settings.replay.beta
+        weights = self.replay.probs(slots) ** -self.settings.replay.beta
         (largest,) = self.collectives.gather([float(weights.max())])
         scaled: Array = (weights / max(largest)).astype(np.float32)
         return scaled
