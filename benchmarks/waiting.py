@@ -9,13 +9,11 @@ from statistics import median
 from tempfile import TemporaryDirectory
 from time import monotonic
 
-from benchmarks.common import KUBERL, ROOT, commit, machine, output_of, publish, table
+from benchmarks.common import KUBERL, ROOT, output_of, publish, table
 from benchmarks.contenders import conditions, kuberl_command, last_line_of, peer_command, prepare
 
 JOB = ROOT / "examples" / "cartpole.yaml"
-SEEDS, PLANS, PATIENCE = 5, 41, 300
-BARE_IMPORT = "import pydantic, yaml, click"
-ONE_MODEL = f"{BARE_IMPORT}; pydantic.create_model('Job', seed=int)"
+SEEDS, PATIENCE = 5, 300
 HEAD = ["What", "Median seconds", "Range", "KubeRL's time over it"]
 
 
@@ -38,8 +36,8 @@ def peer(name: str, workers: int, seed: int) -> None:
             print(f"{name} did not reach the target on seed {seed}, and counts as {PATIENCE} s.", file=sys.stderr)
 
 
-def command(*words: object) -> Callable[[int], object]:
-    return lambda _: subprocess.run(list(map(str, words)), check=True, capture_output=True, timeout=60)
+def plan(seed: int) -> None:
+    subprocess.run([KUBERL, "plan", JOB, f"--set=seed={seed}"], check=True, capture_output=True, timeout=60)
 
 
 def compare(contenders: dict[str, Callable[[int], object]], seeds: list[int]) -> list[list[str]]:
@@ -52,16 +50,7 @@ def compare(contenders: dict[str, Callable[[int], object]], seeds: list[int]) ->
     ]
 
 
-def time_planning() -> None:
-    planning = {
-        "`kuberl plan`": command(KUBERL, "plan", JOB),
-        **{f"`{code}`": command(sys.executable, "-c", code) for code in (BARE_IMPORT, ONE_MODEL)},
-    }
-    text = table(HEAD, compare(planning, list(range(PLANS))))
-    publish("benchmarks.md", "planning", f"{text}\n\n{PLANS} runs of each. On {machine()}, at commit {commit()}.")
-
-
-def time_training() -> None:
+def time_waiting() -> None:
     seeds = [secrets.randbelow(10**6) for _ in range(SEEDS)]
     solving = {
         "To 475: KubeRL": kuberl,
@@ -69,11 +58,10 @@ def time_training() -> None:
         "To 475: SB3": partial(peer, "sb3", 0),
     }
     starting = {"A whole run of one update": partial(kuberl, stop={"updates": 1})}
-    text = table(HEAD, compare(starting, seeds) + compare(solving, seeds))
+    text = table(HEAD, compare({"`kuberl plan`": plan}, seeds) + compare(starting, seeds) + compare(solving, seeds))
     publish("benchmarks.md", "waiting", f"{text}\n\nSeeds {', '.join(map(str, seeds))}. {conditions()}")
 
 
 if __name__ == "__main__":
     prepare()
-    time_planning()
-    time_training()
+    time_waiting()

@@ -66,7 +66,16 @@ def test_plan_prints_the_move_and_imports_neither_torch_nor_ray():
     assert (plan["batchSize"], plan["fragmentLength"], plan["ranks"]) == (500, 50, 2)
     assert "512 becomes 500" in plan["notes"][0]
     assert "pydantic" in imported
-    assert not imported & {"torch", "ray", "numpy", "gymnasium", "importlib.metadata"}
+    assert not imported & {"torch", "ray"}
+
+
+def test_plan_imports_gymnasium_only_to_look_up_an_id(tmp_path):
+    path = job_file(tmp_path, environment={"factory": "known:Chain"})
+    (tmp_path / "known.py").touch()
+    command = [sys.executable, "-X", "importtime", "-m", "kuberl", "plan", path]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert imported & {"pydantic", "torch", "ray", "numpy", "gymnasium"} == {"pydantic"}
 
 
 @pytest.mark.parametrize("command", ["", *main.commands])

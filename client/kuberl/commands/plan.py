@@ -8,7 +8,6 @@ import click
 
 from kuberl import extras
 from kuberl.commands import common
-from kuberl.lean_imports import lean_imports
 from kuberl.tables import table
 
 if TYPE_CHECKING:
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
 @common.job_file
 @common.overrides
 @common.as_json
-@lean_imports()
 def plan(file: Path, overrides: tuple[str, ...], as_json: bool) -> None:
     """Check FILE, and print its sizes, pods and resources.
 

@@ -1,8 +1,4 @@
-"""What can be found wrong with a job on this machine before anything is started or stored."""
-
-from contextlib import suppress
-from importlib import util
-from pathlib import Path
+"""Checks that a job's environment id and modules exist on this machine, before anything is started or stored."""
 
 from kuberl_api.errors import refuse
 from kuberl_api.spec import JobSpec
@@ -10,10 +6,10 @@ from kuberl_trainer.common.user_code import MissingModule, find_module, make_imp
 
 
 def check_names(spec: JobSpec, code_path: str | None, modules: bool = True) -> None:
-    """Users' modules are found but not imported: a simulator's import can be slow, or claim a GPU."""
+    """The user's modules are located but not imported, since importing a simulator can be slow or claim a GPU."""
     make_importable(code_path)
     if spec.environment.id and ":" not in spec.environment.id:
-        check_id(spec.environment.id)
+        _check_id(spec.environment.id)
     for field, module in spec.named_modules().items() if modules else ():
         if module.endswith(".py"):
             raise refuse(f"spec.{field}", f"names a module, not a file. Write {module.removesuffix('.py')}:...")
@@ -23,21 +19,10 @@ def check_names(spec: JobSpec, code_path: str | None, modules: bool = True) -> N
             raise refuse(f"spec.{field}", str(error)) from None
 
 
-def check_id(environment_id: str) -> None:
-    if _comes_with_gymnasium(environment_id):
-        return
+def _check_id(environment_id: str) -> None:
     from kuberl_trainer.envs.registry import UnknownEnvironment, find_spec
 
     try:
         find_spec(environment_id)
     except UnknownEnvironment as error:
         raise refuse("spec.environment.id", str(error)) from None
-
-
-def _comes_with_gymnasium(environment_id: str) -> bool:
-    """Read from its source, since importing it would take as long as the rest of `kuberl plan`."""
-    package = util.find_spec("gymnasium")
-    with suppress(OSError):
-        if package and package.origin:
-            return f'id="{environment_id}"' in (Path(package.origin).parent / "envs" / "__init__.py").read_text()
-    return False
