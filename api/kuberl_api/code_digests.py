@@ -9,9 +9,10 @@ from hashlib import sha256
 from pathlib import Path, PurePosixPath
 from zipfile import ZipFile
 
-from kuberl_api.code_files import RUN_FILE, files_in, find_needs
+from kuberl_api.code_files import files_in, find_needs
 from kuberl_api.contract import BUNDLE_FILE
 from kuberl_api.job import KIND
+from kuberl_api.run_layout import JOB_FILE, RUN_FILE
 from kuberl_api.spec import JobSpec
 
 MOST_FILES = 5000
@@ -67,7 +68,7 @@ def _digested(sources: Mapping[str, _Source]) -> CodeSnapshot:
     """Modules come first and then the smallest files, so that the limits leave out as little as they can."""
     code, total = CodeSnapshot(), 0
     runs = tuple(name.removesuffix(RUN_FILE) for name in sources if name.endswith(f"/{RUN_FILE}"))
-    runs = tuple(run for run in runs if f"{run}job.yaml" in sources)
+    runs = tuple(run for run in runs if f"{run}{JOB_FILE}" in sources)
     names = (name for name in sources if not name.startswith(runs))
     for name in sorted(names, key=lambda name: (not name.endswith(".py"), sources[name][0], name)):
         size, read = sources[name]

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from kuberl_api.base import FACTORY_PATTERN
 from kuberl_api.errors import Problem
+from kuberl_api.run_layout import CHECKPOINTS_DIRECTORY, JOB_FILE, METRICS_DIRECTORY, RUN_FILE
 from kuberl_api.spec import JobSpec
 
-RUN_FILE = "run.json"
 # What the stock trainer images can import, beside the standard library.
 _IN_THE_IMAGE = {
     *("kuberl", "kuberl_api", "kuberl_trainer", "boto3", "botocore", "click", "cloudpickle", "filelock", "fsspec"),
@@ -22,6 +22,7 @@ _IN_THE_IMAGE = {
     *("pydantic", "ray", "requests", "rich", "safetensors", "sympy", "tensorboardX", "torch", "typing_extensions"),
     "yaml",
 }
+_BESIDE_RUN_FILE = {JOB_FILE, CHECKPOINTS_DIRECTORY, METRICS_DIRECTORY}
 _MOST_IN_A_DIRECTORY = 100_000  # far more than a ConfigMap can name
 _PATH_CALLS = {"Path", "join", "joinpath", "with_name", "listdir", "scandir", "walk", "glob"}
 _WRITING_CALLS = r"write\w*|save\w*|dump|mkdir|makedirs|touch|to_csv|\w*FileHandler|basicConfig|\w*Writer"
@@ -79,7 +80,7 @@ def files_in(directory: Path, *, with_runs: bool = False) -> list[Path]:
 
     def walk() -> Iterator[Path]:
         for place, directories, names in os.walk(directory):
-            if not with_runs and RUN_FILE in names and {"job.yaml", "checkpoints", "metrics"} & {*names, *directories}:
+            if not with_runs and RUN_FILE in names and _BESIDE_RUN_FILE & {*names, *directories}:
                 directories.clear()
                 continue
             directories[:] = sorted(name for name in directories if not name.startswith((".", "__pycache__")))

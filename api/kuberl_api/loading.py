@@ -17,8 +17,12 @@ log = logging.getLogger(__name__)
 
 
 def load_job(path: Path | str, overrides: Sequence[str] = ()) -> RLTrainingJob:
-    source = str(Path(path))
-    text = decode(_read(Path(path)), source)
+    return parse_job_file(_read(Path(path)), str(Path(path)), overrides)
+
+
+def parse_job_file(data: bytes, source: str, overrides: Sequence[str] = ()) -> RLTrainingJob:
+    """`source` names the file in error messages."""
+    text = decode(data, source)
     documents, strays = read_documents(text, source), stray_characters(text, source)
     strays += [stray for each in overrides for stray in stray_characters(each.partition("=")[2], f"--set {each}")]
     try:

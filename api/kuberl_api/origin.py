@@ -9,9 +9,9 @@ from pydantic import Field
 
 from kuberl_api.base import Document
 from kuberl_api.code_digests import SIZE_PREFIX
+from kuberl_api.run_layout import CODE_DIRECTORY
 from kuberl_api.text import printable
 
-CODE_DIRECTORY = "code"
 _MOST_NAMED = 8
 
 

@@ -1,9 +1,13 @@
 """A run's progress in words, for 80 columns."""
 
+from collections.abc import Callable
+from time import monotonic
+
 from kuberl_api.report import EvaluationResult, TrainingProgress
 from kuberl_api.spec import Stop
 
 _WIDEST = 78  # after a spinner
+_SECONDS_BETWEEN_LINES = 5
 
 
 def duration(seconds: float) -> str:
@@ -61,3 +65,22 @@ def time_left(progress: TrainingProgress, stop: Stop) -> str:
         return ""
     has_target = stop.mean_return is not None or stop.evaluation_return is not None
     return f"{'at most ' * has_target}{duration(progress.env_steps * (1 / share - 1) / speed)} left"
+
+
+class ProgressLines:
+    """Writes a run's progress as plain lines: each change of state at once, and new numbers every few seconds."""
+
+    def __init__(self, write: Callable[[str], object], state: str = "", clock: Callable[[], float] = monotonic) -> None:
+        """`state` is the initial state, which is not written."""
+        self._write, self._state, self._clock = write, state, clock
+        self._numbers, self._written_at = "", clock()
+
+    def update(self, state: str, numbers: str | None) -> None:
+        """`numbers` is a `progress_line`, or None while the run is not training."""
+        now = self._clock()
+        if state != self._state:
+            self._write(state)
+            self._state, self._written_at = state, now
+        elif numbers and numbers != self._numbers and now - self._written_at >= _SECONDS_BETWEEN_LINES:
+            self._write(numbers)
+            self._numbers, self._written_at = numbers, now

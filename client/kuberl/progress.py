@@ -4,18 +4,17 @@ import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from time import monotonic
 from typing import NamedTuple
 
 import click
 
 from kuberl.output import escaping, unescaped_stdout
-from kuberl_api.progress_text import progress_line, share_done, time_left
+from kuberl_api.progress_text import ProgressLines, progress_line, share_done, time_left
 from kuberl_api.report import TrainingProgress
 from kuberl_api.spec import Stop
 from kuberl_api.text import printable
 
-_SECONDS_BETWEEN_LINES = 5
+_TRAINING = "Training"
 
 
 class View(NamedTuple):
@@ -39,7 +38,7 @@ class View(NamedTuple):
 @contextmanager
 def showing_progress() -> Iterator[Callable[[View], None]]:
     if not sys.stdout.isatty():
-        yield _Lines()
+        yield _plain_lines()
         return
     from rich.console import Console, Group
     from rich.live import Live
@@ -63,21 +62,14 @@ def showing_progress() -> Iterator[Callable[[View], None]]:
         yield show
 
 
-class _Lines:
-    def __init__(self) -> None:
-        self._trouble, self._numbers, self._written_at = "", "", monotonic()
+def _plain_lines() -> Callable[[View], None]:
+    lines = ProgressLines(click.echo, state=_TRAINING)
 
-    def __call__(self, view: View) -> None:
-        if view.trouble != self._trouble:
-            click.echo(view.trouble or "Training")
-        elif (
-            not view.trouble
-            and monotonic() - self._written_at >= _SECONDS_BETWEEN_LINES
-            and view.numbers != self._numbers
-        ):
-            click.echo(progress_line(view.progress, view.seconds, view.workers, view.outlook))
-            self._numbers, self._written_at = view.numbers, monotonic()
-        self._trouble = view.trouble
+    def show(view: View) -> None:
+        numbers = None if view.trouble else progress_line(view.progress, view.seconds, view.workers, view.outlook)
+        lines.update(view.trouble or _TRAINING, numbers)
+
+    return show
 
 
 class _ToStandardError(logging.Handler):

@@ -71,7 +71,6 @@ def test_plan_prints_the_move_and_imports_neither_torch_nor_ray():
 
 def test_plan_imports_gymnasium_only_to_look_up_an_id(tmp_path):
     path = job_file(tmp_path, environment={"factory": "known:Chain"})
-    (tmp_path / "known.py").touch()
     command = [sys.executable, "-X", "importtime", "-m", "kuberl", "plan", path]
     result = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True)
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}

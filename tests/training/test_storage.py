@@ -16,7 +16,10 @@ from threading import Thread
 from time import monotonic, sleep
 
 import pytest
+from click.testing import CliRunner
 
+from kuberl import read_runs
+from kuberl.cli import main
 from kuberl_api.errors import InvalidSpec
 from kuberl_trainer.driver.driver import Driver
 from kuberl_trainer.driver.resume import AttemptContext
@@ -95,6 +98,48 @@ def test_a_run_in_s3_resumes_scores_and_starts_another(s3, tmp_path):
         tmp_path, environment=environment, algorithm=SMALL, checkpoint=checkpoint, stop={"updates": 9}
     )
     assert third.env_steps == second.env_steps + 256
+
+
+def test_plot_and_compare_read_runs_in_s3_as_they_read_a_copy(s3, tmp_path):
+    uri = new_uri()
+    for seed in (0, 1):
+        drive(DiskStore(tmp_path / f"runs/team/s{seed}"), seed=seed, stop={"updates": 4})
+    (tmp_path / "runs/team/s1/metrics/1-2.jsonl").write_text("torn\n")
+    (tmp_path / "runs/team/s1/code").mkdir(exist_ok=True)
+    (tmp_path / "runs/team/s1/code/mine.py").write_text("speed = 1")
+    (tmp_path / "runs/team/s1/run.json").write_text('{"attempt": 1}')  # with no digests, the copy of the code is read
+    for file in filter(Path.is_file, (tmp_path / "runs").rglob("*")):
+        in_s3(uri).write(str(file.relative_to(tmp_path / "runs")), file.read_bytes())
+
+    local, remote = (CliRunner().invoke(main, ["compare", place, "--json"]) for place in (f"{tmp_path}/runs", uri))
+    assert remote.stdout == local.stdout.replace(f"{tmp_path}/runs", uri)
+    assert [group["seeds"] for group in json.loads(remote.stdout)["groups"]] == [2]
+    assert remote.stderr == f"warning: {uri}/team/s1/metrics/1-2.jsonl:1 is not valid JSON, and is skipped.\n"
+    (copy,), (stored,) = read_runs(tmp_path / "runs/team/s1"), read_runs(f"{uri}/team/s1/", f"{uri}/team/s1")
+    assert (stored.curve, stored.result, stored.code) == (copy.curve, copy.result, copy.code)
+    assert "mine.py" in stored.code[0].digests
+    assert CliRunner().invoke(main, ["plot", uri, "-o", f"{tmp_path}/a.svg"]).exit_code == 0
+    assert "(2 seeds)" in (tmp_path / "a.svg").read_text()
+
+    in_s3(uri).delete("team/s1/job.yaml")
+    without_trainer = "import sys; sys.modules.update(dict.fromkeys(['torch', 'numpy', 'ray', 'gymnasium']))"
+    command = [sys.executable, "-c", f"{without_trainer}; from kuberl.cli import main; main()", "compare", uri]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True)
+    assert f"{uri}/team/s0" in done.stdout
+    assert f"{uri}/team/s1/job.yaml is damaged or missing" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("uri", "words"),
+    [
+        (f"s3://{BUCKET}/nothing-here", "holds no run"),
+        ("s3://no-such-bucket/run", "the bucket does not exist"),
+        (f"s3://{BUCKET}/../run", "must be s3://bucket"),
+    ],
+)
+def test_compare_refuses_a_wrong_uri(s3, uri, words):
+    refused = CliRunner().invoke(main, ["compare", uri])
+    assert (refused.exit_code, refused.stderr.startswith(f"error: {uri}: "), words in refused.stderr) == (2, True, True)
 
 
 @pytest.mark.parametrize(
@@ -267,19 +312,19 @@ def test_a_full_disk_pauses_training_and_spares_the_last_checkpoint(tmp_path):
     with (log := tmp_path / "log").open("w") as file:
         process = subprocess.Popen(isolated(*on_a_small_disk, *command, "--output", disk), stdout=file, stderr=file)
     try:
-        shelf = RunDirectory(DiskStore(seen := Path(f"/proc/{process.pid}/root{disk}"))).checkpoints
-        eventually(shelf.finished)
+        checkpoints = RunDirectory(DiskStore(seen := Path(f"/proc/{process.pid}/root{disk}"))).checkpoints
+        eventually(checkpoints.finished)
 
         def is_paused():
             subprocess.run(["sh", "-c", 'cat /dev/zero >> "$0"', seen / "filler"], capture_output=True)
             return "No space left on device. The job waits for it." in log.read_text()
 
         eventually(is_paused)
-        updates = shelf.newest()[1].metadata.updates
+        updates = checkpoints.newest()[1].metadata.updates
         (seen / "filler").unlink()
         eventually(lambda: "Training" in log.read_text().rpartition("The job waits for it.")[2].splitlines())
         # The write that ends the pause may be the curve's, with the checkpoint still to come.
-        eventually(lambda: shelf.newest()[1].metadata.updates > updates)
+        eventually(lambda: checkpoints.newest()[1].metadata.updates > updates)
     finally:
         process.terminate()
     assert process.wait(60) == 143

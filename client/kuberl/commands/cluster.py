@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from kuberl.commands import common
+from kuberl_api.run_layout import RESULT_FILE
 from kuberl_api.text import printable
 
 if TYPE_CHECKING:
@@ -170,5 +171,5 @@ def fetch(name: str, output: Path | None, **where: str | None) -> None:
 
 
 def _has_ended(run: Path) -> bool:
-    result = run / "result.json"
+    result = run / RESULT_FILE
     return result.exists() and json.loads(result.read_text())["phase"] in ("Succeeded", "Failed")

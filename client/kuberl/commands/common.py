@@ -95,9 +95,7 @@ stored_policy = options(
         help="Where your modules are, if they have moved since the run.",
     ),
 )
-run_directories = click.argument(
-    "directories", metavar="DIR...", nargs=-1, required=True, type=click.Path(path_type=Path)
-)
+run_directories = click.argument("directories", metavar="DIR...", nargs=-1, required=True, type=click.Path())
 cluster_options = options(
     click.option("--namespace", "-n", metavar="NAME", help="Default: that of the context."),
     click.option("--context", metavar="NAME", help="The kubeconfig's context to use."),

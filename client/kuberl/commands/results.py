@@ -37,7 +37,7 @@ _metrics = click.option(
 )
 
 
-def _read(directories: tuple[Path, ...], metrics: list[str], axis: str) -> "tuple[list[Run], list[str]]":
+def _read(directories: tuple[str, ...], metrics: list[str], axis: str) -> "tuple[list[Run], list[str]]":
     """Return the runs, with only the numbers that are needed, and the warnings that were printed."""
     from kuberl.results.runs import read_runs, require_metric
     from kuberl_api.errors import refuse
@@ -65,10 +65,10 @@ def _read(directories: tuple[Path, ...], metrics: list[str], axis: str) -> "tupl
 @click.option(
     "--x", "axis", type=click.Choice(["envSteps", "seconds", "updates"]), default="envSteps", show_default=True
 )
-def plot(directories: tuple[Path, ...], output: Path, metrics: list[str], axis: str) -> None:
+def plot(directories: tuple[str, ...], output: Path, metrics: list[str], axis: str) -> None:
     """Draw learning curves, with bands over seeds.
 
-    Each DIR is a run, or a directory of runs. Each --metric has a panel.
+    Each DIR is a run or a directory of runs, on this machine or at an s3:// URI. Each --metric gets a panel.
     """
     from kuberl.results.code_differences import code_notes
 
@@ -89,10 +89,11 @@ def plot(directories: tuple[Path, ...], output: Path, metrics: list[str], axis: 
 @common.run_directories
 @_metrics
 @common.as_json
-def compare(directories: tuple[Path, ...], metrics: list[str], as_json: bool) -> None:
+def compare(directories: tuple[str, ...], metrics: list[str], as_json: bool) -> None:
     """Tabulate runs' last results, with intervals over seeds.
 
-    Each DIR is a run, or a directory of runs. Each --metric has a table, in which the highest comes first.
+    Each DIR is a run or a directory of runs, on this machine or at an s3:// URI. Each --metric gets a table, sorted
+    from highest to lowest.
     """
     from kuberl.results.code_differences import code_notes
     from kuberl.results.groups import grouped

@@ -1,13 +1,14 @@
 """Reading a stored curve, past any damage in it."""
 
 import json
-import re
 from array import array
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from math import isnan, nan
-from pathlib import Path
 from typing import Any, TypeGuard, overload
+
+from kuberl.results.locations import Location, names_in
+from kuberl_api.run_layout import METRICS_DIRECTORY, parse_metrics_name
 
 Line = dict[str, Any]
 Warn = Callable[[str], object]
@@ -61,7 +62,7 @@ class StoredCurve:
     """Every key that has a number in some line, kept or not."""
 
 
-def read_curve(directory: Path, keys: Collection[str] | None, warn: Warn) -> StoredCurve:
+def read_curve(directory: Location, keys: Collection[str] | None, warn: Warn) -> StoredCurve:
     """Leaves out what an attempt did beyond the checkpoint that the next one resumed from."""
     curve, attempt = StoredCurve([] if keys is None else Columns(keys)), 0
     for segment in _segments(directory, warn):
@@ -78,17 +79,18 @@ def read_curve(directory: Path, keys: Collection[str] | None, warn: Warn) -> Sto
     return curve
 
 
-def _segments(directory: Path, warn: Warn) -> list[Path]:
+def _segments(directory: Location, warn: Warn) -> list[Location]:
     found = []
-    for path in sorted(directory.glob("metrics/[!.]*.jsonl")):
-        if (match := re.fullmatch(r"([0-9]+)-([0-9]+)", path.stem)) and path.is_file():
-            found.append((int(match[1]), int(match[2]), path))
-        else:
+    for name in names_in(directory / METRICS_DIRECTORY):
+        path = directory / METRICS_DIRECTORY / name
+        if (order := parse_metrics_name(name)) and path.is_file():
+            found.append((order, path))
+        elif name.endswith(".jsonl") and not name.startswith("."):
             warn(f"{path} is no part of a curve, and is skipped.")
-    return [path for _, _, path in sorted(found)]
+    return [path for _, path in sorted(found, key=lambda pair: pair[0])]
 
 
-def _lines(segment: Path, warn: Warn) -> Iterator[Line]:
+def _lines(segment: Location, warn: Warn) -> Iterator[Line]:
     damaged = 0
     try:
         with segment.open("rb") as file:
@@ -99,7 +101,7 @@ def _lines(segment: Path, warn: Warn) -> Iterator[Line]:
                     if (damaged := damaged + 1) <= _MOST_WARNINGS_A_FILE:
                         warn(f"{segment}:{number} {error}, and is skipped.")
     except OSError as error:
-        warn(f"{segment} cannot be read ({error.strerror}), and is skipped.")
+        warn(f"{segment} cannot be read ({error.strerror or error}), and is skipped.")
     if damaged > _MOST_WARNINGS_A_FILE:
         warn(f"{segment} has {damaged:,} damaged lines in all, which are skipped.")
 

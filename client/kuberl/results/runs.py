@@ -3,7 +3,8 @@
 import json
 import logging
 from bisect import bisect_left
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,21 +12,31 @@ from zipfile import BadZipFile
 from zlib import error as ZlibError
 
 from kuberl.results.curves import Line, Warn, is_evaluation, is_number, read_curve
+from kuberl.results.locations import Location, names_in, on_disk, parse_location
 from kuberl_api.code_digests import read_stored_code
-from kuberl_api.code_files import RUN_FILE
 from kuberl_api.errors import InvalidSpec, nearest, refuse
 from kuberl_api.job import RLTrainingJob
-from kuberl_api.loading import load_job
-from kuberl_api.origin import CODE_DIRECTORY, CodeVersion, Origin
+from kuberl_api.loading import load_job, parse_job_file
+from kuberl_api.origin import CodeVersion, Origin
+from kuberl_api.run_layout import (
+    CODE_DIRECTORY,
+    JOB_FILE,
+    METRICS_DIRECTORY,
+    RESULT_FILE,
+    RUN_FILE,
+    is_written_by_run,
+    parse_metrics_name,
+)
 from kuberl_api.text import printable
 
 EVALUATION = "evaluationReturn"
+_MAX_DEPTH = 3  # how many directories deep to look for runs
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Run:
-    directory: Path
+    directory: Location
     job: RLTrainingJob
     curve: Sequence[Line]
     """Without what an attempt did beyond the checkpoint that the next one resumed from."""
@@ -60,45 +71,62 @@ def _log_warning(message: str) -> None:
 
 
 def read_runs(*directories: Path | str, keys: Collection[str] | None = None, warn: Warn = _log_warning) -> list[Run]:
-    """Each is a run directory, or holds some, as a sweep's does.
+    """Read the runs in `directories`. Each is a path or an s3:// URI of one run, or of a directory of runs.
 
-    With `keys`, the curves hold only those numbers, beside `attempt` and `envSteps`. A damaged line or file is skipped,
-    and `warn` is told of it.
+    With `keys`, the curves hold only those metrics, plus `attempt` and `envSteps`. A damaged line or file is skipped,
+    and `warn` is called with a message about it.
     """
-    places: dict[Path, Path] = {}
-    for directory in map(Path, directories):
-        if not (found := _run_directories(directory)):
-            raise refuse(str(directory), "holds no run. Give a directory that `kuberl run` or `kuberl fetch` made.")
+    places: dict[Location, Location] = {}
+    for directory in map(parse_location, directories):
+        with _refusing_storage_errors(directory):
+            found = _find_runs(directory)
+        if not found:
+            local = isinstance(directory, Path)
+            advice = "a directory that `kuberl run` or `kuberl fetch` made" if local else "a job's status.runDirectory"
+            raise refuse(str(directory), f"holds no run. Give {advice}.")
         places |= {place.resolve(): place for place in found}
-    runs = [run for place in places.values() if (run := _read(place, keys, warn))]
+    runs = []
+    for place in places.values():
+        with _refusing_storage_errors(place):
+            if run := _read(place, keys, warn):
+                runs.append(run)
     if directories and not runs:
         raise refuse(str(directories[0]), "holds no run that can be read. Restore its job.yaml, or fetch it again.")
     return runs
 
 
-def _run_directories(directory: Path) -> list[Path]:
-    """A run that has lost run.json is known by its curve. What lies in a run's copy of its code is no run."""
-    found: set[Path] = set()
-    for depth in range(4):
-        marks = {mark.parent for mark in directory.glob(f"{'*/' * depth}{RUN_FILE}")}
-        marks |= {mark.parent.parent for mark in directory.glob(f"{'*/' * depth}metrics/[0-9]*-[0-9]*.jsonl")}
-        if marks and not depth:
-            return [directory]
-        found |= {
-            mark
-            for mark in marks
-            if not any(part.name.startswith(CODE_DIRECTORY) and part.parent in found for part in (mark, *mark.parents))
-        }
-    return sorted(found)
-
-
-def _read(directory: Path, keys: Collection[str] | None, warn: Warn) -> Run | None:
+@contextmanager
+def _refusing_storage_errors(location: Location) -> Iterator[None]:
     try:
-        job = load_job(directory / "job.yaml")
-    except InvalidSpec as refusal:
-        warn(f"{directory / 'job.yaml'} is damaged or missing, so that run is skipped. {refusal.problems[0]}")
+        yield
+    except OSError as error:
+        raise refuse(str(location), f"cannot be read: {error}") from None
+
+
+def _find_runs(directory: Location, depth: int = 0) -> list[Location]:
+    """Return the run directories at or below `directory`. A run that has lost run.json is recognised by its metrics."""
+    names = names_in(directory)
+    is_run = RUN_FILE in names or (
+        METRICS_DIRECTORY in names and any(map(parse_metrics_name, names_in(directory / METRICS_DIRECTORY)))
+    )
+    found = [directory] if is_run else []
+    if depth == _MAX_DEPTH or (is_run and depth == 0):
+        return found
+    for name in names:
+        if not (is_run and is_written_by_run(name)):  # a run's copy of its code may hold another run's files
+            found += _find_runs(directory / name, depth + 1)
+    return found
+
+
+def _read(directory: Location, keys: Collection[str] | None, warn: Warn) -> Run | None:
+    file = directory / JOB_FILE
+    try:
+        job = load_job(file) if isinstance(file, Path) else parse_job_file(file.read_bytes(), str(file))
+    except (InvalidSpec, FileNotFoundError) as error:
+        cause = error.problems[0] if isinstance(error, InvalidSpec) else f"{error.strerror}."
+        warn(f"{file} is damaged or missing, so that run is skipped. {cause}")
         return None
-    curve, result = read_curve(directory, keys, warn), _result(directory / "result.json", warn)
+    curve, result = read_curve(directory, keys, warn), _result(directory / RESULT_FILE, warn)
     if last := result.get("evaluation"):  # an earlier release left it out of the curve
         curve.evaluations.setdefault(last["envSteps"], last["meanReturn"])
     metrics = curve.keys | ({EVALUATION} if curve.evaluations else set())
@@ -106,7 +134,7 @@ def _read(directory: Path, keys: Collection[str] | None, warn: Warn) -> Run | No
     return Run(directory, job, curve.lines, result, curve.evaluations, metrics, code)
 
 
-def _result(path: Path, warn: Warn) -> dict[str, Any]:
+def _result(path: Location, warn: Warn) -> dict[str, Any]:
     try:
         result = json.loads(path.read_bytes())
         if not isinstance(result, dict) or not isinstance(result.get("phase"), str):
@@ -121,24 +149,25 @@ def _result(path: Path, warn: Warn) -> dict[str, Any]:
     return result
 
 
-def _code(directory: Path, attempt: int | None, warn: Warn) -> list[CodeVersion]:
+def _code(directory: Location, attempt: int | None, warn: Warn) -> list[CodeVersion]:
     try:
         origin = Origin.parse((directory / RUN_FILE).read_bytes())
     except (OSError, ValueError) as error:
         warn(f"{_damage(directory / RUN_FILE, error)}, and is skipped.")
         origin = Origin()
-    if origin.code_versions or origin.code_digests or not (directory / CODE_DIRECTORY).is_dir():
+    if origin.code_versions or origin.code_digests or not names_in(directory / CODE_DIRECTORY):
         return origin.versions(attempt or origin.attempt)
     try:  # an earlier release stored no digests on a cluster, only the copy
-        return [CodeVersion(digests=read_stored_code(directory / CODE_DIRECTORY).digests)]
+        with on_disk(directory / CODE_DIRECTORY) as code:
+            return [CodeVersion(digests=read_stored_code(code).digests)]
     except (OSError, BadZipFile, ZlibError):
         warn(f"{directory / CODE_DIRECTORY} is damaged, so that run's code is not compared.")
         return []
 
 
-def _damage(path: Path, error: Exception) -> str:
+def _damage(path: Location, error: Exception) -> str:
     if isinstance(error, OSError):
-        return f"{path} cannot be read ({error.strerror})"
+        return f"{path} cannot be read ({error.strerror or error})"
     return f"{path}:{getattr(error, 'lineno', 1)} is damaged"
 
 

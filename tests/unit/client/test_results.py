@@ -1,6 +1,8 @@
 """`compare` and `plot`, on run directories that are written by hand."""
 
 import json
+import subprocess
+import sys
 import tracemalloc
 from xml.etree import ElementTree
 
@@ -73,6 +75,21 @@ def test_plot_goes_past_damage_and_a_wholly_damaged_file_gives_few_warnings(tmp_
     (store(tmp_path / "a") / "metrics/1-2.jsonl").write_text("torn\n" * 1000)
     warnings = kuberl("plot", tmp_path, "-o", tmp_path / "a.svg").stderr.splitlines()
     assert (len(warnings), "1,000 damaged lines in all" in warnings[-1]) == (6, True)
+
+
+def test_compare_needs_no_extra(tmp_path):
+    missing = ["kuberl_trainer", "torch", "numpy", "ray", "gymnasium", "boto3", "matplotlib"]
+    script = f"import sys; sys.modules.update(dict.fromkeys({missing})); from kuberl.cli import main; main()"
+    printed = subprocess.check_output([sys.executable, "-c", script, "compare", store(tmp_path), "--json"], timeout=60)
+    assert json.loads(printed)["groups"][0]["mean"] == 1
+
+
+def test_runs_are_found_three_levels_down_but_not_in_a_runs_copy_of_its_code(tmp_path):
+    for name in ("a", "a/code-2/old", "a/tuned", "b/c/d", "b/c/e/too-deep"):
+        store(tmp_path / name)
+    (tmp_path / "b/c/d/run.json").unlink()
+    assert [run.directory for run in read_runs(tmp_path)] == [tmp_path / name for name in ("a", "a/tuned", "b/c/d")]
+    assert [run.directory for run in read_runs(tmp_path / "a")] == [tmp_path / "a"]
 
 
 def test_each_metric_gets_a_panel_and_a_table(tmp_path):

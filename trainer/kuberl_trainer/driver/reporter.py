@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from kuberl_api.code_files import RUN_FILE
 from kuberl_api.origin import listed
 from kuberl_api.plan import Plan
 from kuberl_api.progress_text import cut_off_text
 from kuberl_api.report import EvaluationResult, LearnerStatus, Phase, RankDevice, Report
+from kuberl_api.run_layout import JOB_FILE, RUN_FILE
 from kuberl_api.spec import JobSpec, Stop
 from kuberl_trainer.common.rpc import ActorBackend, SlotProvider
 from kuberl_trainer.driver.driver import warn_of_absent_metrics
@@ -16,7 +16,6 @@ from kuberl_trainer.driver.resume import ResumeState
 from kuberl_trainer.driver.status import Notices, Outcome, StatusSnapshot, ending
 from kuberl_trainer.driver.worker_pool import RestartBudget, WorkerPool
 from kuberl_trainer.driver.writer import AsyncWriter
-from kuberl_trainer.storage.run_directory import JOB_FILE
 
 
 class Reporter:

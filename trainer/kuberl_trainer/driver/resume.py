@@ -9,8 +9,9 @@ from secrets import token_hex
 from kuberl_api.code_digests import MOST_FILES, MOST_KEPT_BYTES, CodeSnapshot, read_local_code, read_stored_code
 from kuberl_api.errors import InvalidSpec
 from kuberl_api.job import RLTrainingJob
-from kuberl_api.origin import CODE_DIRECTORY, CodeVersion, Origin, listed
+from kuberl_api.origin import CodeVersion, Origin, listed
 from kuberl_api.report import EvaluationResult, StoredCheckpoint
+from kuberl_api.run_layout import CODE_DIRECTORY
 from kuberl_trainer.common.errors import INVALID_SPEC, RunError, run_error
 from kuberl_trainer.common.messages import RESTORE_ALL, RestoreOptions
 from kuberl_trainer.common.user_code import warn_of_stale_imports

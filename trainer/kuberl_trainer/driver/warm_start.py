@@ -8,11 +8,12 @@ from typing import Any
 from kuberl_api.algorithms.q_learning import QLearningSettings
 from kuberl_api.edits import changes
 from kuberl_api.errors import InvalidSpec, Problem, refuse
+from kuberl_api.run_layout import JOB_FILE
 from kuberl_api.spec import JobSpec
 from kuberl_trainer.common.messages import EXTRA_SETTINGS, RestoreOptions, policy_part, split_shards
 from kuberl_trainer.storage.checkpoint_names import choose_checkpoint
 from kuberl_trainer.storage.checkpoints import Checkpoint
-from kuberl_trainer.storage.run_directory import JOB_FILE, RunDirectory
+from kuberl_trainer.storage.run_directory import RunDirectory
 
 FIELD = "spec.checkpoint.resumeFrom"
 # Settings that give a first value to something that a checkpoint then holds.

@@ -1,7 +1,6 @@
 """Scoring a stored run."""
 
 import logging
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from shlex import quote
@@ -9,14 +8,13 @@ from tempfile import TemporaryDirectory
 from zipfile import BadZipFile
 from zlib import error as ZlibError
 
-from kuberl_api.base import PATTERN_WORDS, S3_PATTERN
 from kuberl_api.code_digests import read_local_code, read_stored_code
 from kuberl_api.contract import BUNDLE_FILE
 from kuberl_api.errors import refuse
 from kuberl_api.origin import CodeVersion, changes_between, listed
 from kuberl_api.report import EvaluationResult
+from kuberl_api.run_layout import JOB_FILE, RUN_FILE
 from kuberl_api.spec import Evaluation, JobSpec
-from kuberl_api.storage import Place
 from kuberl_api.text import printable
 from kuberl_trainer.common.errors import RunError, blamed_on
 from kuberl_trainer.common.messages import policy_part
@@ -27,9 +25,10 @@ from kuberl_trainer.driver.evaluation import summarise
 from kuberl_trainer.local.checks import check_names
 from kuberl_trainer.storage.checkpoint_names import choose_checkpoint
 from kuberl_trainer.storage.checkpoints import Checkpoint
-from kuberl_trainer.storage.code_copies import attempt_of, code_versions, fetch_code
-from kuberl_trainer.storage.places import open_store
-from kuberl_trainer.storage.run_directory import JOB_FILE, RunDirectory
+from kuberl_trainer.storage.code_copies import attempt_of, code_versions
+from kuberl_trainer.storage.places import open_location
+from kuberl_trainer.storage.run_directory import RunDirectory
+from kuberl_trainer.storage.store import fetch_code
 
 log = logging.getLogger(__name__)
 
@@ -50,12 +49,10 @@ def open_policy(directory: Path | str, which: str | None = None, code_path: str 
     """`directory` may be an s3:// URI. `which` is as for `choose_checkpoint`."""
     location, fetched = str(directory), None
     remote = location.startswith("s3://")
-    if remote and not re.fullmatch(S3_PATTERN, location):
-        raise refuse(location, f"must be {PATTERN_WORDS[S3_PATTERN]}.")
-    run = RunDirectory(open_store(Place.model_construct(uri=location) if remote else None, Path(directory), ""))
+    run = RunDirectory(open_location(location))
     try:
         if not (run.origin().attempt or run.checkpoints.pairs()):
-            files = (file for depth in ("*", "*/*") for file in Path(directory).glob(f"{depth}/run.json"))
+            files = (file for depth in ("*", "*/*") for file in Path(directory).glob(f"{depth}/{RUN_FILE}"))
             inside = sorted(str(file.parent) for file in files)
             advice = f"Did you mean {inside[-1]}?" if inside else "Give the one that `kuberl run` or the status names."
             raise refuse(location, f"is not a run directory. {advice}")

@@ -11,9 +11,10 @@ from kuberl_api.base import Edit
 from kuberl_api.edits import changes
 from kuberl_api.errors import InvalidSpec, Problem, refuse
 from kuberl_api.job import RLTrainingJob
+from kuberl_api.run_layout import JOB_FILE, RUN_FILE
 from kuberl_api.text import printable
 from kuberl_trainer.common.errors import RunError
-from kuberl_trainer.storage.run_directory import JOB_FILE, RunDirectory
+from kuberl_trainer.storage.run_directory import RunDirectory
 from kuberl_trainer.storage.store import DiskStore
 
 _ONLY_FOR_CLUSTERS = ("storage", "code")
@@ -72,7 +73,7 @@ def claimed(directory: Path, job: RLTrainingJob) -> Iterator[RunDirectory]:
 
 def _check_contents(run: RunDirectory, job: RLTrainingJob) -> None:
     names, location = {name for name in run.store.names("") if not name.startswith(".")}, run.store.location
-    if "run.json" not in names and not run.checkpoints.pairs():
+    if RUN_FILE not in names and not run.checkpoints.pairs():
         if names - {"lost+found"}:
             raise refuse("--output", f"{location} holds files that are not a run's. Choose a new or empty directory.")
         return

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from kuberl_api.errors import refuse
+from kuberl_api.run_layout import CHECKPOINTS_DIRECTORY
 from kuberl_trainer.common.errors import RunError
 from kuberl_trainer.storage.checkpoints import CHECKPOINT_DAMAGED, Checkpoint, Damaged, read_checkpoint
 from kuberl_trainer.storage.run_directory import RunDirectory
@@ -24,7 +25,7 @@ def choose_checkpoint(run: RunDirectory, which: str | None, field: str) -> tuple
                 found = run.best.newest()
         if found is None and which in (None, "latest"):
             found = run.checkpoints.newest()
-        if named := next((path for path in finished if path in (which, f"checkpoints/{which}")), None):
+        if named := next((path for path in finished if path in (which, f"{CHECKPOINTS_DIRECTORY}/{which}")), None):
             found = named, read_checkpoint(run.store, named)
     except (RunError, Damaged) as error:
         if isinstance(error, RunError) and error.reason != CHECKPOINT_DAMAGED:

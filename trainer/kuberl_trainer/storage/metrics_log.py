@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from kuberl_api import run_layout
 from kuberl_trainer.storage import events
 from kuberl_trainer.storage.store import Store
 
@@ -41,8 +42,8 @@ class Curve:
             for line in lines
             for step, numbers in by_step(numbers_in(line))
         )
-        text_path, text = f"metrics/{attempt}-{self._segment}.jsonl", "".join(texts).encode()
-        events_path = f"tensorboard/events.out.tfevents.{attempt:06}-{self._segment:06}"
+        text_path, text = run_layout.metrics_path(attempt, self._segment), "".join(texts).encode()
+        events_path = run_layout.events_path(attempt, self._segment)
         self._store.write(text_path, text)
         self._store.grow(events_path, records)
         self._written(text_path, text)

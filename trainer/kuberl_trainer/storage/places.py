@@ -1,15 +1,20 @@
-"""The store that a path or URI names."""
+"""Opens the store for a path or an s3:// URI. Like `store` and `s3`, it works without the [trainer] extra."""
 
+import re
 from importlib.util import find_spec
 from pathlib import Path
 
+from kuberl_api.base import PATTERN_WORDS, S3_PATTERN
 from kuberl_api.errors import refuse
 from kuberl_api.storage import Place
 from kuberl_trainer.storage.store import DiskStore, Store
 
 
 def open_store(place: Place | None, root: Path, path: str, secrets: Path | None = None) -> Store:
-    """`path` lies below the place's URI if it has one, and otherwise below `root`. `secrets` is where its Secret is."""
+    """Open `path` below the place's URI if it has one, and otherwise below `root`.
+
+    `secrets` is the directory where the place's Secret is mounted.
+    """
     if place is None or place.uri is None:
         return DiskStore(root / path)
     if not find_spec("boto3"):
@@ -18,3 +23,16 @@ def open_store(place: Place | None, root: Path, path: str, secrets: Path | None 
 
     uri = f"{place.uri.rstrip('/')}/{path.strip('/')}"
     return S3Store(uri, place.endpoint, place.region, secrets if place.secret_name else None)
+
+
+def open_location(location: str) -> Store:
+    """Open a directory or an s3:// URI that a user gave. The usual AWS_* variables configure S3."""
+    if not location.startswith("s3://"):
+        return DiskStore(Path(location))
+    check_uri(location)
+    return open_store(Place.model_construct(uri=location), Path(), "")
+
+
+def check_uri(uri: str) -> None:
+    if not re.fullmatch(S3_PATTERN, uri):
+        raise refuse(uri, f"must be {PATTERN_WORDS[S3_PATTERN]}.")

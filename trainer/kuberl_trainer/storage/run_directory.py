@@ -7,12 +7,25 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from kuberl_api.code_files import RUN_FILE
 from kuberl_api.errors import InvalidSpec, refuse
 from kuberl_api.job import RLTrainingJob, parse_job
 from kuberl_api.kubectl_yaml import decode, read_documents, write_document
 from kuberl_api.origin import Origin as Origin
 from kuberl_api.report import Report
+from kuberl_api.run_layout import (
+    BEST_DIRECTORY,
+    CHECKPOINTS_DIRECTORY,
+    CODE_DIRECTORY,
+    JOB_FILE,
+    METRICS_DIRECTORY,
+    MILESTONES_DIRECTORY,
+    RESULT_FILE,
+    RUN_FILE,
+    TENSORBOARD_DIRECTORY,
+    log_path,
+    parse_events_name,
+    parse_metrics_name,
+)
 from kuberl_api.text import printable
 from kuberl_trainer.common.errors import RunError, run_error
 from kuberl_trainer.storage.checkpoints import CheckpointDirectory, check_format
@@ -20,8 +33,7 @@ from kuberl_trainer.storage.metrics_log import Curve
 from kuberl_trainer.storage.spares import Spares
 from kuberl_trainer.storage.store import Store
 
-JOB_FILE = "job.yaml"
-_WATCHED = re.compile(r"run\.json|job\.yaml|code(-\d+)?|metrics|checkpoints|best")
+_WATCHED = {RUN_FILE, JOB_FILE, METRICS_DIRECTORY, CHECKPOINTS_DIRECTORY, BEST_DIRECTORY}
 _MOST_EARLIER_CURVE_FILES = 100
 _Parsed = TypeVar("_Parsed")
 log = logging.getLogger(__name__)
@@ -31,8 +43,9 @@ class RunDirectory:
     def __init__(self, store: Store, hold: Callable[[], bool] = lambda: True) -> None:
         """`hold` renews this run's lock on the directory, and returns false if another run has it."""
         self.store, self._hold = store, hold
-        self.checkpoints, self.best = CheckpointDirectory(store, "checkpoints"), CheckpointDirectory(store, "best")
-        self.milestones = CheckpointDirectory(store, "milestones")
+        self.checkpoints = CheckpointDirectory(store, CHECKPOINTS_DIRECTORY)
+        self.best = CheckpointDirectory(store, BEST_DIRECTORY)
+        self.milestones = CheckpointDirectory(store, MILESTONES_DIRECTORY)
         self.checkpoint_directories = self.checkpoints, self.best, self.milestones
         self._spares = Spares(store)
         self.curve = Curve(store, self._wrote_curve)
@@ -72,11 +85,12 @@ class RunDirectory:
 
     def remember_curve(self) -> None:
         """Take spare copies of the newest part of what earlier attempts stored of the curve."""
+        parsers = {METRICS_DIRECTORY: parse_metrics_name, TENSORBOARD_DIRECTORY: parse_events_name}
         found = [
-            (tuple(map(int, match.groups())), f"{directory}/{name}")
-            for directory in ("metrics", "tensorboard")
+            (order, f"{directory}/{name}")
+            for directory, parse in parsers.items()
             for name in self.store.names(directory)
-            if (match := re.fullmatch(r"(?:events\.out\.tfevents\.)?(\d+)-(\d+)(?:\.jsonl)?", name))
+            if (order := parse(name))
         ]
         for _, path in sorted(found)[-_MOST_EARLIER_CURVE_FILES:]:
             with suppress(FileNotFoundError, IsADirectoryError, PermissionError):
@@ -107,8 +121,10 @@ class RunDirectory:
             self._spares.restore()  # all of them, since a write that was under way may have made a directory again
             lost, self._unrestored = self._unrestored, set()
             self.losses.append(lost)
-            self._expected -= {"checkpoints", "best"} & lost  # the driver replaces these
-        self._expected |= set(filter(_WATCHED.fullmatch, names))
+            self._expected -= {CHECKPOINTS_DIRECTORY, BEST_DIRECTORY} & lost  # the driver replaces these
+        self._expected |= {
+            name for name in names if name in _WATCHED or re.fullmatch(rf"{CODE_DIRECTORY}(-\d+)?", name)
+        }
 
     def next_attempt(self) -> int:
         made = [attempt for shelf in self.checkpoint_directories for attempt, _ in shelf.pairs()]
@@ -119,14 +135,14 @@ class RunDirectory:
             self._write_with_spare(f"{directory}/{name}", data)
 
     def result(self) -> Report | None:
-        return self._read("result.json", lambda data: Report.model_validate(json.loads(data)))
+        return self._read(RESULT_FILE, lambda data: Report.model_validate(json.loads(data)))
 
     def write_result(self, report: Report) -> None:
         result = {**report.to_dict(), "runDirectory": self.store.location}
-        self.store.write("result.json", json.dumps(result, indent=1).encode() + b"\n")
+        self.store.write(RESULT_FILE, json.dumps(result, indent=1).encode() + b"\n")
 
     def write_log(self, name: str, text: str) -> None:
-        self.store.write(f"logs/{name}.log", text.encode(errors="replace"))
+        self.store.write(log_path(name), text.encode(errors="replace"))
 
     def _write_with_spare(self, path: str, data: bytes) -> None:
         self._spares.write(path, data)
@@ -134,8 +150,8 @@ class RunDirectory:
 
     def _wrote_curve(self, path: str, data: bytes) -> None:
         self._spares.remember_curve(path, data)
-        if path.startswith("metrics/"):
-            self._expected.add("metrics")
+        if path.startswith(f"{METRICS_DIRECTORY}/"):
+            self._expected.add(METRICS_DIRECTORY)
 
     def _read(self, name: str, parse: Callable[[bytes], _Parsed]) -> _Parsed | None:
         try:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from io import BytesIO
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from time import monotonic
 from typing import IO, Protocol
 
@@ -115,3 +116,20 @@ class DiskStore:
             shutil.rmtree(target)
         else:
             target.unlink(missing_ok=True)
+
+
+def fetch_code(store: Store, directory: str) -> TemporaryDirectory[str]:
+    """Copy stored code to a temporary directory, without hidden files and Python's caches."""
+    copy = TemporaryDirectory(prefix="kuberl-code-")
+    for path in _code_files(store, directory):
+        target = Path(copy.name, path.removeprefix(f"{directory}/"))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_bytes(store.read(path))
+    return copy
+
+
+def _code_files(store: Store, directory: str) -> Iterator[str]:
+    for name in store.names(directory):
+        if not name.startswith((".", "__pycache__")):
+            path = f"{directory}/{name}"
+            yield from _code_files(store, path) if store.names(path) else [path]
