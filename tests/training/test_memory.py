@@ -133,13 +133,13 @@ def checkpoint_of(state):
 @pytest.mark.parametrize("place", ["disk", "s3"])
 def test_a_checkpoint_is_written_without_a_copy_and_read_into_one(request, tmp_path, place):
     store = DiskStore(tmp_path) if place == "disk" else request.getfixturevalue("s3") and in_s3()
-    shelf, size = CheckpointDirectory(store, "checkpoints"), 96 * MIB
+    checkpoints, size = CheckpointDirectory(store, "checkpoints"), 96 * MIB
     state = {"moments": np.arange(size // 4, dtype=np.int32), "steps": np.array(3.5)}
-    shelf.put(checkpoint_of({}), 1, keep=1)  # the first use of S3 loads its client
+    checkpoints.put(checkpoint_of({}), 1, keep=1)  # the first use of S3 loads its client
     with allocating_at_most(0.4 * size):
-        shelf.put(checkpoint_of(state), 1, keep=1)
+        checkpoints.put(checkpoint_of(state), 1, keep=1)
     with allocating_at_most(1.25 * size):
-        read = shelf.newest()[1].state
+        read = checkpoints.newest()[1].state
     np.testing.assert_equal(read, state)
 
 
@@ -147,9 +147,9 @@ def test_the_safetensors_library_reads_a_checkpoint_of_any_type_shape_and_layout
     numbers = np.arange(30).reshape(2, 3, 5)
     state = {kind: numbers.astype(kind) for kind in ("bool", "uint8", "int16", "int64", "float16", "float64")}
     state |= {"scalar": np.array(2, np.float32), "empty": np.zeros((0, 4), np.float32), "transposed": numbers.T}
-    shelf = CheckpointDirectory(DiskStore(tmp_path), "checkpoints")
-    shelf.put(checkpoint_of(state), 1, keep=1)
-    for read in (safetensors.numpy.load_file(next(tmp_path.rglob("*.safetensors"))), shelf.newest()[1].state):
+    checkpoints = CheckpointDirectory(DiskStore(tmp_path), "checkpoints")
+    checkpoints.put(checkpoint_of(state), 1, keep=1)
+    for read in (safetensors.numpy.load_file(next(tmp_path.rglob("*.safetensors"))), checkpoints.newest()[1].state):
         assert read.keys() == state.keys()
         for key, array in state.items():
             np.testing.assert_array_equal(read[key], array, strict=True)

@@ -1,1 +1,1 @@
-"""The run directory: its job, its result, its curves and its checkpoints."""
+"""Reads and writes a run directory: its job file, result, metrics and checkpoints."""

@@ -1,4 +1,4 @@
-"""The safetensors format, written in pieces and read in place. The library makes whole copies in both directions."""
+"""Writes the safetensors format in pieces and reads it in place. The safetensors library would copy every array."""
 
 import json
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ _LENGTH_BYTES = 8
 
 
 class ArraysFile:
-    """The bytes of a file that holds `state`. It can be iterated more than once."""
+    """The bytes of a safetensors file that holds `state`, produced in pieces. It can be iterated more than once."""
 
     def __init__(self, state: State) -> None:
         # Wider types come first, so that every array is aligned.
@@ -47,7 +47,7 @@ class ArraysFile:
 
 
 def arrays_in(data: bytes) -> State:
-    """Return read-only views of `data`, whose checksum the caller has verified."""
+    """Return the file's arrays as read-only views of `data`. The caller must have verified its checksum."""
     start = _LENGTH_BYTES + int.from_bytes(data[:_LENGTH_BYTES], "little")
     return {
         key: np.frombuffer(

@@ -1,4 +1,4 @@
-"""The checkpoint that a user names."""
+"""Finds the checkpoint that a user names with `--checkpoint` or `resumeFrom.checkpoint`."""
 
 from contextlib import suppress
 
@@ -8,20 +8,23 @@ from kuberl_trainer.common.errors import RunError
 from kuberl_trainer.storage.checkpoints import CHECKPOINT_DAMAGED, Checkpoint, Damaged, read_checkpoint
 from kuberl_trainer.storage.run_directory import RunDirectory
 
-_MOST_NAMES = 30
+_MAX_NAMES_SHOWN = 30
 
 
 def choose_checkpoint(run: RunDirectory, which: str | None, field: str) -> tuple[str, Checkpoint]:
-    """`which` is `best`, `latest` or a checkpoint's name. By default it is the best, or else the latest."""
-    finished = [path for shelf in run.checkpoint_directories for path in shelf.finished()]
+    """Return the path and contents of the checkpoint `which`: `best`, `latest` or a name such as `1-3`.
+
+    The default is the best checkpoint, or the latest if there is no best. `field` names the setting in error messages.
+    """
+    finished = [path for directory in run.checkpoint_directories for path in directory.finished()]
     if not finished and (result := run.result()) and result.phase == "Failed":
         raise refuse(run.store.location, f"failed before its first checkpoint. {result.message}")
     if not finished:
         raise refuse(run.store.location, "has no checkpoint yet. The first is stored after checkpoint.everySeconds.")
-    names, found = f"It has: {', '.join(finished[:_MOST_NAMES])}.", None
+    names, found = f"It has: {', '.join(finished[:_MAX_NAMES_SHOWN])}.", None
     try:
         if which in (None, "best"):
-            with suppress(*([] if which else [RunError])):  # by default, a damaged best gives way to the latest
+            with suppress(*([] if which else [RunError])):  # by default, fall back to the latest if the best is damaged
                 found = run.best.newest()
         if found is None and which in (None, "latest"):
             found = run.checkpoints.newest()

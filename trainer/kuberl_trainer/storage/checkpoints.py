@@ -1,4 +1,8 @@
-"""Checkpoints: `<attempt>-<sequence>/` with the arrays, the metadata, and last of all a manifest of their checksums."""
+"""Stores and loads checkpoints.
+
+A checkpoint is a directory named `<attempt>-<sequence>` that holds the arrays, the metadata and a manifest of their
+checksums. The manifest is written last, so a checkpoint is finished exactly when it has one.
+"""
 
 import json
 import logging
@@ -21,12 +25,14 @@ from kuberl_trainer.storage.store import Pieces, Store, in_pieces
 
 FORMAT_VERSION = 1
 CHECKPOINT_DAMAGED = "CheckpointDamaged"
-_MOST_LOOKS = 3
-_MANIFEST, _ARRAYS, _FACTS = "manifest.json", "state.safetensors", "facts.json"
+_MAX_TRIES = 3
+_MANIFEST, _ARRAYS, _METADATA = "manifest.json", "state.safetensors", "facts.json"
 log = logging.getLogger(__name__)
 
 
 class CheckpointMetadata(Document):
+    """A checkpoint's counters, spaces and returns, which are stored as facts.json."""
+
     env_steps: int
     updates: int
     seconds: float
@@ -34,47 +40,55 @@ class CheckpointMetadata(Document):
     mean_return: float | None
     recent_returns: list[float]
     evaluation: EvaluationResult | None
-    """The latest. On the shelf of the best, that of this very snapshot."""
+    """The latest evaluation. In the `best` directory, it is the evaluation of this checkpoint's own weights."""
     attributes: dict[str, Any] = Field({})
-    """What callbacks have set on the environments."""
+    """The environment attributes that callbacks have set."""
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A checkpoint in memory: its metadata and its named arrays."""
+
     metadata: CheckpointMetadata
     state: State
 
 
 class Damaged(Exception):
-    pass
+    """A file of a checkpoint is missing, unreadable or does not match its checksum."""
 
 
 class CheckpointDirectory:
-    """One directory of checkpoints. The highest whole pair wins, so an attempt that was cut off can do no harm."""
+    """One directory of checkpoints, such as `checkpoints` or `best`.
+
+    A job resumes from its newest finished checkpoint. They are ordered by attempt and then by sequence, so a late write
+    from a replaced attempt cannot hide a newer attempt's checkpoint.
+    """
 
     def __init__(self, store: Store, directory: str) -> None:
         self._store, self.directory = store, directory
         self.damaged: dict[str, str] = {}
-        """Those that were passed over, and why."""
+        """The checkpoints that `newest` skipped, with the reason for each."""
         self._known_finished: set[str] = set()
 
     def pairs(self) -> list[tuple[int, int]]:
-        """Newest first, finished or not."""
+        """Return each checkpoint's (attempt, sequence), newest first, including unfinished checkpoints."""
         matches = (re.fullmatch(r"([1-9]\d*)-([1-9]\d*)", name) for name in self._store.names(self.directory))
         return sorted(((int(match[1]), int(match[2])) for match in matches if match), reverse=True)
 
     def finished(self) -> list[str]:
+        """Return the paths of the finished checkpoints, newest first."""
         return [path for path in map(self._path, self.pairs()) if _MANIFEST in self._store.names(path)]
 
     def _path(self, pair: tuple[int, int]) -> str:
         return f"{self.directory}/{pair[0]}-{pair[1]}"
 
     def put(self, checkpoint: Checkpoint, attempt: int, keep: int | None) -> StoredCheckpoint:
+        """Store a checkpoint, then delete all but the newest `keep`. With `keep=None`, every finished one stays."""
         pair = attempt, 1 + max((sequence for made_by, sequence in self.pairs() if made_by == attempt), default=0)
         path = self._path(pair)
         files: dict[str, bytes | Pieces] = {
             _ARRAYS: ArraysFile(checkpoint.state),
-            _FACTS: checkpoint.metadata.model_dump_json().encode(),
+            _METADATA: checkpoint.metadata.model_dump_json().encode(),
         }
         checksums = {name: _checksum(data) for name, data in files.items()}
         manifest = {"formatVersion": FORMAT_VERSION, "writtenBy": __version__, "sha256": checksums}
@@ -83,11 +97,11 @@ class CheckpointDirectory:
                 self._store.write(f"{path}/{name}", data)
         except OSError:
             with suppress(OSError):
-                self._remove(path)  # or each try would take more of a disk that is full
+                self._remove(path)  # otherwise each retry would leave more files on a full disk
             raise
         try:
             self._prune(pair, keep)
-        except OSError as error:  # this one is safe, and the next prunes again
+        except OSError as error:  # the new checkpoint is stored, and the next one will prune again
             log.warning("Could not delete old checkpoints: %s", error)
         return reference(path, checkpoint)
 
@@ -100,13 +114,16 @@ class CheckpointDirectory:
                 self._remove(path)
 
     def _remove(self, path: str) -> None:
-        self._store.delete(f"{path}/{_MANIFEST}")  # first, or what is left would pass for a damaged checkpoint
+        self._store.delete(f"{path}/{_MANIFEST}")  # first, so that a partial deletion does not look like damage
         self._store.delete(path)
 
     def newest(self) -> tuple[str, Checkpoint] | None:
-        """None only if none was ever finished: starting again silently would hide the loss of a run."""
+        """Return the path and contents of the newest undamaged checkpoint, or None if none was ever finished.
+
+        Raises RunError if all are damaged, since silently starting again would hide the loss of a run.
+        """
         finished = self.finished()
-        for _ in range(_MOST_LOOKS):
+        for _ in range(_MAX_TRIES):
             self.damaged = {}
             for path in finished:
                 try:
@@ -150,7 +167,7 @@ def read_checkpoint(store: Store, path: str) -> Checkpoint:
     try:
         manifest = json.loads(store.read(f"{path}/{_MANIFEST}"))
         check_format(path, manifest["formatVersion"], manifest.get("writtenBy"))
-        files = {name: store.read(f"{path}/{name}") for name in (_ARRAYS, _FACTS)}
+        files = {name: store.read(f"{path}/{name}") for name in (_ARRAYS, _METADATA)}
         for name, data in files.items():
             if _checksum(data) != manifest["sha256"][name]:
                 raise Damaged(f"{name} does not match its checksum")
@@ -158,4 +175,4 @@ def read_checkpoint(store: Store, path: str) -> Checkpoint:
         raise Damaged(f"{error.filename} is missing") from None
     except (ValueError, KeyError, TypeError):
         raise Damaged(f"{_MANIFEST} cannot be read") from None
-    return Checkpoint(CheckpointMetadata.model_validate_json(files[_FACTS]), arrays_in(files[_ARRAYS]))
+    return Checkpoint(CheckpointMetadata.model_validate_json(files[_METADATA]), arrays_in(files[_ARRAYS]))

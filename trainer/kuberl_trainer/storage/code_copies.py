@@ -1,4 +1,4 @@
-"""The copies of the user's code in a run directory."""
+"""Finds which versions of the user's code a run was trained with."""
 
 from pathlib import Path
 from zipfile import BadZipFile
@@ -16,7 +16,7 @@ def attempt_of(checkpoint_path: str) -> int:
 
 
 def code_versions(run: RunDirectory, attempt: int) -> list[CodeVersion]:
-    """The versions that ran up to that attempt. Where run.json has no digests, they are taken from the copy."""
+    """Return the code versions that ran up to `attempt`. If run.json has no digests, use the run's copy of the code."""
     origin = run.origin()
     if origin.code_versions or origin.code_digests or not attempt or not run.store.names(CODE_DIRECTORY):
         return origin.versions(attempt)

@@ -18,7 +18,7 @@ def file_header() -> bytes:
 
 
 def restart(step: int) -> bytes:
-    """Makes TensorBoard drop the earlier records at this step and beyond."""
+    """Return a record that makes TensorBoard discard what was already logged at this step and later ones."""
     return _record(step, _field(7, b"\x08\x01"))  # session_log {status: START}
 
 

@@ -1,4 +1,4 @@
-"""A run's curve, as JSON lines and as TensorBoard events."""
+"""Writes a run's metrics as JSON lines and as TensorBoard events."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -8,8 +8,8 @@ from kuberl_api import run_layout
 from kuberl_trainer.storage import events
 from kuberl_trainer.storage.store import Store
 
-_LINES_IN_A_SEGMENT = 200
-_OF_THE_SNAPSHOT = ("evaluationReturn", "evaluationCutOff")
+_LINES_PER_SEGMENT = 200
+_EVALUATION_KEYS = ("evaluationReturn", "evaluationCutOff")
 
 
 def numbers_in(line: dict[str, Any]) -> dict[str, float]:
@@ -21,21 +21,24 @@ def by_step(numbers: Mapping[str, float]) -> list[tuple[int, dict[str, float]]]:
     own = dict(numbers)
     if (scored_at := own.pop("evaluationEnvSteps", None)) is None:
         return [(int(own["envSteps"]), own)]
-    evaluation = {name: own.pop(name) for name in _OF_THE_SNAPSHOT}
+    evaluation = {name: own.pop(name) for name in _EVALUATION_KEYS}
     return [(int(scored_at), evaluation), (int(own["envSteps"]), own)]
 
 
-class Curve:
-    """One attempt's. A segment is written whole until it is full, since object stores cannot append."""
+class MetricsLog:
+    """The metrics of one attempt, stored as a series of files called segments.
+
+    Object stores cannot append, so the current segment is rewritten on each `add` until it is full.
+    """
 
     def __init__(self, store: Store, written: Callable[[str, bytes], None], resumed_at: int | None = None) -> None:
-        """`written` is told of each file. `resumed_at` is the steps of the checkpoint that the attempt began at."""
+        """`written` is called with each file's path and bytes. `resumed_at` is the step count that was resumed from."""
         self._store, self._written, self._segment = store, written, 1
         self._lines: list[str] = []
         self._events = events.file_header() + events.restart(0 if resumed_at is None else resumed_at + 1)
 
     def add(self, attempt: int, lines: list[dict[str, Any]]) -> None:
-        """Nothing changes here unless both writes succeed, since one that fails is tried again with the same lines."""
+        """Append lines. If a write fails, this object is unchanged, so the caller can retry with the same lines."""
         texts = self._lines + [json.dumps(line, allow_nan=False) + "\n" for line in lines]
         records = self._events + b"".join(
             events.scalars(step, {name: value for name, value in numbers.items() if name != "envSteps"})
@@ -49,5 +52,5 @@ class Curve:
         self._written(text_path, text)
         self._written(events_path, records)
         self._lines, self._events = texts, records
-        if len(texts) >= _LINES_IN_A_SEGMENT:
+        if len(texts) >= _LINES_PER_SEGMENT:
             self._segment, self._lines, self._events = self._segment + 1, [], events.file_header()

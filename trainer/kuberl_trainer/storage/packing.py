@@ -23,7 +23,7 @@ def _add_files(archive: tarfile.TarFile, store: Store, directory: str) -> None:
         if store.names(path):
             _add_files(archive, store, path)
             continue
-        # A job that runs prunes its checkpoints.
+        # A running job may delete an old checkpoint between the listing and the read.
         with suppress(FileNotFoundError, IsADirectoryError), store.opened(path) as (file, size):
             entry = tarfile.TarInfo(path)
             entry.size, entry.mtime = size, int(time())

@@ -1,4 +1,4 @@
-"""Everything that a run stores."""
+"""Reads and writes the files of a run. `kuberl_api.run_layout` names them."""
 
 import json
 import logging
@@ -29,17 +29,19 @@ from kuberl_api.run_layout import (
 from kuberl_api.text import printable
 from kuberl_trainer.common.errors import RunError, run_error
 from kuberl_trainer.storage.checkpoints import CheckpointDirectory, check_format
-from kuberl_trainer.storage.metrics_log import Curve
-from kuberl_trainer.storage.spares import Spares
+from kuberl_trainer.storage.metrics_log import MetricsLog
+from kuberl_trainer.storage.spares import SpareCopies
 from kuberl_trainer.storage.store import Store
 
 _WATCHED = {RUN_FILE, JOB_FILE, METRICS_DIRECTORY, CHECKPOINTS_DIRECTORY, BEST_DIRECTORY}
-_MOST_EARLIER_CURVE_FILES = 100
+_MAX_EARLIER_CURVE_FILES = 100
 _Parsed = TypeVar("_Parsed")
 log = logging.getLogger(__name__)
 
 
 class RunDirectory:
+    """A run's files in a store. While an attempt writes to it, it also restores small files that get deleted."""
+
     def __init__(self, store: Store, hold: Callable[[], bool] = lambda: True) -> None:
         """`hold` renews this run's lock on the directory, and returns false if another run has it."""
         self.store, self._hold = store, hold
@@ -47,17 +49,17 @@ class RunDirectory:
         self.best = CheckpointDirectory(store, BEST_DIRECTORY)
         self.milestones = CheckpointDirectory(store, MILESTONES_DIRECTORY)
         self.checkpoint_directories = self.checkpoints, self.best, self.milestones
-        self._spares = Spares(store)
-        self.curve = Curve(store, self._wrote_curve)
+        self._spares = SpareCopies(store)
+        self.curve = MetricsLog(store, self._wrote_curve)
         self._own_origin: Origin | None = None
         self._expected: set[str] = set()
         self._unrestored: set[str] = set()
         self._reported_damage: set[str] = set()
         self.losses: list[set[str]] = []
-        """Each time that files vanished in mid-run, their top-level names. The driver takes these off the list."""
+        """The top-level names of the files lost in each mid-run deletion. The driver removes the entries it handles."""
 
     def job(self) -> RLTrainingJob | None:
-        """Raises InvalidSpec if the file is damaged."""
+        """Return the stored job, or None if there is no job file. Raises InvalidSpec if the file is damaged."""
         if JOB_FILE not in self.store.names(""):
             return None
         check_format(self.store.location, self.origin().format_version, None)
@@ -70,21 +72,21 @@ class RunDirectory:
             raise refuse(source, f"is damaged ({cause}). Put a copy of the run's job file in its place.") from None
 
     def write_job(self, job: RLTrainingJob) -> None:
-        """With every default filled in, so that a later release's defaults cannot change what it means."""
+        """Store the job with every default filled in, so that a later release's defaults cannot change what it means."""
         self._write_with_spare(JOB_FILE, write_document(job.to_dict()).encode())
 
     def origin(self) -> Origin:
         return self._read(RUN_FILE, Origin.parse) or Origin()
 
     def write_origin(self, origin: Origin, resumed_at: int | None = None) -> None:
-        """Begins an attempt, from a checkpoint with that many steps."""
+        """Begin an attempt by writing run.json. `resumed_at` is the step count of the checkpoint it resumes from."""
         self._spares.forget_files()
         self._expected.clear()
         self._write_with_spare(RUN_FILE, origin.encode())
-        self._own_origin, self.curve = origin, Curve(self.store, self._wrote_curve, resumed_at)
+        self._own_origin, self.curve = origin, MetricsLog(self.store, self._wrote_curve, resumed_at)
 
     def remember_curve(self) -> None:
-        """Take spare copies of the newest part of what earlier attempts stored of the curve."""
+        """Keep spare copies of the newest metrics and TensorBoard files that earlier attempts stored."""
         parsers = {METRICS_DIRECTORY: parse_metrics_name, TENSORBOARD_DIRECTORY: parse_events_name}
         found = [
             (order, f"{directory}/{name}")
@@ -92,12 +94,15 @@ class RunDirectory:
             for name in self.store.names(directory)
             if (order := parse(name))
         ]
-        for _, path in sorted(found)[-_MOST_EARLIER_CURVE_FILES:]:
+        for _, path in sorted(found)[-_MAX_EARLIER_CURVE_FILES:]:
             with suppress(FileNotFoundError, IsADirectoryError, PermissionError):
                 self._wrote_curve(path, self.store.read(path))
 
     def check_not_superseded(self, attempt: int) -> None:
-        """Call it before each write. It also writes again what has vanished since this attempt began."""
+        """Raise RunError if a later attempt or another run has taken over the directory. Call this before each write.
+
+        It also restores files that have been deleted since this attempt began.
+        """
         held, stored, own = self._hold(), self.origin(), self._own_origin
         if not held or (own and stored.run_id not in (None, own.run_id) and stored.attempt <= attempt):
             message = f"{self.store.location} was deleted or moved, and another run has taken its place."
@@ -118,7 +123,7 @@ class RunDirectory:
         names = set(self.store.names(""))
         self._unrestored |= damaged | (self._expected - names)
         if self._unrestored:
-            self._spares.restore()  # all of them, since a write that was under way may have made a directory again
+            self._spares.restore()  # every file, since a write in progress may have recreated a deleted directory
             lost, self._unrestored = self._unrestored, set()
             self.losses.append(lost)
             self._expected -= {CHECKPOINTS_DIRECTORY, BEST_DIRECTORY} & lost  # the driver replaces these
@@ -127,7 +132,7 @@ class RunDirectory:
         }
 
     def next_attempt(self) -> int:
-        made = [attempt for shelf in self.checkpoint_directories for attempt, _ in shelf.pairs()]
+        made = [attempt for directory in self.checkpoint_directories for attempt, _ in directory.pairs()]
         return 1 + max([self.origin().attempt, self._own_origin.attempt if self._own_origin else 0, *made])
 
     def write_code(self, directory: str, contents: dict[str, bytes]) -> None:

@@ -1,4 +1,4 @@
-"""A store in an S3 bucket. An object appears whole or not at all, as a Store's files must."""
+"""A store in an S3 bucket. S3 writes each object atomically, as `Store` requires."""
 
 import errno
 import os
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from types_boto3_s3 import S3Client
 
 _PART_BYTES = 8 * 2**20
-_MOST_PARTS = 10_000  # S3's limit
+_MAX_PARTS = 10_000  # S3's limit
 _KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 _NO_CREDENTIALS = (
     "there are no credentials. On a cluster, set secretName or give the driver a service account with an identity. "
@@ -33,7 +33,7 @@ _NO_CREDENTIALS = (
 
 
 class _Stream(RawIOBase):
-    """Pieces as a file, which is what boto3 uploads in parts."""
+    """Presents pieces as a readable file, which boto3 needs for a multipart upload."""
 
     def __init__(self, data: bytes | Pieces) -> None:
         self._pieces, self._rest = iter(in_pieces(data)), memoryview(b"")
@@ -49,6 +49,8 @@ class _Stream(RawIOBase):
 
 
 class S3Store:
+    """A `Store` for the objects below an s3:// URI. It connects on first use."""
+
     def __init__(self, uri: str, endpoint: str | None, region: str | None, secret: Path | None) -> None:
         """`secret` is a directory with a file for each credential."""
         self.location, self.moved_at = uri.rstrip("/"), 0.0
@@ -70,13 +72,13 @@ class S3Store:
         with self._connected(path) as client:
             key = self._key(path)
             if len(data) >= _PART_BYTES:
-                part = max(_PART_BYTES, len(data) // _MOST_PARTS + 1)
+                part = max(_PART_BYTES, len(data) // _MAX_PARTS + 1)
                 config = TransferConfig(multipart_threshold=_PART_BYTES, multipart_chunksize=part, use_threads=False)
                 stream = BufferedReader(_Stream(data))
                 client.upload_fileobj(stream, self._bucket, key, Callback=self._moved, Config=config)
                 return
             body = BytesIO(data := b"".join(in_pieces(data)))
-            # Without the digest, some servers keep what they have of an upload whose sender has died.
+            # Without the digest, some servers keep a truncated object if the sender dies in mid-upload.
             digest = b64encode(md5(data, usedforsecurity=False).digest()).decode()
             client.put_object(Bucket=self._bucket, Key=key, Body=body, ContentMD5=digest)
 
@@ -117,7 +119,7 @@ class S3Store:
 
     def _connect(self) -> "S3Client":
         session = botocore.session.Session()
-        # The metadata service would hand every job its node's rights, and off EC2 it only makes a job wait.
+        # EC2's metadata service would give every job its node's permissions, and outside EC2 it only adds a delay.
         if os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() != "false":
             session.get_component("credential_provider").remove("iam-role")
         if self._secret is not None:
@@ -126,7 +128,7 @@ class S3Store:
             connect_timeout=5,
             read_timeout=30,
             retries={"mode": "standard", "total_max_attempts": 2},
-            # Checkpoints carry checksums of their own, and many servers lack the newer kinds.
+            # Checkpoints carry checksums of their own, and many servers do not support S3's newer checksums.
             request_checksum_calculation="when_required",
             response_checksum_validation="when_required",
         )

@@ -1,4 +1,4 @@
-"""Copies in memory of a run's small files, from which a directory that was deleted or moved is made whole again."""
+"""In-memory copies of a run's small files, used to restore a run directory that is deleted or moved in mid-run."""
 
 import zlib
 from dataclasses import replace
@@ -11,13 +11,15 @@ MOST_SNAPSHOT_BYTES = 32 * 2**20
 
 
 def spare_of(snapshot: Checkpoint) -> Checkpoint | None:
-    """Return a copy that holds on to none of the snapshot's buffers, or None if it is too large."""
+    """Return a copy that shares no memory with the snapshot, or None if it is too large."""
     if sum(array.nbytes for array in snapshot.state.values()) > MOST_SNAPSHOT_BYTES:
         return None
     return replace(snapshot, state={key: array.copy() for key, array in snapshot.state.items()})
 
 
-class Spares:
+class SpareCopies:
+    """Remembers the files that are written through it, so that `restore` can write them again."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._files: dict[str, bytes] = {}
@@ -28,7 +30,7 @@ class Spares:
         self._files[path] = data
 
     def remember_curve(self, path: str, data: bytes) -> None:
-        """Beyond MOST_CURVE_BYTES, the oldest files are forgotten."""
+        """Keep a compressed copy of a metrics file. Beyond MOST_CURVE_BYTES in all, drop the oldest copies."""
         self._curve[path] = zlib.compress(data, 1)
         while sum(map(len, self._curve.values())) > MOST_CURVE_BYTES:
             del self._curve[next(iter(self._curve))]

@@ -1,4 +1,4 @@
-"""Files under one root, each written whole or not at all."""
+"""The interface to a run's storage, and its implementation on a disk."""
 
 import os
 import shutil
@@ -37,31 +37,36 @@ def read_whole(store: "Store", path: str) -> bytes:
 
 
 class Store(Protocol):
-    """Paths are relative and use `/`. Every method raises OSError when the storage fails, and PermissionError if
-    only a change of settings or credentials could help."""
+    """Files under one root, each written atomically. Paths are relative and use `/`.
+
+    Every method raises OSError when the storage fails, and PermissionError if only a change of settings or credentials
+    could help.
+    """
 
     location: str
     moved_at: float
-    """When data last moved, which tells a long transfer from one that hangs."""
+    """The monotonic time at which data last moved. It distinguishes a long transfer from a hung one."""
 
     def read(self, path: str) -> bytes: ...
 
     def opened(self, path: str) -> AbstractContextManager[tuple[IO[bytes], int]]:
-        """A file to read in pieces, and its size."""
+        """Open a file for reading, and yield it with its size."""
 
     def write(self, path: str, data: bytes | Pieces) -> None: ...
 
     def grow(self, path: str, data: bytes) -> None:
-        """Writes a longer version of a file, such that a reader who has it open sees the rest."""
+        """Write a longer version of a file in place, so that a reader who has it open sees the new data."""
 
     def names(self, directory: str) -> list[str]:
-        """What is directly in it. Nothing, if it does not exist."""
+        """Return the sorted names directly in a directory, or an empty list if it does not exist."""
 
     def delete(self, path: str) -> None:
-        """A file, or a directory with all that is in it, if it exists."""
+        """Delete a file, or a directory and its contents. Do nothing if it does not exist."""
 
 
 class DiskStore:
+    """A `Store` in a local directory or a mounted volume."""
+
     def __init__(self, root: Path) -> None:
         self._root, self.location, self.moved_at = root, str(root), 0.0
 

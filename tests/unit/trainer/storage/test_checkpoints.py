@@ -24,8 +24,8 @@ def checkpoint(steps):
     return Checkpoint(metadata, {"weights": np.full(3, steps, np.float32)})
 
 
-def newest_steps(shelf):
-    found = shelf.newest()[1]
+def newest_steps(checkpoints):
+    found = checkpoints.newest()[1]
     assert found.metadata == checkpoint(found.state["weights"][0].item()).metadata
     return found.metadata.env_steps
 
@@ -55,20 +55,20 @@ class FailingStore(DiskStore):
 
 
 @pytest.fixture
-def shelf(tmp_path):
+def checkpoints(tmp_path):
     return CheckpointDirectory(DiskStore(tmp_path), "checkpoints")
 
 
-def test_the_highest_pair_wins_and_an_old_attempt_prunes_nothing_later(shelf):
+def test_the_latest_attempts_checkpoint_is_newest_and_an_old_attempt_cannot_prune_it(checkpoints):
     for attempt, steps in [(9, 1), (10, 2), (9, 3), (9, 4)]:
-        shelf.put(checkpoint(steps), attempt, keep=1)
-    assert newest_steps(shelf) == 2
+        checkpoints.put(checkpoint(steps), attempt, keep=1)
+    assert newest_steps(checkpoints) == 2
 
 
-def test_only_the_newest_are_kept(shelf):
+def test_only_the_newest_are_kept(checkpoints):
     for steps in range(11):
-        shelf.put(checkpoint(steps), 1, keep=2)
-    assert shelf.finished() == ["checkpoints/1-11", "checkpoints/1-10"]
+        checkpoints.put(checkpoint(steps), 1, keep=2)
+    assert checkpoints.finished() == ["checkpoints/1-11", "checkpoints/1-10"]
 
 
 @pytest.mark.parametrize("error", [Killed, OSError])
@@ -88,21 +88,21 @@ def test_a_writer_that_stops_at_any_step_leaves_a_whole_checkpoint(tmp_path, err
 
 
 @pytest.mark.parametrize("name", ["state.safetensors", "facts.json", "manifest.json"])
-def test_damage_falls_back_and_then_fails(shelf, tmp_path, caplog, name):
-    paths = [tmp_path / shelf.put(checkpoint(steps), 1, keep=2).path / name for steps in (1, 2)]
+def test_damage_falls_back_and_then_fails(checkpoints, tmp_path, caplog, name):
+    paths = [tmp_path / checkpoints.put(checkpoint(steps), 1, keep=2).path / name for steps in (1, 2)]
     paths[1].write_bytes(paths[1].read_bytes()[:-3])
-    assert newest_steps(shelf) == 1
+    assert newest_steps(checkpoints) == 1
     assert f"Skipping checkpoints/1-2: {name}" in caplog.text
     paths[0].write_bytes(b"")
     with pytest.raises(RunError, match=r"Every checkpoint .* is damaged"):
-        shelf.newest()
+        checkpoints.newest()
 
 
-def test_a_newer_format_is_refused_by_name(shelf, tmp_path):
-    path = tmp_path / shelf.put(checkpoint(1), 1, keep=1).path / "manifest.json"
+def test_a_newer_format_is_refused_by_name(checkpoints, tmp_path):
+    path = tmp_path / checkpoints.put(checkpoint(1), 1, keep=1).path / "manifest.json"
     path.write_text(json.dumps({"formatVersion": 99, "writtenBy": "7.0"}))
     with pytest.raises(RunError, match=r"format version 99, from KubeRL 7\.0"):
-        shelf.newest()
+        checkpoints.newest()
 
 
 def test_what_storage_refused_is_written_once_it_is_back(tmp_path):
@@ -119,12 +119,12 @@ def test_what_storage_refused_is_written_once_it_is_back(tmp_path):
     assert (tmp_path / "metrics/1-1.jsonl").read_text() == '{"envSteps": 1}\n{"envSteps": 2}\n'
 
 
-def test_a_reader_follows_a_live_run_that_prunes_as_it_reads(shelf, tmp_path):
+def test_a_reader_follows_a_live_run_that_prunes_as_it_reads(checkpoints, tmp_path):
     class Overtaken(DiskStore):
         def read(self, path):
             if "1-1/" in path:
-                shelf.put(checkpoint(2), 1, keep=1)
+                checkpoints.put(checkpoint(2), 1, keep=1)
             return super().read(path)
 
-    shelf.put(checkpoint(1), 1, keep=1)
+    checkpoints.put(checkpoint(1), 1, keep=1)
     assert newest_steps(CheckpointDirectory(Overtaken(tmp_path), "checkpoints")) == 2
