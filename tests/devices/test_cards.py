@@ -22,7 +22,7 @@ def choose(monkeypatch):
         cards.choose_gpus(job(learner={"gpusPerPod": wanted}).spec, devices)
         return os.environ.get(cards.VISIBLE)
 
-    monkeypatch.setattr(cards, "_host_cards", lambda: UUIDS)
+    monkeypatch.setattr(cards, "_host_gpus", lambda: UUIDS)
     return choose
 
 
@@ -52,7 +52,7 @@ def test_the_run_sees_only_the_chosen_cards(devices, visible, wanted, shown, cho
         ("1, 3", None, 2, "Write --devices 1,3"),
         ("", None, 1, "Write --devices 0,1"),
         ("1,1", None, 2, "twice"),
-        ("0,GPU-aa11", None, 2, "one card in two ways"),
+        ("0,GPU-aa11", None, 2, "one GPU in two ways"),
         ("4", None, 1, "no GPU 4. It has: 0 (GPU-aa11-00)"),
         ("GPU-aa", None, 1, "no GPU GPU-aa"),
         ("1", None, 2, "names 1 GPU, but the job asks for 2"),

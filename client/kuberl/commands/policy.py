@@ -27,7 +27,7 @@ _RAISE_THE_CAP = "To play longer episodes, raise --max-episode-steps."
     help="Cut an episode off after N steps. Default: evaluation.maxEpisodeSteps, or else 10000 (Atari: 27000).",
 )
 @click.option(
-    "--video", metavar="FILE", type=click.Path(path_type=Path), help="Also film one episode, as .mp4 or .gif."
+    "--video", metavar="FILE", type=click.Path(path_type=Path), help="Also record one episode, as .mp4 or .gif."
 )
 @common.as_json
 def evaluate(
@@ -53,10 +53,10 @@ def evaluate(
         policy = open_policy(directory, checkpoint, code)
         if video:
             extras.require("--video", "video")
-            from kuberl_trainer.inference.video import film
+            from kuberl_trainer.inference.video import record_video
 
             with common.writing(video, ".mp4", ".gif"):
-                frames, cut_off = film(policy, video, seed, cap)
+                frames, cut_off = record_video(policy, video, seed, cap)
             ending = f" Its episode had not ended, and was cut off. {_RAISE_THE_CAP}" if cut_off else ""
             click.echo(printable(f"Wrote {frames} frames to {video}.{ending}"))
         result = score(policy, episodes, seed, cap)

@@ -1,1 +1,1 @@
-"""A trained policy outside its run: in Python, as a file, and on film."""
+"""Uses a trained policy outside its run: loading, evaluating, exporting and recording videos."""

@@ -1,4 +1,4 @@
-"""A policy as a file that needs no KubeRL."""
+"""Exports a policy to a file that runs without KubeRL."""
 
 import logging
 import warnings
@@ -13,9 +13,9 @@ from kuberl_trainer.storage.store import DiskStore
 
 
 def export(module: Standalone, path: Path) -> None:
-    """ONNX if the suffix is .onnx, and otherwise a torch.export program. Either takes batches of any size."""
+    """Write ONNX if the suffix is .onnx, and otherwise a torch.export program. Both accept any batch size."""
     examples, batch = tuple(module.inputs.values()), torch.export.Dim("batch", min=1)
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it names each operator of torchvision that it lacks
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it warns of every missing torchvision operator
     with blamed_on("ExportError"), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         shapes = (tuple({0: batch} for _ in examples),)
@@ -31,8 +31,8 @@ def export(module: Standalone, path: Path) -> None:
 
 
 def signature(module: Standalone) -> list[tuple[str, str, str, str]]:
-    """The direction, name, type and shape of each input and output."""
-    results = dict(zip(module.outputs, module.forward(*module.inputs.values()), strict=True))
+    """Return the direction, name, type and shape of each input and output."""
+    results = dict(zip(module.outputs, module(*module.inputs.values()), strict=True))
     return [
         (way, name, str(value.dtype).removeprefix("torch."), f"[{', '.join(['batch', *map(str, value.shape[1:])])}]")
         for way, values in (("in", module.inputs), ("out", results))

@@ -1,4 +1,4 @@
-"""Scoring a stored run."""
+"""Loads a policy's checkpoint and code from a stored run, and evaluates it."""
 
 import logging
 from dataclasses import dataclass, field
@@ -35,18 +35,20 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class StoredPolicy:
+    """A checkpoint, with the job spec and the user's code that are needed to rebuild its policy."""
+
     spec: JobSpec
     path: str
     checkpoint: Checkpoint
     code_path: str | None
     fetched_code: TemporaryDirectory[str] | None = None
-    """Lasts as long as this does."""
+    """The temporary copy of code fetched from S3. It is deleted when this object is."""
     changed_files: list[str] = field(default_factory=list)
-    """Those in `code_path` that differ from what the checkpoint was trained with."""
+    """The files in `code_path` that have changed since the checkpoint was trained."""
 
 
 def open_policy(directory: Path | str, which: str | None = None, code_path: str | None = None) -> StoredPolicy:
-    """`directory` may be an s3:// URI. `which` is as for `choose_checkpoint`."""
+    """Load a checkpoint from a run's directory or s3:// URI. `choose_checkpoint` explains `which`."""
     location, fetched = str(directory), None
     remote = location.startswith("s3://")
     run = RunDirectory(open_location(location))
@@ -79,7 +81,7 @@ def open_policy(directory: Path | str, which: str | None = None, code_path: str 
 
 
 def _has_modules(directory: str | None, version: CodeVersion) -> bool:
-    """The user's own directory is preferred while it has them, since it may hold data that the copy lacks."""
+    """Return whether `directory` still has all the modules. It is then preferred to the copy, which may lack data."""
     modules = (name for name in version.digests if name.endswith(".py"))
     return directory is not None and all(Path(directory, name).is_file() for name in modules)
 
@@ -99,7 +101,7 @@ def _changed_files(spec: JobSpec, directory: str | None, trained: CodeVersion) -
 
 
 def score(policy: StoredPolicy, episodes: int, seed: int, cap: int | None = None) -> EvaluationResult:
-    """On seeds that neither training nor its evaluations can have used. `cap` replaces the job's maxEpisodeSteps."""
+    """Evaluate the policy on seeds that its run cannot have used. `cap` replaces the job's maxEpisodeSteps."""
     check_names(policy.spec, policy.code_path)
     from kuberl_trainer.envs.ranges import applying_to
     from kuberl_trainer.rollout.evaluator import Evaluator

@@ -1,4 +1,4 @@
-"""What `kuberl.load_policy` returns."""
+"""The policy object that `kuberl.load_policy` returns."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,19 +13,20 @@ from kuberl_trainer.spaces import nest
 
 
 class TrainedPolicy:
-    """Acts in one environment, without exploration."""
+    """A trained policy that acts in one environment, without exploration."""
 
     def __init__(self, stored: StoredPolicy) -> None:
         self.module, self.spec, self.checkpoint = Standalone(stored), stored.spec, stored.path
         self.reset()
 
     def reset(self) -> None:
-        """Call it at the start of each episode, for a policy with memory."""
-        self._memory = [example[:1] for example in self.module.inputs.values()][len(self.module.spaces.observation) :]
+        """Clear the recurrent state. If the policy is recurrent, call this at the start of each episode."""
+        examples = [example[:1] for example in self.module.inputs.values()]
+        self._recurrent_inputs = examples[len(self.module.spaces.observation) :]
 
     @torch.no_grad()
     def act(self, obs: Any, info: Mapping[str, Any] | None = None) -> Any:
-        """From what the environment's `reset` or `step` gave, to what its `step` takes. Only a mask needs `info`."""
+        """Return the action to pass to `env.step` for one observation. `info` is needed only for an action mask."""
         spaces = self.module.spaces
         try:
             arrays = [
@@ -36,7 +37,7 @@ class TrainedPolicy:
             raise ValueError(f"{error} It was given a {type(obs).__name__}. {advice}") from None
         if spaces.observation[-1].kind == "mask" and not arrays[-1].any():
             raise ValueError("The mask allows no action.")
-        outputs = list(self.module.forward(*(torch.from_numpy(array)[None] for array in arrays), *self._memory))
-        if self._memory:
-            self._memory = [outputs.pop(), torch.zeros(1, dtype=torch.bool)]
+        outputs = list(self.module(*(torch.from_numpy(array)[None] for array in arrays), *self._recurrent_inputs))
+        if self._recurrent_inputs:
+            self._recurrent_inputs = [outputs.pop(), torch.zeros(1, dtype=torch.bool)]
         return nest([leaf.path for leaf in spaces.action], [output.numpy()[0] for output in outputs])

@@ -15,7 +15,7 @@ from kuberl_trainer.registry import make_policy
 
 
 class Standalone(nn.Module):
-    """Takes a batch of each of `inputs`, in order, and gives a batch of each of `outputs`."""
+    """A policy that takes one batched tensor for each name in `inputs`, and returns one for each name in `outputs`."""
 
     def __init__(self, stored: StoredPolicy) -> None:
         super().__init__()
@@ -25,12 +25,12 @@ class Standalone(nn.Module):
             self.policy = make_policy(stored.spec, self.spaces)
         load_state(self.policy, policy_part(stored.checkpoint.state))
         self.requires_grad_(False).eval()
-        self._decode, remembers = ActionDecoder(self.spaces, HOST), self.policy.remembers
+        self._decode, recurrent = ActionDecoder(self.spaces, HOST), self.policy.remembers
         self.inputs = {leaf.key: example_batch(leaf) for leaf in self.spaces.observation}
-        """An example of each, for two environments."""
-        if remembers:
+        """An example of each input, with a batch size of 2."""
+        if recurrent:
             self.inputs |= {"state": torch.zeros(2, self.policy.state_size), "first": torch.ones(2, dtype=torch.bool)}
-        self.outputs = [leaf.key for leaf in self.spaces.action] + ["next_state"] * remembers
+        self.outputs = [leaf.key for leaf in self.spaces.action] + ["next_state"] * recurrent
 
     def forward(self, *values: Tensor) -> tuple[Tensor, ...]:
         obs, count = dict(zip(self.inputs, values, strict=True)), values[0].shape[0]

@@ -1,4 +1,4 @@
-"""One episode of a stored policy, as a video."""
+"""Records one episode of a stored policy as a video."""
 
 import os
 from collections.abc import Iterator
@@ -28,14 +28,16 @@ _CODECS = {".mp4": ("libx264", "yuv420p"), ".gif": ("gif", "rgb8")}
 _ADVICE = 'The environment must take render_mode="rgb_array", and its render() return bytes as [height, width, 3].'
 
 
-class Film(NamedTuple):
+class Recording(NamedTuple):
+    """A summary of a video that was written."""
+
     frames: int
     cut_off: bool
     """Whether the episode had not ended at the last frame."""
 
 
-def film(stored: StoredPolicy, path: Path, seed: int, cap: int | None = None) -> Film:
-    """Film the first episode that `score` plays with that seed and that cap."""
+def record_video(stored: StoredPolicy, path: Path, seed: int, cap: int | None = None) -> Recording:
+    """Record the first episode that `score` would play with the same `seed` and `cap`."""
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     module, settings = Standalone(stored), stored.spec.environment
@@ -54,13 +56,13 @@ def film(stored: StoredPolicy, path: Path, seed: int, cap: int | None = None) ->
             nonlocal ended
             for _ in range(cap):
                 yield _frame(env)
-                rows = runner.record(1, explore=False)
-                if ended := bool(0 in env.first_scores if env.keeps_score else (rows.done | rows.idle).all()):
+                buffer = runner.record(1, explore=False)
+                if ended := bool(0 in env.first_scores if env.keeps_score else (buffer.done | buffer.idle).all()):
                     return
 
         data, count = _encoded(frames(), path.suffix, round(rate))
     DiskStore(path.parent).write(path.name, data)
-    return Film(count, not ended)
+    return Recording(count, not ended)
 
 
 def _frame(env: BatchedEnv) -> Any:
@@ -71,7 +73,7 @@ def _frame(env: BatchedEnv) -> Any:
     frame = frame[0] if frame.ndim == 4 else frame
     if frame.ndim != 3 or frame.shape[2] != 3 or frame.dtype != np.uint8:
         raise refuse("--video", f"render() gave {frame.dtype} {list(frame.shape)}. {_ADVICE}")
-    return np.pad(frame, [(0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)], "edge")  # as H.264 needs
+    return np.pad(frame, [(0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)], "edge")  # H.264 needs even sizes
 
 
 def _encoded(frames: Iterator[Any], suffix: str, rate: int) -> tuple[bytes, int]:

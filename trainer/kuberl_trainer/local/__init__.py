@@ -1,1 +1,1 @@
-"""Training and scoring on this machine."""
+"""Trains a job on this machine, without a cluster."""

@@ -1,4 +1,4 @@
-"""What `kuberl doctor` finds on this machine."""
+"""The checks that `kuberl doctor` makes on this machine."""
 
 import platform
 import shutil
@@ -25,7 +25,7 @@ from kuberl_trainer.rollout.base_actor import BaseActor
 from kuberl_trainer.rollout.sampler import Sampler
 
 _SMALL_SHARED_MEMORY = 256 * 2**20
-_STEPS_AT_A_TIME, _MOST_STEPS, _CHECK_SECONDS = 8, 512, 3
+_STEPS_AT_A_TIME, _MAX_STEPS, _CHECK_SECONDS = 8, 512, 3
 
 
 def examine_machine() -> Iterator[Finding]:
@@ -38,7 +38,7 @@ def examine_machine() -> Iterator[Finding]:
     except PackageNotFoundError:
         yield Finding("warning", "Ray", "It is missing, so only --serial works. Install KubeRL's [trainer] extra.")
     yield from _shared_memory()
-    yield from _cards()
+    yield from _gpus()
 
 
 def _describe_build() -> str:
@@ -61,7 +61,7 @@ def _shared_memory() -> Iterator[Finding]:
         yield Finding("ok", "/dev/shm", f"{free / 2**30:.1f} GiB free")
 
 
-def _cards() -> Iterator[Finding]:
+def _gpus() -> Iterator[Finding]:
     if not (count := torch.cuda.device_count()):
         yield Finding("ok", "GPUs", "none are visible, so jobs with gpusPerPod need --cpu")
     warnings: list[str] = []
@@ -72,20 +72,20 @@ def _cards() -> Iterator[Finding]:
             yield Finding("error", f"cuda:{index}", str(error))
             continue
         uuid, model = identify(device)
-        passed = ", ".join(exercise.name for exercise in SMOKE_TESTS)
+        passed = ", ".join(test.name for test in SMOKE_TESTS)
         yield Finding("ok", str(device), f"{model} ({uuid}) passed {passed} and their backward passes")
     yield from (Finding("warning", "libraries", warning) for warning in warnings)
 
 
 def examine_job(spec: JobSpec, code_path: str) -> Iterator[Finding]:
-    """Takes the slots of the first rank and the first sampler, as a run would."""
+    """Check the job's GPUs and environment, on the devices that a run would give its first learner and worker."""
     slot_provider, subject = LocalSlots(code_path, 1), "job's GPUs"
     try:
         with blamed_on("StartError"):
-            rank = BaseActor(slot_provider.slots("learner", spec)[0])
-            sampler = next(map(BaseActor, slot_provider.slots("rollout", spec)), rank)
+            learner = BaseActor(slot_provider.slots("learner", spec)[0])
+            sampler = next(map(BaseActor, slot_provider.slots("rollout", spec)), learner)
             yield from (
-                Finding("warning", subject, text) for text in check_precision(rank.device, spec.learner.precision)
+                Finding("warning", subject, text) for text in check_precision(learner.device, spec.learner.precision)
             )
             if wanted := gpus_wanted(spec):
                 yield Finding("ok", subject, f"asks for {wanted}, and sees {torch.cuda.device_count()}")
@@ -99,20 +99,20 @@ def examine_job(spec: JobSpec, code_path: str) -> Iterator[Finding]:
         )
 
 
-def _step_environment(spec: JobSpec, seated: BaseActor) -> Iterator[Finding]:
-    """With the same sampler, and so the same checks, as a run."""
-    seated.seed_everything(spec.seed)
+def _step_environment(spec: JobSpec, actor: BaseActor) -> Iterator[Finding]:
+    """Step the environment briefly. This uses a run's own sampler, so it makes the same checks as a run."""
+    actor.seed_everything(spec.seed)
     try:
-        env = seated.env = build_envs(spec.environment, spec.rollout.envs_per_worker, spec.seed, seated.device)
+        env = actor.env = build_envs(spec.environment, spec.rollout.envs_per_worker, spec.seed, actor.device)
         check_mask(spec.environment, env.spaces)
-        sampler = Sampler(env, make_policy(spec, env.spaces).to(seated.device), seated.device)
+        sampler = Sampler(env, make_policy(spec, env.spaces).to(actor.device), actor.device)
         steps, deadline = 0, perf_counter() + _CHECK_SECONDS
-        while not steps or (steps < _MOST_STEPS and perf_counter() < deadline):
+        while not steps or (steps < _MAX_STEPS and perf_counter() < deadline):
             sampler.sample_all(_STEPS_AT_A_TIME)
             steps += _STEPS_AT_A_TIME
     finally:
-        seated.close()
-    summary = f"{env.count} built, and took {steps} steps with the policy on {seated.device}; {env.spaces.summary()}"
+        actor.close()
+    summary = f"{env.count} built, and took {steps} steps with the policy on {actor.device}; {env.spaces.summary()}"
     yield Finding("ok", "environment", summary)
     warnings = applying_to(spec.model, env.warnings)
     yield from (Finding("warning", "spaces", message) for message in warnings.values())

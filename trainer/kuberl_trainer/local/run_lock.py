@@ -1,4 +1,4 @@
-"""Taking a directory for a run: a new one, or one that holds the same job."""
+"""Locks a run's output directory, and checks that it is empty or holds the same job."""
 
 import fcntl
 import logging
@@ -22,14 +22,14 @@ log = logging.getLogger(__name__)
 
 
 class _Lock:
-    """A lock on whichever directory is at a path, which is another one after it is deleted or moved."""
+    """An exclusive lock on the directory at a path. If that is deleted or moved, `hold` makes and locks a new one."""
 
     def __init__(self, directory: Path) -> None:
         self._directory = directory
         self._descriptor: int | None = None
 
     def hold(self) -> bool:
-        """Return false if another run has the directory."""
+        """Take or renew the lock. Return false if another run has it."""
         self._directory.mkdir(parents=True, exist_ok=True)
         if self._descriptor is not None and os.path.samestat(os.fstat(self._descriptor), self._directory.stat()):
             return True
@@ -51,6 +51,7 @@ class _Lock:
 
 @contextmanager
 def claimed(directory: Path, job: RLTrainingJob) -> Iterator[RunDirectory]:
+    """Yield the locked run directory. Raises InvalidSpec if it is in use or cannot take this job."""
     if directory.parts[:1] == ("s3:",):
         raise refuse("--output", "must be a directory on this machine. Only a cluster stores a run in S3.")
     with closing(_Lock(directory)) as lock:

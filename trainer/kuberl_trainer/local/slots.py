@@ -1,4 +1,4 @@
-"""Seats on one machine: every pod's ranks and workers, side by side."""
+"""Shares this machine's cores and GPUs among the learners and rollout workers of all of a job's pods."""
 
 import os
 from dataclasses import dataclass, replace
@@ -25,7 +25,7 @@ def gpus_wanted(spec: JobSpec) -> int:
 
 @dataclass
 class LocalSlots:
-    """Ranks take the first cards, and rollout workers the rest."""
+    """The `SlotProvider` for one machine. Learners get the first GPUs, and rollout workers get the rest."""
 
     code_path: str | None
     cores: int
@@ -46,12 +46,12 @@ class LocalSlots:
                 replace(slot, number=rank, threads=threads, gpu=rank if learner.gpus_per_pod else None)
                 for rank in range(ranks)
             ]
-        first_card, cards = learner.replicas * learner.gpus_per_pod, rollout.gpus_per_pod
+        first_gpu, gpus_per_pod = learner.replicas * learner.gpus_per_pod, rollout.gpus_per_pod
         return [
             replace(
                 slot,
                 number=pod * rollout.workers_per_pod + index,
-                gpu=first_card + pod * cards + index % cards if cards else None,
+                gpu=first_gpu + pod * gpus_per_pod + index % gpus_per_pod if gpus_per_pod else None,
             )
             for pod in range(rollout.replicas)
             for index in range(rollout.workers_per_pod)

@@ -1,4 +1,4 @@
-"""A job, trained on this machine by the same driver as on a cluster."""
+"""Trains a job on this machine, with the same driver as on a cluster."""
 
 import logging
 import os
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 
 def adapted(job: RLTrainingJob, *, cpu: bool, serial: bool) -> RLTrainingJob:
-    """The job as `--cpu` and `--serial` change it."""
+    """Return the job with the changes that `--cpu` and `--serial` imply."""
     document = job.to_dict()
     learner, rollout = document["spec"]["learner"], document["spec"]["rollout"]
     if cpu:
@@ -82,7 +82,7 @@ def train(
 
 
 def _source(spec: JobSpec, run: RunDirectory) -> RunDirectory | None:
-    """Tried here, so that a mistake is refused before anything starts."""
+    """Return the run that `resumeFrom` names, if it is needed. Load it once now, to refuse a mistake early."""
     if (wanted := spec.checkpoint.resume_from) is None or run.checkpoints.finished():
         return None
     path = wanted.path or ""
@@ -110,7 +110,7 @@ def _back_off(report: Report, retry: str, seconds: int, stopping: Callable[[], b
 
 @contextmanager
 def _log_tail_kept() -> Iterator[None]:
-    TAIL.clear()  # of an earlier run in this process
+    TAIL.clear()  # it may hold lines from an earlier run in this process
     (logger := logging.getLogger("kuberl_trainer")).addHandler(TAIL)
     try:
         yield
