@@ -1,4 +1,4 @@
-"""Puts back what training, loading or exporting changes in the Python process that called it."""
+"""Restores the global state that training, loading or exporting changes in the caller's Python process."""
 
 import faulthandler
 import logging
@@ -37,7 +37,7 @@ def process_restored() -> Iterator[None]:
 
 @contextmanager
 def torch_restored() -> Iterator[None]:
-    """For work that runs torch in this process: its threads and precision, and the generators that a job seeds."""
+    """On exit, restore torch's thread count and precision, and the random generators that a job seeds."""
     import numpy as np
     import torch
 
@@ -48,7 +48,7 @@ def torch_restored() -> Iterator[None]:
             stack.callback(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all())
             stack.callback(torch.cuda.set_device, torch.cuda.current_device())
         stack.callback(torch.set_num_threads, torch.get_num_threads())
-        with suppress(RuntimeError):  # torch refuses to read these once its two interfaces to them have been mixed
+        with suppress(RuntimeError):  # torch raises here if its old and new precision APIs have both been used
             stack.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
             stack.callback(setattr, torch.backends.cudnn, "allow_tf32", torch.backends.cudnn.allow_tf32)
         yield
@@ -56,7 +56,7 @@ def torch_restored() -> Iterator[None]:
 
 @contextmanager
 def modules_forgotten(code: Path) -> Iterator[None]:
-    """Drop what a run imports from `code`, or the next job would get this one's module of the same name."""
+    """On exit, unload the modules imported from `code`, so that the next job can have modules of the same names."""
     before, importable = set(sys.modules), any(Path(entry).resolve() == code for entry in sys.path)
     try:
         yield

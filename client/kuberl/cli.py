@@ -37,7 +37,7 @@ _COMMANDS = [
     schema,
     completion,
 ]
-_PLACES = ("-n", "--namespace", "--context", "--kubeconfig")
+_CLUSTER_OPTIONS = ("-n", "--namespace", "--context", "--kubeconfig")
 
 
 class _Commands(click.Group):
@@ -57,9 +57,14 @@ class _Commands(click.Group):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """As with kubectl, a cluster's options may come before the command."""
         at = next(
-            (index for index, word in enumerate(args) if word in self.commands and args[index - 1] not in _PLACES), 0
+            (
+                index
+                for index, word in enumerate(args)
+                if word in self.commands and args[index - 1] not in _CLUSTER_OPTIONS
+            ),
+            0,
         )
-        if args and args[0].startswith(_PLACES):
+        if args and args[0].startswith(_CLUSTER_OPTIONS):
             args = [*args[at:], *args[:at]]
         return super().parse_args(ctx, args)
 

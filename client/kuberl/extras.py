@@ -1,4 +1,4 @@
-"""The optional parts of KubeRL."""
+"""Checks whether KubeRL's optional extras are installed."""
 
 from importlib.util import find_spec
 

@@ -1,4 +1,4 @@
-"""Training and acting on this machine, from Python."""
+"""The Python functions that train, load and export a policy on this machine."""
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 def job_and_code(
     job: RLTrainingJob | Path | str, overrides: Sequence[str], code: Path | str | None
 ) -> tuple[RLTrainingJob, Path]:
-    """Its modules are in `code`, or else beside its file, or else in the working directory."""
+    """Return the job and its modules' directory: `code`, or else the job file's directory, or else the working one."""
     if isinstance(job, RLTrainingJob):
         return overridden(job, overrides), Path(code or ".").resolve()
     return load_job(job, overrides), Path(code).resolve() if code else Path(job).resolve().parent
@@ -37,7 +37,7 @@ def prepared(
     hide_gpus: bool = True,
     trains_here: bool = True,
 ) -> RLTrainingJob:
-    """The job as it will run here. Raises InvalidSpec for whatever shows before it starts."""
+    """Check the job, choose its GPUs, and return it as it will run on this machine. Raises InvalidSpec."""
     make_plan(job.spec)
     try:
         str(code).encode()
@@ -69,14 +69,17 @@ def train(
     devices: str | None = None,
     on_report: Callable[[Report], object] = lambda report: None,
 ) -> Report:
-    """As `kuberl run`. Raises InvalidSpec for bad input; a run that fails says so in its report's `phase`."""
+    """Train a job on this machine, as `kuberl run` does, and return its final report.
+
+    Bad input raises InvalidSpec. A run that fails does not raise: its report's `phase` is "Failed".
+    """
     job, code = job_and_code(job, overrides, code)
 
     def publish(status: "StatusSnapshot") -> None:
         on_report(status.report)
 
     with process_restored(), modules_forgotten(code):
-        # CUDA reads its variable once, so GPUs that are hidden from torch in this process would stay hidden.
+        # CUDA reads CUDA_VISIBLE_DEVICES once, so GPUs hidden from a serial run would stay hidden from the caller.
         job = prepared(job, code, cpu=cpu, serial=serial, devices=devices, hide_gpus=not serial)
         from kuberl_trainer.local import train as training
 
@@ -87,7 +90,7 @@ def train(
 def load_policy(
     directory: Path | str, checkpoint: str | None = None, code: Path | str | None = None
 ) -> "TrainedPolicy":
-    """The run's best evaluated policy, or else its latest. It needs neither Ray nor the environment."""
+    """Load a run's policy: by default its best evaluated one, or else its latest. Needs no Ray and no environment."""
     extras.require("load_policy", "trainer")
     with process_restored():
         from kuberl_trainer.inference.load import open_policy
@@ -98,7 +101,7 @@ def load_policy(
 
 
 def export_policy(policy: "TrainedPolicy", output: Path | str) -> None:
-    """As ONNX (.onnx) or as a torch.export program (.pt2)."""
+    """Write a policy to a file, as ONNX (.onnx) or as a torch.export program (.pt2)."""
     path = Path(output)
     if path.suffix not in (".onnx", ".pt2"):
         raise refuse(str(path), "must end in .onnx for ONNX, or .pt2 for torch.export.")

@@ -1,4 +1,4 @@
-"""The standard output and error of a command: users' text stays text, and a write that fails gives no traceback."""
+"""Wraps a command's standard output and error, to escape control characters and to handle failed writes."""
 
 import os
 import sys
@@ -78,7 +78,7 @@ def _end_command(error: OSError) -> None:
 def command_output() -> Iterator[None]:
     """Escape what is printed, and end the command if its standard output fails."""
     for descriptor, name in enumerate(("stdin", "stdout", "stderr")):
-        if getattr(sys, name) is None:  # it was closed, so the next file to be opened would take its number
+        if getattr(sys, name) is None:  # the stream is closed, so the next file opened would reuse its descriptor
             _discard(descriptor)
             setattr(sys, name, os.fdopen(descriptor, "w" if descriptor else "r", closefd=False))
     output, errors = _Guarded(sys.stdout, _end_command), _Guarded(sys.stderr)
@@ -92,20 +92,20 @@ def command_output() -> Iterator[None]:
 
 @contextmanager
 def escaping() -> Iterator[None]:
-    """Show control characters in whatever is printed as escapes, but for line breaks and tabs."""
+    """Escape the control characters in everything that is printed, except line breaks and tabs."""
     with redirect_stdout(cast(TextIO, _Escaping(sys.stdout))), redirect_stderr(cast(TextIO, _Escaping(sys.stderr))):
         yield
 
 
 def unescaped_stdout() -> TextIO:
-    """For the live display, which moves the cursor."""
+    """Return standard output without escaping, for the live display, which must move the cursor."""
     stream: Any = sys.stdout
     return cast(TextIO, stream.wrapped if isinstance(stream, _Escaping) else stream)
 
 
 @contextmanager
 def expendable_output() -> Iterator[None]:
-    """Go on when standard output or error is closed, full or not read."""
+    """Keep the command running even if its standard output or error is closed, full or not being read."""
     from kuberl.forwarding import forwarded
 
     stream: Any = unescaped_stdout()

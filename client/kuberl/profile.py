@@ -1,4 +1,4 @@
-"""`kuberl run --profile`: where the time went."""
+"""Formats the breakdown of a run's time that `kuberl run --profile` prints."""
 
 from kuberl_api.footprint import layout_of
 from kuberl_api.spec import JobSpec

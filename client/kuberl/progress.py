@@ -17,13 +17,15 @@ from kuberl_api.text import printable
 _TRAINING = "Training"
 
 
-class View(NamedTuple):
+class ProgressView(NamedTuple):
+    """The values that the progress display shows at one moment."""
+
     progress: TrainingProgress
     stop: Stop
     seconds: float | None
     workers: int
-    trouble: str
-    """What it is doing instead of training, if anything."""
+    waiting_message: str
+    """A message that says why the run is not training. It is empty while the run trains."""
 
     @property
     def numbers(self) -> str:
@@ -36,7 +38,7 @@ class View(NamedTuple):
 
 
 @contextmanager
-def showing_progress() -> Iterator[Callable[[View], None]]:
+def showing_progress() -> Iterator[Callable[[ProgressView], None]]:
     if not sys.stdout.isatty():
         yield _plain_lines()
         return
@@ -48,12 +50,12 @@ def showing_progress() -> Iterator[Callable[[View], None]]:
     from rich.text import Text
 
     spinner = Spinner("dots", "Starting.")
-    # The display takes over both streams, and would read markup and escapes in what is printed to them.
+    # The display captures both streams, and by default would interpret markup and escapes in users' output.
     console = Console(file=unescaped_stdout(), markup=False, emoji=False, highlight=False)
     with Live(spinner, console=console, transient=True, refresh_per_second=4) as display, escaping():
 
-        def show(view: View) -> None:
-            spinner.update(text=Text(view.trouble or view.numbers))
+        def show(view: ProgressView) -> None:
+            spinner.update(text=Text(view.waiting_message or view.numbers))
             bar, share = Table.grid(padding=(0, 2)), share_done(view.progress, view.stop)
             if share is not None and view.progress.env_steps:
                 bar.add_row(ProgressBar(1, share, width=40), view.outlook)
@@ -62,19 +64,21 @@ def showing_progress() -> Iterator[Callable[[View], None]]:
         yield show
 
 
-def _plain_lines() -> Callable[[View], None]:
+def _plain_lines() -> Callable[[ProgressView], None]:
     lines = ProgressLines(click.echo, state=_TRAINING)
 
-    def show(view: View) -> None:
-        numbers = None if view.trouble else progress_line(view.progress, view.seconds, view.workers, view.outlook)
-        lines.update(view.trouble or _TRAINING, numbers)
+    def show(view: ProgressView) -> None:
+        numbers = (
+            None if view.waiting_message else progress_line(view.progress, view.seconds, view.workers, view.outlook)
+        )
+        lines.update(view.waiting_message or _TRAINING, numbers)
 
     return show
 
 
 class _ToStandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        # Looked up each time, since the live display swaps the stream to keep its lines at the bottom.
+        # sys.stderr is looked up each time, since the live display replaces it to keep its own lines at the bottom.
         print(printable(record.getMessage()), file=sys.stderr, flush=True)
 
 

@@ -1,4 +1,4 @@
-"""Ctrl-C, SIGTERM and a closed terminal, during `kuberl run`."""
+"""Handles Ctrl-C, SIGTERM and a closed terminal during `kuberl run`."""
 
 import os
 import signal
@@ -6,24 +6,27 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from time import monotonic
 
-_SAME_REQUEST_SECONDS = 0.1  # `timeout` and `uv run` pass on a signal that the process group has had already
+_SAME_REQUEST_SECONDS = 0.1  # `timeout` and `uv run` repeat a signal that the process group already got
 
 
 class StopSignals:
-    """The first signal asks for a checkpoint. A second Ctrl-C or SIGTERM raises KeyboardInterrupt."""
+    """The signal handler of a run.
+
+    The first signal asks the run to store a checkpoint and stop. A second Ctrl-C or SIGTERM raises KeyboardInterrupt.
+    """
 
     def __init__(self) -> None:
         self.exit_code = 0
-        """As a shell reports the first signal, or 0 if none has come."""
+        """128 plus the number of the first signal, as a shell reports it, or 0 if there has been no signal."""
         self.run_has_begun = False
-        """Until then there is nothing to store, and a signal ends the process at once."""
+        """While this is false there is nothing to store, so a signal ends the process at once."""
         self._asked_at: float | None = None
         self._forced = False
 
     def catch(self, number: int, frame: object) -> None:
         self.exit_code = self.exit_code or 128 + number
         if not self.run_has_begun:
-            os._exit(self.exit_code)  # an import may swallow an exception, or turn it into another
+            os._exit(self.exit_code)  # raising is unreliable here, since an import may swallow the exception
         if number == signal.SIGHUP:  # the kernel and the shell each send one
             return
         if self._asked_at is None:
@@ -41,6 +44,6 @@ def catching_stop_signals() -> Iterator[StopSignals]:
     try:
         yield signals
     finally:
-        if not signals.exit_code:  # or a repeat of the signal would cut the exit short
+        if not signals.exit_code:  # after a signal, keep the handler so that a repeat cannot interrupt the exit
             for number, handler in earlier.items():
                 signal.signal(number, handler)

@@ -1,4 +1,4 @@
-"""`--seeds` and `--sweep`: one file, several jobs."""
+"""Expands one job into several, for `--seeds` and `--sweep`."""
 
 import json
 from collections.abc import Sequence
@@ -11,19 +11,19 @@ from kuberl_api.job import MAX_NAME_LENGTH, RLTrainingJob, parse_job
 from kuberl_api.kubectl_yaml import read_documents
 from kuberl_api.loading import overridden
 
-MOST_JOBS = 1000
+MAX_JOBS = 1000
 
 
 def expand(job: RLTrainingJob, sweeps: Sequence[str], seeds: int | None) -> list[RLTrainingJob]:
-    """A job for each combination of values and each seed, counted from the job's own."""
+    """Return a job for each combination of swept values and each seed. Seeds count up from the job's own."""
     if not sweeps and seeds is None:
         return [job]
     by_path: dict[str, list[str]] = {}
-    for sweep in sweeps:  # two of one path make one axis, or the later would replace the earlier in every job
+    for sweep in sweeps:  # merge sweeps of the same field, or the later would override the earlier in every job
         by_path.setdefault(sweep.partition("=")[0], []).extend(_overrides_of(sweep))
     axes = [list(dict.fromkeys(values)) for values in by_path.values()]
-    if (count := prod(map(len, axes)) * (seeds or 1)) > MOST_JOBS:
-        raise refuse("--sweep", f"makes {count} jobs, above {MOST_JOBS}. Give fewer values or --seeds.")
+    if (count := prod(map(len, axes)) * (seeds or 1)) > MAX_JOBS:
+        raise refuse("--sweep", f"makes {count} jobs, above {MAX_JOBS}. Give fewer values or --seeds.")
     jobs = []
     for number, settings in enumerate(product(*axes), start=1):
         variant = overridden(job, settings)

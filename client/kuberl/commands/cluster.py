@@ -25,7 +25,7 @@ _ADVICE = {
 _job_name = click.argument("name", callback=lambda _, __, name: name.rpartition("/")[2])  # kubectl writes rljob/NAME
 
 
-def _again(command: str, name: str, where: dict[str, str | None]) -> str:
+def _command_line(command: str, name: str, where: dict[str, str | None]) -> str:
     program = "kubectl rl" if click.get_current_context().find_root().info_name == "kubectl rl" else "kuberl"
     return f"{program} " + shlex.join([command, name, *(f"--{key}={value}" for key, value in where.items() if value)])
 
@@ -33,10 +33,12 @@ def _again(command: str, name: str, where: dict[str, str | None]) -> str:
 @click.command()
 @common.job_file
 @common.overrides
-@common.several
-@click.option("--name", help="In place of the file's metadata.name.")
-@click.option("--include", multiple=True, metavar="PATH", help="Also ship this file or directory from beside FILE.")
-@click.option("--watch", "follow", is_flag=True, help="Then follow it, as `kuberl watch` does.")
+@common.sweep_options
+@click.option("--name", help="The job's name. Default: metadata.name in FILE.")
+@click.option(
+    "--include", multiple=True, metavar="PATH", help="Also upload this file or directory from FILE's directory."
+)
+@click.option("--watch", "follow", is_flag=True, help="Follow the job once it is created, as `kuberl watch` does.")
 @common.cluster_options
 def submit(
     file: Path,
@@ -50,7 +52,7 @@ def submit(
 ) -> None:
     """Create the job in FILE on a cluster.
 
-    The modules beside FILE that it needs go with it, so there is no image to build.
+    The Python modules that the job needs from FILE's directory are uploaded with it, so there is no image to build.
     """
     from kuberl.local import job_and_code
 
@@ -68,7 +70,7 @@ def submit(
             click.echo(f"note: {printable(note)}", err=True)
         if follow:
             _follow_all(client, name, [each.name for each in made], where)
-        click.echo(f"Next: {_again('watch', name, where)}")
+        click.echo(f"Next: {_command_line('watch', name, where)}")
 
 
 @click.command()
@@ -77,7 +79,7 @@ def submit(
 def watch(name: str, **where: str | None) -> None:
     """Follow a job, or a sweep's jobs, to the end.
 
-    It exits 1 if one fails. Ctrl-C leaves them running.
+    The exit code is 1 if any job fails. Ctrl-C stops watching and leaves the jobs running.
     """
     with common.connected(where) as client:
         _follow_all(client, name, client.names(name), where)
@@ -93,12 +95,12 @@ def _follow_all(client: "Client", name: str, names: list[str], where: dict[str, 
     except KeyboardInterrupt:
         click.echo("It goes on without this terminal.", err=True)
         sys.exit(130)
-    click.echo(f"Next: {_again('logs' if all(codes) else 'fetch', names[0] if all(codes) else name, where)}")
+    click.echo(f"Next: {_command_line('logs' if all(codes) else 'fetch', names[0] if all(codes) else name, where)}")
     sys.exit(max(codes))
 
 
 def _follow(client: "Client", name: str) -> int:
-    from kuberl.progress import View, showing_progress
+    from kuberl.progress import ProgressView, showing_progress
     from kuberl_api.progress_text import progress_line
     from kuberl_api.spec import Stop
 
@@ -111,24 +113,26 @@ def _follow(client: "Client", name: str) -> int:
             if status.failed_attempts > crashes and status.failure:
                 crashes = status.failed_attempts
                 click.echo(f"An attempt failed: {printable(status.failure.summary())}")
-            trouble = printable(f"{status.reason}. {status.message}").strip() if status.reason != "Training" else ""
+            waiting_message = (
+                printable(f"{status.reason}. {status.message}").strip() if status.reason != "Training" else ""
+            )
             if status.reason == "Unschedulable":
-                trouble += " `kuberl doctor FILE --cluster` compares a job's GPUs with the nodes'."
+                waiting_message += " `kuberl doctor FILE --cluster` compares a job's GPUs with the nodes'."
             if not status.reason:
                 late = monotonic() - began_at > _OPERATOR_SECONDS
-                trouble = "Waiting for the operator." + " Check it with `kuberl doctor --cluster`." * late
+                waiting_message = "Waiting for the operator." + " Check it with `kuberl doctor --cluster`." * late
             show(
-                View(
+                ProgressView(
                     status,
                     state.spec.stop if state.spec else Stop.model_construct(),
                     None,
                     status.rollout.ready,
-                    trouble,
+                    waiting_message,
                 )
             )
     if status.env_steps:
         click.echo(progress_line(status, None, status.plan.workers if status.plan else 0))
-    code = common.tell_outcome(status.phase, status.reason, status.message, status.failure)
+    code = common.print_outcome(status.phase, status.reason, status.message, status.failure)
     if code and status.failure and (advice := _ADVICE.get(status.failure.exception or "")):
         click.echo(f"note: {advice}", err=True)
     return code
@@ -137,13 +141,15 @@ def _follow(client: "Client", name: str) -> int:
 @click.command()
 @_job_name
 @click.option("--role", type=click.Choice(["driver", "learner", "rollout"]), default="driver", show_default=True)
-@click.option("--index", type=click.IntRange(0), default=0, show_default=True, help="Which pod of that role.")
-@click.option("--follow", "-f", is_flag=True, help="Go on until the pod ends.")
+@click.option(
+    "--index", type=click.IntRange(0), default=0, show_default=True, help="The index of the pod within its role."
+)
+@click.option("--follow", "-f", is_flag=True, help="Keep printing new lines until the pod ends.")
 @common.cluster_options
 def logs(name: str, role: Any, index: int, follow: bool, **where: str | None) -> None:
-    """Print a pod's log, or what an ended job kept of it.
+    """Print a pod's log, or its stored last lines if the job has ended.
 
-    What an environment prints is in the log of its rollout pod.
+    An environment's own output is in the log of its rollout pod.
     """
     with common.connected(where) as client:
         for line in client.logs(name, role, index, follow=follow):
@@ -152,12 +158,18 @@ def logs(name: str, role: Any, index: int, follow: bool, **where: str | None) ->
 
 @click.command()
 @_job_name
-@click.option("--output", "-o", metavar="DIR", type=click.Path(path_type=Path), help="Default: runs/NAME.")
+@click.option(
+    "--output",
+    "-o",
+    metavar="DIR",
+    type=click.Path(path_type=Path),
+    help="The directory to copy to. Default: runs/NAME.",
+)
 @common.cluster_options
 def fetch(name: str, output: Path | None, **where: str | None) -> None:
     """Copy a job's run, or a sweep's runs, to this machine.
 
-    It works from a claim or from S3, while the job runs and after it has ended.
+    The run may be on a PersistentVolumeClaim or in S3, and the job may be running or ended.
     """
     if output is None:
         places = (Path("runs", name + f"-{number}" * (number > 1)) for number in count(1))

@@ -26,12 +26,13 @@ overrides = click.option(
     "overrides",
     multiple=True,
     metavar="PATH=VALUE",
-    help="Change a field below spec, as in rollout.replicas=4.",
+    help="Override a field of the job's spec, as in rollout.replicas=4.",
 )
 
 
 @contextmanager
 def refusals() -> Iterator[None]:
+    """Print the problems of an InvalidSpec, and exit with code 2."""
     from kuberl_api.errors import InvalidSpec
 
     try:
@@ -42,8 +43,8 @@ def refusals() -> Iterator[None]:
         sys.exit(REFUSED)
 
 
-def tell_outcome(phase: str, reason: str, message: str, failure: "Failure | None") -> int:
-    """Gives the exit code."""
+def print_outcome(phase: str, reason: str, message: str, failure: "Failure | None") -> int:
+    """Print how a run ended, and return the exit code."""
     failed = phase == "Failed"
     click.echo(printable(f"{phase} ({reason}). {message}"), err=failed)
     for frame in failure.frames if failure and failed else ():
@@ -53,7 +54,7 @@ def tell_outcome(phase: str, reason: str, message: str, failure: "Failure | None
 
 @contextmanager
 def failures() -> Iterator[None]:
-    """As `refusals`, for a command that needs the trainer and runs the user's code."""
+    """Like `refusals`, for a command that runs the user's code. It requires the trainer, and also reports RunError."""
     with refusals():
         extras.require("this command", "trainer")
         from kuberl_trainer.common.errors import RunError
@@ -61,7 +62,7 @@ def failures() -> Iterator[None]:
         try:
             yield
         except RunError as error:
-            sys.exit(tell_outcome("Failed", error.reason, str(error), error.failure))
+            sys.exit(print_outcome("Failed", error.reason, str(error), error.failure))
 
 
 @contextmanager
@@ -80,32 +81,43 @@ def options(*decorators: Callable[[Command], Command]) -> Callable[[Command], Co
     return lambda command: reduce(lambda inner, decorate: decorate(inner), reversed(decorators), command)
 
 
-several = options(
-    click.option("--seeds", type=click.IntRange(1), metavar="N", help="A job for each of N seeds, from spec.seed up."),
-    click.option("--sweep", "sweeps", multiple=True, metavar="PATH=A,B", help="A job for each of these values."),
+sweep_options = options(
+    click.option(
+        "--seeds",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Make a job for each of N seeds, counting up from spec.seed.",
+    ),
+    click.option(
+        "--sweep", "sweeps", multiple=True, metavar="PATH=A,B", help="Make a job for each of these values of a field."
+    ),
 )
 stored_policy = options(
     click.argument("directory", metavar="DIR", type=click.Path()),
     click.option(
-        "--checkpoint", metavar="NAME", help="best, latest, or one such as 1-3. Default: best, or else latest."
+        "--checkpoint",
+        metavar="NAME",
+        help="The checkpoint to load: best, latest, or a name such as 1-3. Default: best, or else latest.",
     ),
     click.option(
         "--code",
         type=click.Path(exists=True, file_okay=False, resolve_path=True),
-        help="Where your modules are, if they have moved since the run.",
+        help="The directory of your modules, if they have moved since the run.",
     ),
 )
 run_directories = click.argument("directories", metavar="DIR...", nargs=-1, required=True, type=click.Path())
 cluster_options = options(
-    click.option("--namespace", "-n", metavar="NAME", help="Default: that of the context."),
+    click.option("--namespace", "-n", metavar="NAME", help="The namespace to use. Default: the context's namespace."),
     click.option("--context", metavar="NAME", help="The kubeconfig's context to use."),
-    click.option("--kubeconfig", type=click.Path(), help="Default: $KUBECONFIG, or else ~/.kube/config."),
+    click.option(
+        "--kubeconfig", type=click.Path(), help="The kubeconfig file. Default: $KUBECONFIG, or else ~/.kube/config."
+    ),
 )
 
 
 @contextmanager
 def connected(where: dict[str, str | None]) -> Iterator["Client"]:
-    """`where` is what `cluster_options` gave."""
+    """Yield a client for the cluster, and report its errors. `where` holds the values of `cluster_options`."""
     from kuberl.cluster.client import Client
     from kuberl.cluster.kubectl import ClusterError
 

@@ -23,15 +23,16 @@ _INDENT = 21
 @click.argument("file", required=False, type=click.Path(path_type=Path))
 @common.overrides
 @click.option("--devices", metavar="LIST", help="With FILE: the host's GPUs to use, as for `kuberl run`.")
-@click.option("--cpu", is_flag=True, help="With FILE: drop the job's GPUs on this machine.")
-@click.option("--cluster", is_flag=True, help="Check kubectl's cluster too. So does any of the options below.")
+@click.option("--cpu", is_flag=True, help="With FILE: check the job on the CPU, ignoring its GPU requests.")
+@click.option("--cluster", is_flag=True, help="Also check kubectl's cluster. Each option below implies this.")
 @common.cluster_options
 def doctor(
     file: Path | None, overrides: tuple[str, ...], devices: str | None, cpu: bool, cluster: bool, **where: str | None
 ) -> None:
     """Check this machine, a job and a cluster.
 
-    With FILE, it checks that the job's environment steps and keeps to its spaces, and that its GPUs are there.
+    With FILE, this checks that the job's environment can be stepped, that its observations match their declared
+    spaces, and that the job's GPUs are available.
     """
     import shutil
     import textwrap
@@ -60,7 +61,7 @@ def doctor(
         for note in boolean_key_notes(job.spec.to_dict()) if job else ():
             yield Finding("warning", "job", note)
         if here:
-            yield from _of_this_machine(local, code)
+            yield from _local_findings(local, code)
         if cluster:
             from kuberl.cluster.doctor import examine_cluster
             from kuberl.cluster.kubectl import Kubectl
@@ -77,7 +78,7 @@ def doctor(
     sys.exit(common.FAILED if failed else 0)
 
 
-def _of_this_machine(job: "RLTrainingJob | None", code: Path) -> "Iterator[Finding]":
+def _local_findings(job: "RLTrainingJob | None", code: Path) -> "Iterator[Finding]":
     from kuberl_trainer.local.doctor import examine_job, examine_machine
 
     yield from examine_machine()

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 def plan(file: Path, overrides: tuple[str, ...], as_json: bool) -> None:
     """Check FILE, and print its sizes, pods and resources.
 
-    It starts nothing.
+    Nothing is started or created.
     """
     from kuberl_api.footprint import machine_bytes
     from kuberl_api.loading import load_job
@@ -43,7 +43,7 @@ def plan(file: Path, overrides: tuple[str, ...], as_json: bool) -> None:
 
 
 def _check_names(spec: "JobSpec", file: Path) -> None:
-    """What a job's own image or ConfigMap holds cannot be judged here."""
+    """Check the environment id and modules, unless they may come from the job's own image or ConfigMap."""
     if not (spec.image or spec.rollout.image or spec.learner.image) and extras.has("trainer"):
         from kuberl_trainer.local.checks import check_names
 

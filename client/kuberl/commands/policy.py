@@ -17,8 +17,8 @@ _RAISE_THE_CAP = "To play longer episodes, raise --max-episode-steps."
 
 @click.command()
 @common.stored_policy
-@click.option("--episodes", type=click.IntRange(1, 100_000), default=20, show_default=True)
-@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Picks the episodes.")
+@click.option("--episodes", type=click.IntRange(1, 100_000), default=20, show_default=True, help="Episodes to play.")
+@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="The seed for the episodes.")
 @click.option(
     "--max-episode-steps",
     "cap",
@@ -42,8 +42,8 @@ def evaluate(
 ) -> None:
     """Score the policy of the run in DIR.
 
-    It acts without exploration, on episodes that training never saw. DIR may be an s3:// URI, for which the usual
-    AWS_* variables give the credentials and the endpoint.
+    The policy acts without exploration, on episodes that training never saw. DIR may be an s3:// URI, for which the
+    usual AWS_* variables give the credentials and the endpoint.
     """
     from kuberl_api.progress_text import cut_off_text
 
@@ -73,7 +73,14 @@ def evaluate(
 
 @click.command()
 @common.stored_policy
-@click.option("--output", "-o", required=True, metavar="FILE", type=click.Path(path_type=Path), help=".onnx or .pt2.")
+@click.option(
+    "--output",
+    "-o",
+    required=True,
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="The file to write: .onnx or .pt2.",
+)
 def export(directory: str, checkpoint: str | None, code: str | None, output: Path) -> None:
     """Write the policy of the run in DIR to a file.
 

@@ -1,4 +1,4 @@
-"""A note for an option that takes one value and is given several, since click silently keeps the last."""
+"""Prints a note when an option that takes one value is repeated, since click silently keeps the last."""
 
 from collections import Counter
 

@@ -14,10 +14,12 @@ from kuberl_api.text import printable
 if TYPE_CHECKING:
     from kuberl.results.runs import Run
 
-_MOST_METRICS = 16
+_MAX_METRICS = 16
 
 
 class Result(NamedTuple):
+    """One row of `kuberl compare`. Its field names are the keys that `--json` prints."""
+
     label: str
     seeds: int
     mean: float
@@ -33,7 +35,7 @@ _metrics = click.option(
     default=["meanReturn"],
     show_default=True,
     callback=lambda _, __, metrics: list(dict.fromkeys(metrics)),
-    help="evaluationReturn, or any key of the curve. It may be repeated.",
+    help="The metric to show: evaluationReturn, or any key in the run's metrics files. Repeat it to show several.",
 )
 
 
@@ -48,8 +50,8 @@ def _read(directories: tuple[str, ...], metrics: list[str], axis: str) -> "tuple
         warnings.append(message)
         click.echo(f"warning: {printable(message)}", err=True)
 
-    if len(metrics) > _MOST_METRICS:
-        raise refuse("--metric", f"is given {len(metrics)} times. Give at most {_MOST_METRICS}.")
+    if len(metrics) > _MAX_METRICS:
+        raise refuse("--metric", f"is given {len(metrics)} times. Give at most {_MAX_METRICS}.")
     runs = read_runs(*directories, keys=[*metrics, axis], warn=warn)
     for metric in metrics:
         require_metric(runs, metric)
@@ -59,11 +61,21 @@ def _read(directories: tuple[str, ...], metrics: list[str], axis: str) -> "tuple
 @click.command()
 @common.run_directories
 @click.option(
-    "--output", "-o", required=True, metavar="FILE", type=click.Path(path_type=Path), help=".png, .svg or .pdf."
+    "--output",
+    "-o",
+    required=True,
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="The image to write: .png, .svg or .pdf.",
 )
 @_metrics
 @click.option(
-    "--x", "axis", type=click.Choice(["envSteps", "seconds", "updates"]), default="envSteps", show_default=True
+    "--x",
+    "axis",
+    type=click.Choice(["envSteps", "seconds", "updates"]),
+    default="envSteps",
+    show_default=True,
+    help="The x axis.",
 )
 def plot(directories: tuple[str, ...], output: Path, metrics: list[str], axis: str) -> None:
     """Draw learning curves, with bands over seeds.
@@ -90,7 +102,7 @@ def plot(directories: tuple[str, ...], output: Path, metrics: list[str], axis: s
 @_metrics
 @common.as_json
 def compare(directories: tuple[str, ...], metrics: list[str], as_json: bool) -> None:
-    """Tabulate runs' last results, with intervals over seeds.
+    """Compare runs' final results, with confidence intervals over seeds.
 
     Each DIR is a run or a directory of runs, on this machine or at an s3:// URI. Each --metric gets a table, sorted
     from highest to lowest.

@@ -30,13 +30,13 @@ if TYPE_CHECKING:
     "--output",
     metavar="DIR",
     type=click.Path(path_type=Path),
-    help="The run directory. The same DIR resumes. Default: a new one under runs/.",
+    help="The run directory. If DIR already holds this job's run, it resumes. Default: a new one under runs/.",
 )
 @common.overrides
-@common.several
+@common.sweep_options
 @click.option("--devices", metavar="LIST", help="The host's GPUs to use, by index or UUID, as in 1,3.")
-@click.option("--cpu", is_flag=True, help="Keep the job's ranks, but drop its GPUs.")
-@click.option("--serial", is_flag=True, help="One process and one rank, with no Ray, for debuggers.")
+@click.option("--cpu", is_flag=True, help="Train on the CPU, with the same number of learner ranks.")
+@click.option("--serial", is_flag=True, help="Run in one process with one learner and no Ray, for debugging.")
 @click.option("--metrics-port", type=click.IntRange(1, 65535), help="Serve /metrics and /status on 127.0.0.1.")
 @click.option("--profile", is_flag=True, help="At the end, show where the time went and what to change.")
 def run(
@@ -54,7 +54,7 @@ def run(
     """Train the job in FILE on this machine.
 
     Modules beside FILE are importable. Ctrl-C, or closing the terminal, stores a checkpoint and stops; a second Ctrl-C
-    stops without. With --seeds or --sweep, the jobs run in turn, each in a directory of its own inside DIR.
+    stops without a checkpoint. With --seeds or --sweep, the jobs run in turn, each in its own directory inside DIR.
     """
     context = click.get_current_context()
     signals = context.with_resource(catching_stop_signals())
@@ -93,7 +93,7 @@ def _train(
     listeners: "Sequence[Callable[[StatusSnapshot], None]]",
     signals: StopSignals,
 ) -> "Report":
-    from kuberl.progress import View, show_log, showing_progress
+    from kuberl.progress import ProgressView, show_log, showing_progress
     from kuberl_api.plan import make_plan
     from kuberl_trainer.local.train import train
 
@@ -106,7 +106,7 @@ def _train(
             for listener in listeners:
                 listener(status)
             if (report := status.report).phase in ("Pending", "Running"):
-                show(View(report, job.spec.stop, report.seconds, report.workers, report.message))
+                show(ProgressView(report, job.spec.stop, report.seconds, report.workers, report.message))
 
         try:
             return train(
@@ -118,7 +118,7 @@ def _train(
 
 
 def _new_directory(name: str) -> Path:
-    """Made here, so that runs that start in the same second do not take one for their own."""
+    """Create a new directory under runs/. Creating it at once keeps two runs of the same second from sharing one."""
     from kuberl_api.errors import refuse
 
     stem = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
@@ -151,7 +151,7 @@ def _serving(stack: ExitStack, port: int) -> "Callable[[StatusSnapshot], None]":
 
 
 def _conclude(report: "Report", directory: Path, signals: StopSignals) -> int:
-    """Gives the exit code."""
+    """Print a run's final lines, and return the exit code."""
     from kuberl_api.progress_text import progress_line
 
     if report.env_steps:
@@ -164,4 +164,4 @@ def _conclude(report: "Report", directory: Path, signals: StopSignals) -> int:
             f"Stopped. {stored}\nTo go on, run the same job with --output {printable(shlex.quote(str(directory)))}"
         )
         return signals.exit_code
-    return common.tell_outcome(report.phase, report.reason, report.message, report.failure)
+    return common.print_outcome(report.phase, report.reason, report.message, report.failure)

@@ -1,4 +1,4 @@
-"""`kuberl init`, `convert`, `schema` and `completion`: what helps to write a job."""
+"""`kuberl init`, `convert`, `schema` and `completion`: the commands that help to write a job."""
 
 import re
 import shlex
@@ -33,13 +33,19 @@ def init(directory: Path) -> None:
 
 @click.command()
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--entry", metavar="NAME", help="Which experiment or environment, if FILE has several.")
-@click.option("--algorithm", metavar="NAME", help="For a Zoo file that is not named after its algorithm.")
-@click.option("--output", "-o", metavar="FILE", type=click.Path(path_type=Path), help="Default: standard output.")
+@click.option("--entry", metavar="NAME", help="The experiment or environment to convert, if FILE has several.")
+@click.option("--algorithm", metavar="NAME", help="The algorithm, for an SB3 Zoo file that is not named after it.")
+@click.option(
+    "--output",
+    "-o",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="The job file to write. Default: standard output.",
+)
 def convert(file: Path, entry: str | None, algorithm: str | None, output: Path | None) -> None:
     """Turn an RLlib, SB3 Zoo or rl_games config into a job.
 
-    Each setting that it cannot carry over is listed, on standard error and at the top of the job.
+    Each setting that cannot be converted is listed, on standard error and at the top of the job.
     """
     from kuberl.converting import convert_file
     from kuberl_api.errors import refuse

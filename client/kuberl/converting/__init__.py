@@ -1,4 +1,4 @@
-"""Jobs from other trainers' configs. No code in a config is ever run."""
+"""Converts other trainers' configs to KubeRL jobs. No code in a config is ever run."""
 
 from pathlib import Path
 from typing import Any
@@ -9,11 +9,11 @@ from kuberl.converting import environments, rl_games, rllib, zoo
 from kuberl.converting.conversion import Conversion
 from kuberl_api.errors import nearest, refuse
 
-_MOST_VALUES = 100_000  # after aliases are expanded
+_MAX_VALUES = 100_000  # after aliases are expanded
 
 
 def convert_file(file: Path, entry: str | None, algorithm: str | None) -> tuple[dict[str, Any], list[str]]:
-    """The job, and a note for each setting that it lacks."""
+    """Return the job, and a note for each setting that could not be converted."""
     try:
         document = yaml.safe_load(file.read_bytes())
     except (OSError, yaml.YAMLError, ValueError, RecursionError) as error:
@@ -32,8 +32,8 @@ def _check_size(document: Any, file: Path) -> None:
     for value in values:
         if isinstance(value, dict | list | tuple):
             values.extend(value.values() if isinstance(value, dict) else value)
-        if len(values) > _MOST_VALUES:
-            raise refuse(str(file), f"expands to more than {_MOST_VALUES:,} values. Remove nested aliases or data.")
+        if len(values) > _MAX_VALUES:
+            raise refuse(str(file), f"expands to more than {_MAX_VALUES:,} values. Remove nested aliases or data.")
 
 
 def _conversion(document: dict[Any, Any], file: Path, entry: str | None, algorithm: str | None) -> Conversion:

@@ -1,4 +1,4 @@
-"""A job in the making, which keeps account of each setting of its source."""
+"""Builds a job from another trainer's settings, and tracks which of them have been converted."""
 
 import json
 import re
@@ -25,7 +25,7 @@ def rounded(value: float) -> float:
 
 
 def _number(value: Any) -> Any:
-    """YAML 1.1 reads 3e-4 as text, people quote numbers, and these formats write whole ones as 1e6."""
+    """Turn numeric text into a number, and a whole float into an int. YAML 1.1 reads 3e-4 and 1e6 as text."""
     if isinstance(value, str) and re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", value):
         value = float(value)
     return int(value) if isinstance(value, float) and value.is_integer() else value
@@ -36,7 +36,11 @@ def _within(key: str, section: str) -> bool:
 
 
 class Conversion:
-    """Each setting of the source, and each default given to `assume`, is either taken or ends up listed."""
+    """A job that is being built from a source config.
+
+    A converter takes the source's settings one by one and puts fields into the job. `finish` lists every setting that
+    was never taken, including defaults given to `assume`, as "Not carried over".
+    """
 
     def __init__(self, name: str, source: Mapping[str, Any], whole: tuple[str, ...] = ()) -> None:
         """Settings are named by dotted paths. The mappings under keys in `whole` stay in one piece."""
@@ -48,7 +52,7 @@ class Conversion:
         self.algorithm = ""
 
     def rename(self, names: Mapping[str, str]) -> None:
-        """Read settings, or whole sections, under their newer names. Where a file has both, the older is listed."""
+        """Read settings, or whole sections, under their newer names. If a file has both names, the newer one wins."""
         for old, new in names.items():
             for key in [key for key in self._left if _within(key, old)]:
                 if self._left.get(renamed := new + key.removeprefix(old)) is None:
@@ -66,7 +70,7 @@ class Conversion:
         return default if self._left.get(key) is None else _number(self._left[key])
 
     def take(self, *keys: str, default: Any = None) -> Any:
-        """The first of these that is set. All count as dealt with."""
+        """Return the value of the first of these settings that is set, and mark all of them as handled."""
         values = [self._left.pop(key, None) for key in keys]
         return next((_number(value) for value in values if value is not None), default)
 
@@ -75,11 +79,11 @@ class Conversion:
         return {key.removeprefix(f"{section}."): self.take(key) for key in keys}
 
     def number(self, key: str) -> Any:
-        """Take a setting to calculate with. If it is no number it stays listed, and its default is returned."""
+        """Take a setting that must be a number. If it is not one, leave it unhandled and return its default."""
         return self.take(key) if isinstance(self.peek(key), int | float) else self._defaults.get(key)
 
     def put(self, path: str, value: Any, origin: str = "") -> None:
-        """A path that starts with a dot is below the algorithm's section."""
+        """Set a field of the job. A path that starts with a dot is relative to the algorithm's section."""
         if value is not None:
             self._spec[f"algorithm.{self.algorithm}{path}" if path.startswith(".") else path] = value, origin
 
@@ -91,7 +95,7 @@ class Conversion:
         return value
 
     def carry_number(self, key: str, path: str, change: Callable[[Any], Any] = lambda value: value) -> Any:
-        """As `carry`, for a setting to calculate with. See `number`."""
+        """Like `carry`, for a setting that must be a number. See `number`."""
         origin = self._quoted(key)
         if (value := self.number(key)) is not None:
             self.put(path, change(value), origin)
@@ -102,7 +106,10 @@ class Conversion:
             self.carry(prefix + key, path)
 
     def agrees(self, key: str, *values: Any, otherwise: str = "") -> None:
-        """With one of these values, the setting says what the job does anyway."""
+        """Mark a setting as handled if it has one of `values`, which match what the job does anyway.
+
+        With any other value it is listed as not carried over, with `otherwise` as the reason.
+        """
         if self.peek(key) in values:
             self.take(key)
         elif otherwise:
@@ -135,7 +142,7 @@ class Conversion:
         return job, [*left, *self._notes, *plan.notes]
 
     def _fit_minibatch(self) -> None:
-        """The sources allow minibatches that KubeRL cannot cut, and its default may be far from the size meant."""
+        """Round the minibatch size to the nearest that divides the batch. KubeRL's default could be far from it."""
         path = "algorithm.ppo.minibatchSize"
         size, origin = self._spec.get(path, (0, ""))
         batch, length = (self._spec.get(f"algorithm.ppo.{key}", (0, ""))[0] for key in ("batchSize", "fragmentLength"))

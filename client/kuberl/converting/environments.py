@@ -1,4 +1,4 @@
-"""From the name that a config gives its environment to the job's `environment`."""
+"""Converts a config's environment name to the job's `environment` section."""
 
 import re
 from typing import Any, NamedTuple
@@ -8,14 +8,16 @@ from kuberl_api.errors import shown
 
 
 class Task(NamedTuple):
+    """What a converter must know about a Gymnasium environment."""
+
     oldest: int
     """The oldest version that Gymnasium can still make."""
     half_range: float | None = 1
-    """Half the range between the bounds of each continuous action. It is None if the actions differ in that."""
+    """Half the range between the bounds of each continuous action. It is None if that varies or is unknown."""
     discrete: bool = False
 
 
-# Written out because `convert` must work, and give the same job, without Gymnasium and its simulators installed.
+# Listed here because `convert` must work, and give the same job, without Gymnasium and its simulators installed.
 TASKS = {
     **dict.fromkeys(("CartPole", "MountainCar"), Task(0, discrete=True)),
     **dict.fromkeys(("Acrobot", "Blackjack", "CliffWalking", "FrozenLake", "FrozenLake8x8"), Task(1, discrete=True)),
@@ -41,7 +43,7 @@ GAMES = (
     "VideoPinball|WizardOfWor|YarsRevenge|Zaxxon"
 )
 WHOLE_GAMES = "KubeRL's episodes are whole games: a lost life does not end one, and FIRE is not pressed at a reset."
-_OWN_SPACE = Task(0, None)
+_UNKNOWN_TASK = Task(0, None)
 
 
 class Game(NamedTuple):
@@ -50,7 +52,7 @@ class Game(NamedTuple):
     id: str
     kwargs: dict[str, Any]
     frame_skip: Any
-    """A number, or the bounds of a random one."""
+    """A fixed number of frames, or the bounds of a random number."""
 
     @property
     def has_screen(self) -> bool:
@@ -73,7 +75,7 @@ def game(name: str, kwargs: dict[str, Any] | None = None) -> Game | None:
 
 
 def put_game(job: Conversion, played: Game, wrapper_skip: int, **preprocessing: Any) -> None:
-    """A game whose screen the trainer preprocesses, skipping `wrapper_skip` of the game's own steps at a time."""
+    """Set an Atari game with preprocessing. The source trainer's wrapper repeats each action `wrapper_skip` times."""
     frames = played.frame_skip
     if not isinstance(frames, int):
         job.note("Not carried over: the game's random frame skip. The job's skip is fixed.")
@@ -85,9 +87,9 @@ def put_game(job: Conversion, played: Game, wrapper_skip: int, **preprocessing: 
 
 
 def put_environment(job: Conversion, name: str, kwargs: dict[str, Any]) -> Task:
-    """An environment as Gymnasium makes it. One that has no id gets a factory for the user to write."""
+    """Set an environment with no preprocessing. If `name` is no Gymnasium id, name a factory for the user to write."""
     if played := game(name, kwargs):
-        fixed = isinstance(played.frame_skip, int)  # ale-py wants a tuple for a random skip, and a job holds none
+        fixed = isinstance(played.frame_skip, int)  # ale-py wants a tuple for a random skip, which a job cannot hold
         put_game(job, played, 1, preprocess=False)
         job.put("environment.kwargs", played.kwargs | {"frameskip": played.frame_skip if fixed else 3})
         return Task(5, discrete=True)
@@ -95,8 +97,8 @@ def put_environment(job: Conversion, name: str, kwargs: dict[str, Any]) -> Task:
     if not (found := re.fullmatch(r"((?:[\w.]+:)?[\w./-]+)-v(\d+)", name)):
         job.put("environment.factory", "my_env:make")
         job.note(f"{shown(name)} is no Gymnasium id. Write my_env.py, whose make() returns that environment.")
-        return _OWN_SPACE
-    task = TASKS.get(found[1], _OWN_SPACE)
+        return _UNKNOWN_TASK
+    task = TASKS.get(found[1], _UNKNOWN_TASK)
     if int(found[2]) < task.oldest:
         old, name = name, f"{found[1]}-v{task.oldest}"
         job.note(
@@ -109,7 +111,7 @@ def put_environment(job: Conversion, name: str, kwargs: dict[str, Any]) -> Task:
 
 
 def in_half_ranges(job: Conversion, task: Task, size: float, setting: str, path: str) -> None:
-    """Put a size that the source gives in the units of the environment's actions."""
+    """Convert a size from the units of the environment's actions to KubeRL's, in which actions run from -1 to 1."""
     job.put(path, rounded(size / (task.half_range or 1)), f"{setting}: {size}")
     if task.half_range is None and size:
         job.note(

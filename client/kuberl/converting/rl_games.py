@@ -1,4 +1,4 @@
-"""The `params` of an rl_games config."""
+"""Converts the `params` of an rl_games config."""
 
 import re
 from math import ceil, exp
@@ -29,7 +29,7 @@ _SAC = {
     "learnable_temperature": ".tuneTemperature",
     "replay_buffer_size": ".replay.capacity",
 }
-# Those that differ from KubeRL's, or that are needed to calculate a field.
+# rl_games' defaults that differ from KubeRL's, or that are needed to calculate a field.
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "ppo": {"config.normalize_input": False, "config.normalize_value": False, "network.separate": False},
     "sac": {
@@ -83,7 +83,7 @@ def convert(params: dict[str, Any]) -> Conversion:
     job.assume(_DEFAULTS[job.algorithm])
     for key, values in _SAME_HERE.items():
         job.agrees(key, *values)
-    # An Atari game's rewards are whole, so bounds of -1 and 1 leave their signs.
+    # An Atari game's rewards are integers, so clipping them to [-1, 1] is the same as taking their signs.
     shaper = [job.peek(f"config.reward_shaper.{key}") for key in ("min_val", "max_val", "shift_value")]
     scale = job.peek("config.reward_shaper.scale_value", 1)
     if _environment(job) and (*shaper, scale) == (-1, 1, None, 1):
@@ -91,7 +91,7 @@ def convert(params: dict[str, Any]) -> Conversion:
         job.put(".clipRewards", True)
     job.carry_all(_SHARED | (_PPO if job.algorithm == "ppo" else _SAC), "config.")
     job.carry("seed", "seed")
-    if job.algorithm == "ppo" or scale == 1:  # its SAC scores scaled rewards
+    if job.algorithm == "ppo" or scale == 1:  # rl_games' SAC scores scaled rewards
         job.carry("config.score_to_win", "stop.meanReturn")
     if job.peek("config.mixed_precision") is True:
         job.carry("config.mixed_precision", "learner.precision", lambda _: "bf16")
@@ -106,7 +106,7 @@ def convert(params: dict[str, Any]) -> Conversion:
 
 
 def _environment(job: Conversion) -> bool:
-    """Returns whether it is an Atari game."""
+    """Convert the environment, and return whether it is an Atari game."""
     kind = str(job.take("config.env_name"))
     if kind == "envpool":
         return _envpool(job)
@@ -162,7 +162,7 @@ def _model(job: Conversion) -> None:
 
 
 def _budget(job: Conversion, epoch_steps: int | None) -> int | None:
-    """Training ends at the first of its limits, and -1 stands for none."""
+    """Set and return the step budget, which is the lowest of the source's limits. A limit of -1 means none."""
     limits = [max(job.number(f"config.{key}") or -1 for key in ("max_frames", "max_steps"))]
     if epoch_steps and (epochs := job.number("config.max_epochs")):
         limits.append(epochs * epoch_steps)

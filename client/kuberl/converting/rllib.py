@@ -1,4 +1,4 @@
-"""RLlib's tuned-example YAML, with the names of its old API stack or its new one."""
+"""Converts RLlib's tuned-example YAML, with the names of its old API stack or its new one."""
 
 from math import ceil
 from typing import Any
@@ -101,7 +101,7 @@ def convert(name: str, experiment: dict[str, Any]) -> Conversion:
 
 
 def _first_trial(value: Any, searches: list[str], path: str = "") -> Any:
-    """The settings with each grid search replaced by its first value. The searches are added to `searches`."""
+    """Return the settings with each grid search replaced by its first value, and add the searches to `searches`."""
     if not isinstance(value, dict):
         return value
     if "grid_search" in value:
@@ -121,23 +121,23 @@ def _assume_defaults(job: Conversion, run: str, new_stack: bool) -> None:
 
 
 def _environment(job: Conversion) -> tuple[Task, bool]:
-    """The task, and whether it is an Atari game seen through RLlib's own preprocessing."""
+    """Convert the environment. Return the task, and whether it is an Atari game with RLlib's own preprocessing."""
     name, kwargs = str(job.take("env", default="")), job.take("env_config", default={})
-    played, dreams = environments.game(name, kwargs), job.algorithm == "dreamerv3"
+    played, is_dreamer = environments.game(name, kwargs), job.algorithm == "dreamerv3"
     screen = bool(played and played.has_screen and job.take("preprocessor_pref", default="deepmind") == "deepmind")
     if played and screen:
-        job.assume({"model.dim": 64, "model.framestack": False} if dreams else {"clip_rewards": True})
+        job.assume({"model.dim": 64, "model.framestack": False} if is_dreamer else {"clip_rewards": True})
         stack = 4 if job.take("model.framestack", default=True) else 1
         skip = 4 if played.frame_skip == 1 else 1
         environments.put_game(job, played, skip, frameStack=stack, screenSize=job.take("model.dim"))
         if skip > 1 and "frameskip" not in kwargs:
             job.note("The job skips 4 frames, as RLlib did for such ids. Ray 2.60 skips none without frameskip: 1.")
-        if not dreams:
+        if not is_dreamer:
             job.note(f"Not carried over: RLlib's end of an episode at each life loss. {environments.WHOLE_GAMES}")
         task = Task(5, discrete=True)
     else:
         task = environments.put_environment(job, name, kwargs)
-    # A number is a bound. Only for whole rewards, such as Atari's, is a bound of 1 the same as the sign.
+    # A numeric clip_rewards is a bound. A bound of 1 equals taking the sign only for integer rewards, such as Atari's.
     if isinstance(clip := job.peek("clip_rewards"), bool) or (played and clip == 1):
         job.carry("clip_rewards", ".clipRewards", bool)
     job.lose("clip_rewards", "KubeRL's clipRewards takes the sign of a reward, and has no bound.")
@@ -145,7 +145,7 @@ def _environment(job: Conversion) -> tuple[Task, bool]:
 
 
 def _stop(job: Conversion) -> int | None:
-    """Returns the budget of environment steps. Tune stops at the first rule that is met."""
+    """Convert the stop rules, and return the step budget. Tune stops at the first rule that is met."""
     lowest = {}
     for field, keys in {"envSteps": _STEP_COUNTS, "meanReturn": _RETURNS}.items():
         limits = [job.number(f"stop.{key}") for key in keys]

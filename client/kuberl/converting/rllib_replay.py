@@ -1,4 +1,4 @@
-"""The settings of RLlib's DQN, DDPG and SAC, and of their Ape-X forms."""
+"""Converts the settings of RLlib's DQN, DDPG and SAC, and of their Ape-X forms."""
 
 from math import ceil
 from typing import Any, NamedTuple
@@ -25,6 +25,8 @@ _SAME_HERE: dict[str, dict[str, Any]] = {
 
 
 class Sampling(NamedTuple):
+    """How the source config samples: its numbers of workers and environments, and its batch size."""
+
     workers: int
     envs_per_worker: int
     batch: int
@@ -65,7 +67,7 @@ def _buffer(job: Conversion) -> None:
 
 
 def _pace(job: Conversion, sampling: Sampling, delay: int) -> None:
-    """Put the fragment length, the replay ratio and the pace of the target networks."""
+    """Set the fragment length, the replay ratio and how often the target networks are updated."""
     n_step = job.carry("n_step", ".nStep") or 1
     length = job.number("rollout_fragment_length") or (n_step[-1] if isinstance(n_step, list) else n_step)
     job.put(".fragmentLength", length, f"rollout_fragment_length: {length}")
@@ -92,12 +94,12 @@ def _pace(job: Conversion, sampling: Sampling, delay: int) -> None:
 
 
 def _round(sampling: Sampling, length: int, intensity: float | None) -> tuple[int, int]:
-    """The steps that RLlib samples and the updates that it then makes, as its calculate_rr_weights has them."""
+    """Return the steps that RLlib samples in one round and the updates that follow, as in its calculate_rr_weights."""
     each = length * sampling.envs_per_worker
     steps = each * max(sampling.workers, 1)
     if not intensity:
         return steps, 1
-    updates = intensity * each * (sampling.workers + 1) / sampling.batch  # it counts a worker that does not sample
+    updates = intensity * each * (sampling.workers + 1) / sampling.batch  # RLlib counts a worker that does not sample
     return (steps * round(1 / updates), 1) if updates < 1 else (steps, round(updates))
 
 

@@ -149,7 +149,7 @@ NEW_STACK_DEFAULTS: dict[str, dict[str, Any]] = {
     "DQN": {"epsilon": [[0, 1.0], [10_000, 0.05]], "hiddens": None},
     "SAC": {"actor_lr": 3e-5, "model.fcnet_activation": "tanh", "model.fusionnet_hiddens": [256, 256]},
 }
-# What each class of `exploration_config.type` takes by itself.
+# The defaults of each class that `exploration_config.type` can name.
 _NOISE = {"random_timesteps": 1000, "initial_scale": 1, "final_scale": 0.02}
 _DRIFTING_NOISE = {"ou_sigma": 0.2, "ou_base_scale": 0.1}
 EXPLORATION_DEFAULTS: dict[str, dict[str, Any]] = {

@@ -1,12 +1,13 @@
-"""How fast target networks follow the trained ones."""
+"""Converts the settings for how often, and how far, target networks are updated."""
 
 from kuberl.converting.conversion import Conversion, rounded
 
 
 def put_targets(job: Conversion, setting: str, tau: float, moves: float, period: int | None = None) -> None:
-    """The source moves its targets by `tau`, `moves` times for each move of the job's.
+    """Set the job's `tau` so that its target networks follow as fast as the source's.
 
-    The job's move every `period` environment steps or, without one, at every update.
+    The source updates its targets by `tau`, `moves` times for each target update of the job. The job updates them every
+    `period` environment steps or, if `period` is None, after every gradient update.
     """
     job.put(".targetUpdateEveryEnvSteps", period, setting)
     if moves != 1 and 0 < tau < 1:
@@ -19,9 +20,10 @@ def put_targets(job: Conversion, setting: str, tau: float, moves: float, period:
 
 
 def put_periodic_targets(job: Conversion, setting: str, tau: float, period: int, steps: int, updates: int) -> None:
-    """The source moves its targets every `period` environment steps, and makes `updates` after every `steps`.
+    """Convert target updates that happen every `period` environment steps.
 
-    KubeRL moves them at most once for all the steps that arrive together, so a short period would lose moves.
+    The source makes `updates` gradient updates after every `steps` environment steps. KubeRL updates targets at most
+    once for all the steps that arrive together, so a shorter period has to be converted to a larger `tau`.
     """
     if period > steps or (tau >= 1 and updates > 1):
         put_targets(job, setting, tau, 1, max(period, steps))

@@ -1,4 +1,4 @@
-"""An entry of the RL Baselines3 Zoo's hyperparams/<algorithm>.yml. What it omits is Stable-Baselines3's default."""
+"""Converts an entry of the RL Baselines3 Zoo's hyperparams/<algorithm>.yml. Omitted settings take SB3's defaults."""
 
 import ast
 import re
@@ -24,7 +24,7 @@ _PPO = {
 _REPLAY = {"buffer_size": ".replay.capacity", "n_steps": ".nStep"}
 _TD3 = {"policy_delay": ".policyDelay", "target_policy_noise": ".targetNoise", "target_noise_clip": ".targetNoiseClip"}
 _OFF_POLICY_DEFAULTS = {"learning_starts": 100, "batch_size": 256, "tau": 0.005, "train_freq": 1, "gradient_steps": 1}
-# Those that differ from KubeRL's, or that are needed to calculate a field.
+# SB3's defaults that differ from KubeRL's, or that are needed to calculate a field.
 DEFAULTS: dict[str, dict[str, Any]] = {
     "ppo": {"learning_rate": 3e-4, "n_steps": 2048, "batch_size": 64},
     "ppo_lstm": {"learning_rate": 3e-4, "n_steps": 128, "batch_size": 128},
@@ -45,7 +45,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "td3": _OFF_POLICY_DEFAULTS | {"learning_rate": 1e-3, "policy_delay": 2, "target_policy_noise": 0.2},
 }
 _WIDTHS = {"ppo": [64, 64], "dqn": [64, 64], "sac": [256, 256], "ddpg": [400, 300]}
-_POLICIES = [f"{inputs}{memory}Policy" for inputs in ("Mlp", "Cnn", "MultiInput") for memory in ("", "Lstm")]
+_POLICIES = [f"{inputs}{recurrent}Policy" for inputs in ("Mlp", "Cnn", "MultiInput") for recurrent in ("", "Lstm")]
 _SAME_HERE = {
     "use_sde": False,
     "optimize_memory_usage": False,
@@ -105,7 +105,7 @@ def _environment(job: Conversion, name: str) -> Task:
 
 
 def _wrapper(written: Any) -> dict[str, Any]:
-    """From `package.Class`, or a mapping of that to its keyword arguments."""
+    """Convert a wrapper that is written as `package.Class`, or as a mapping from that to its keyword arguments."""
     ((name, kwargs),) = written.items() if isinstance(written, dict) else [(written, None)]
     # Gymnasium 1.0 moved its wrappers between modules, and exports them all from the package.
     name = re.sub(r"^gym(nasium)?\.wrappers\.(?!vector\.)(\w+\.)?", "gymnasium.wrappers.", name)
@@ -126,7 +126,7 @@ def _atari(job: Conversion, played: Game, options: dict[str, Any], frames: int) 
 
 
 def _normalize(job: Conversion, setting: Any) -> None:
-    """A mapping gives VecNormalize's arguments, and it normalises both kinds unless one says otherwise."""
+    """Convert `normalize`. A mapping holds VecNormalize's arguments, which default to normalising everything."""
     on = isinstance(setting, dict) or (isinstance(setting, bool) and job.take("normalize"))
     job.assume({"normalize.norm_obs": on, "normalize.norm_reward": on})
     job.carry("normalize.norm_obs", "model.normalizeObservations")
@@ -193,7 +193,7 @@ def _off_policy(job: Conversion, algorithm: str, steps: int, envs: int) -> None:
 
 
 def _pace(job: Conversion, envs: int) -> tuple[int, int]:
-    """The environment steps between bursts of updates, and the updates in a burst."""
+    """Set the replay ratio. Return the environment steps between bursts of updates, and the updates in a burst."""
     batch, frequency = job.carry_number("batch_size", ".batchSize"), job.peek("train_freq")
     every, unit = frequency if isinstance(frequency, list) else (frequency, "step")
     if unit == "step":
@@ -260,7 +260,7 @@ def _scheduled(job: Conversion, key: str, path: str) -> None:
 
 
 def _literal(value: Any) -> Any:
-    """The Zoo passes such text to eval(). Here `dict(...)` and literals are read, and anything else stays text."""
+    """Parse text that the Zoo would pass to eval(). Only `dict(...)` and literals are read; the rest stays text."""
 
     def read(node: ast.expr) -> Any:
         if isinstance(node, ast.Call) and ast.unparse(node.func) == "dict" and not node.args:

@@ -1,4 +1,4 @@
-"""Reading a stored curve, past any damage in it."""
+"""Reads a run's metrics files, skipping any damaged lines."""
 
 import json
 from array import array
@@ -12,7 +12,7 @@ from kuberl_api.run_layout import METRICS_DIRECTORY, parse_metrics_name
 
 Line = dict[str, Any]
 Warn = Callable[[str], object]
-_MOST_WARNINGS_A_FILE = 5
+_MAX_WARNINGS_PER_FILE = 5
 _LARGEST = 1e150  # so that sums and squares stay finite
 
 
@@ -25,7 +25,7 @@ def is_evaluation(value: Any) -> bool:
 
 
 class Columns(Sequence[Line]):
-    """Lines of which only some numbers are kept, at eight bytes each."""
+    """A sequence of metrics lines that keeps only the given keys, in arrays, to save memory."""
 
     def __init__(self, keys: Collection[str]) -> None:
         self._columns = {key: array("d") for key in ("attempt", "envSteps", *keys)}
@@ -55,15 +55,17 @@ class Columns(Sequence[Line]):
 
 @dataclass
 class StoredCurve:
+    """The metrics that were read from one run."""
+
     lines: list[Line] | Columns
     evaluations: dict[float, float] = field(default_factory=dict)
     """Each evaluation's mean return, by the step that it scored."""
     keys: set[str] = field(default_factory=set)
-    """Every key that has a number in some line, kept or not."""
+    """The names of all the numeric metrics in the files, including those left out of `lines`."""
 
 
 def read_curve(directory: Location, keys: Collection[str] | None, warn: Warn) -> StoredCurve:
-    """Leaves out what an attempt did beyond the checkpoint that the next one resumed from."""
+    """Read a run's metrics. Where it resumed from a checkpoint, drop the earlier lines that lie past that point."""
     curve, attempt = StoredCurve([] if keys is None else Columns(keys)), 0
     for segment in _segments(directory, warn):
         for line in _lines(segment, warn):
@@ -86,7 +88,7 @@ def _segments(directory: Location, warn: Warn) -> list[Location]:
         if (order := parse_metrics_name(name)) and path.is_file():
             found.append((order, path))
         elif name.endswith(".jsonl") and not name.startswith("."):
-            warn(f"{path} is no part of a curve, and is skipped.")
+            warn(f"{path} is not one of the run's metrics files, and is skipped.")
     return [path for _, path in sorted(found, key=lambda pair: pair[0])]
 
 
@@ -98,11 +100,11 @@ def _lines(segment: Location, warn: Warn) -> Iterator[Line]:
                 try:
                     yield from [_parsed(text)] if text.strip() else ()
                 except ValueError as error:
-                    if (damaged := damaged + 1) <= _MOST_WARNINGS_A_FILE:
+                    if (damaged := damaged + 1) <= _MAX_WARNINGS_PER_FILE:
                         warn(f"{segment}:{number} {error}, and is skipped.")
     except OSError as error:
         warn(f"{segment} cannot be read ({error.strerror or error}), and is skipped.")
-    if damaged > _MOST_WARNINGS_A_FILE:
+    if damaged > _MAX_WARNINGS_PER_FILE:
         warn(f"{segment} has {damaged:,} damaged lines in all, which are skipped.")
 
 

@@ -1,4 +1,4 @@
-"""Which runs are seeds of one experiment, and what to call each such group."""
+"""Groups the runs that are seeds of one experiment, and labels each group."""
 
 import json
 from collections.abc import Callable, Hashable
@@ -14,7 +14,10 @@ _LONGEST_LABEL = 32
 
 
 def grouped(runs: list[Run]) -> dict[str, list[Run]]:
-    """Runs that differ only in their seeds. Two with one seed differ in something unrecorded, such as a library."""
+    """Return groups of runs that differ only in their seeds, by label.
+
+    Two runs with the same seed are never grouped: they must differ in something unrecorded, such as a library version.
+    """
     groups = _split(runs, lambda run: json.dumps(_settings(run), sort_keys=True))
     groups = [part for group in groups for part in by_code(group)]
     for place in (lambda run: run.directory.parent, lambda run: run.directory):
@@ -37,11 +40,11 @@ def _seeds_differ(runs: list[Run]) -> bool:
 
 
 def _differences(groups: list[list[Run]]) -> list[str]:
-    """Nothing, if they are too many to read."""
+    """Return a label for each group that lists the settings that differ, or an empty list if a label is too long."""
     settings = [_settings(group[0]) for group in groups]
     everything = dict.fromkeys(path for each in settings for path in each)
     differing = [path for path in everything if len({json.dumps(each.get(path)) for each in settings}) > 1]
-    if "algorithm" in differing:  # each has settings and defaults of its own
+    if "algorithm" in differing:  # each algorithm has settings and defaults of its own
         differing = [path for path in differing if all(path in each for each in settings)]
     labels = [" ".join(f"{_short(path)}={_shown(each.get(path))}" for path in differing) for each in settings]
     return labels if max(map(len, labels)) <= _LONGEST_LABEL else []

@@ -17,7 +17,7 @@ from kuberl.results.runs import EVALUATION, Run
 from kuberl_api.sizes import counted
 from kuberl_api.text import printable
 
-_WORDS = {
+_AXIS_LABELS = {
     "meanReturn": "Mean training return",
     EVALUATION: "Evaluation return",
     "envSteps": "Environment steps",
@@ -25,29 +25,29 @@ _WORDS = {
     "updates": "Updates",
 }
 _COLOURS = 10
-_MOST_NAMED = 2 * _COLOURS  # with more groups than this, only the highest _COLOURS are told apart
-_MOST_POINTS = 2000  # more than the image has pixels across
+_MAX_NAMED = 2 * _COLOURS  # with more groups than this, only the highest _COLOURS get a colour and a name
+_MAX_POINTS = 2000  # more than the image has pixels across
 _LEGEND_CHARACTERS = 90
 _UNNAMED: dict[str, Any] = {"color": "0.75", "linewidth": 0.6, "zorder": 1}
 
 
 class _Band(NamedTuple):
     seeds: int
-    places: NDArray[Any]
+    xs: NDArray[Any]
     mean: NDArray[Any]
     lowest: NDArray[Any]
     highest: NDArray[Any]
 
 
 def draw(runs: list[Run], metrics: str | Sequence[str], axis: str) -> Figure:
-    """One panel for each metric, and below them one legend."""
+    """Return a figure with one panel for each metric, and one legend below them."""
     metrics, groups = [metrics] if isinstance(metrics, str) else metrics, grouped(runs)
     panels = [
         {label: band for label, members in groups.items() if (band := _band(members, metric, axis))}
         for metric in metrics
     ]
     drawn = named = [label for label in groups if any(label in panel for panel in panels)]
-    if len(drawn) > _MOST_NAMED:
+    if len(drawn) > _MAX_NAMED:
         named = sorted(drawn, key=lambda label: -panels[0][label].mean[-1] if label in panels[0] else inf)[:_COLOURS]
     styles: dict[str, dict[str, Any]] = {
         label: {"color": f"C{number % _COLOURS}", "linestyle": "-" if number < _COLOURS else "--"}
@@ -66,13 +66,13 @@ def draw(runs: list[Run], metrics: str | Sequence[str], axis: str) -> Figure:
         all_axes = figure.subplots(len(metrics), sharex=True, squeeze=False)[:, 0]
         for axes, metric, panel in zip(all_axes, metrics, panels, strict=True):
             _draw_panel(axes, panel, styles, entries)
-            axes.set_ylabel(_shortened(_WORDS.get(metric, metric), 36))
+            axes.set_ylabel(_shortened(_AXIS_LABELS.get(metric, metric), 36))
         specs = (run.job.spec.environment for run in runs)
         environments = sorted({each.id or each.factory or each.vector_factory or "" for each in specs})
         all_axes[0].set_title(_shortened(", ".join(environments), 44), loc="left")
         if any(count > 1 for count in seeds.values()):
             all_axes[0].set_title("mean and range over seeds", loc="right", fontsize="small", color="gray")
-        all_axes[-1].set(xlabel=_WORDS[axis], xlim=(0, None))
+        all_axes[-1].set(xlabel=_AXIS_LABELS[axis], xlim=(0, None))
         all_axes[-1].xaxis.set_major_formatter(EngFormatter(sep=""))
         figure.legend(handles=handles, loc="outside lower center", ncols=columns, frameon=False, fontsize="small")
     return figure
@@ -82,24 +82,24 @@ def _band(runs: list[Run], metric: str, axis: str) -> _Band | None:
     curves = [np.array(points).T for run in runs if (points := run.points(metric, axis))]
     if not curves:
         return None
-    places = np.unique(np.concatenate([x for x, _ in curves]))
-    places = places[places >= max(x[0] for x, _ in curves)]
-    if len(places) > _MOST_POINTS:
-        places = places[np.linspace(0, len(places) - 1, _MOST_POINTS).round().astype(int)]
+    xs = np.unique(np.concatenate([x for x, _ in curves]))
+    xs = xs[xs >= max(x[0] for x, _ in curves)]
+    if len(xs) > _MAX_POINTS:
+        xs = xs[np.linspace(0, len(xs) - 1, _MAX_POINTS).round().astype(int)]
     # A run that has ended keeps its last value. Leaving it out would drop the best seeds first.
-    values = np.array([np.interp(places, x, y) for x, y in curves])
-    return _Band(len(curves), places, values.mean(0), values.min(0), values.max(0))
+    values = np.array([np.interp(xs, x, y) for x, y in curves])
+    return _Band(len(curves), xs, values.mean(0), values.min(0), values.max(0))
 
 
 def _draw_panel(
     axes: Axes, bands: dict[str, _Band], styles: dict[str, dict[str, Any]], entries: dict[str, str]
 ) -> None:
     for label, band in bands.items():
-        style, marker = styles.get(label, _UNNAMED), "o" if len(band.places) == 1 else ""
-        axes.plot(band.places, band.mean, label=entries.get(label), marker=marker, **style)
+        style, marker = styles.get(label, _UNNAMED), "o" if len(band.xs) == 1 else ""
+        axes.plot(band.xs, band.mean, label=entries.get(label), marker=marker, **style)
         if band.seeds > 1 and label in styles:
             alpha = 0.18 if len(styles) <= 5 else 0.08
-            axes.fill_between(band.places, band.lowest, band.highest, color=style["color"], alpha=alpha, linewidth=0)
+            axes.fill_between(band.xs, band.lowest, band.highest, color=style["color"], alpha=alpha, linewidth=0)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
 
@@ -109,7 +109,7 @@ def _entry(label: str, seeds: int) -> str:
     return " " * text.startswith("_") + text  # matplotlib hides a label that begins with _
 
 
-def _shortened(text: str, most: int) -> str:
-    """The middle goes, since labels tend to differ at their ends."""
+def _shortened(text: str, limit: int) -> str:
+    """Shorten text by cutting out its middle, since labels tend to differ at their ends."""
     text = printable(text)
-    return text if len(text) <= most else f"{text[: most // 3]}…{text[most // 3 + 1 - most :]}"
+    return text if len(text) <= limit else f"{text[: limit // 3]}…{text[limit // 3 + 1 - limit :]}"

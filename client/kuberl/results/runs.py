@@ -1,4 +1,4 @@
-"""Stored runs' curves and results. It needs no trainer."""
+"""Finds stored runs and reads their metrics and results. It works without the [trainer] extra."""
 
 import json
 import logging
@@ -36,16 +36,18 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Run:
+    """One stored run, as `read_runs` returns it."""
+
     directory: Location
     job: RLTrainingJob
     curve: Sequence[Line]
-    """Without what an attempt did beyond the checkpoint that the next one resumed from."""
+    """The lines of its metrics files, without those for steps that were lost when it resumed from a checkpoint."""
     result: dict[str, Any]
-    """Empty until an attempt has ended."""
+    """The contents of result.json. It is empty until an attempt has ended."""
     evaluations: dict[float, float] = field(default_factory=dict)
     """Each evaluation's mean return, by the step that it scored."""
     metrics: set[str] = field(default_factory=set)
-    """The names of all the numbers in its curve."""
+    """The names of all its numeric metrics."""
     code: list[CodeVersion] = field(default_factory=list)
     """Each version of the user's code that it trained with, as far as that is known."""
 
@@ -127,7 +129,7 @@ def _read(directory: Location, keys: Collection[str] | None, warn: Warn) -> Run 
         warn(f"{file} is damaged or missing, so that run is skipped. {cause}")
         return None
     curve, result = read_curve(directory, keys, warn), _result(directory / RESULT_FILE, warn)
-    if last := result.get("evaluation"):  # an earlier release left it out of the curve
+    if last := result.get("evaluation"):  # an earlier release left the last evaluation out of the metrics files
         curve.evaluations.setdefault(last["envSteps"], last["meanReturn"])
     metrics = curve.keys | ({EVALUATION} if curve.evaluations else set())
     code = _code(directory, int(curve.lines[-1]["attempt"]) if curve.lines else None, warn)

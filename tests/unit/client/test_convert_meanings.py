@@ -36,7 +36,7 @@ def rl_games(algorithm="a2c_continuous", **config):
 
 @pytest.fixture
 def convert(tmp_path):
-    """Gives the job's spec as written, and its notes."""
+    """Return the job's spec as written, and its notes."""
 
     def converted(source, entry=None):
         name, document = source
@@ -48,14 +48,14 @@ def convert(tmp_path):
 
 
 def values_at(spec, paths):
-    """With KubeRL's defaults filled in. A path that starts with a dot is below the algorithm's section."""
+    """Return fields with KubeRL's defaults filled in. A path that starts with a dot is in the algorithm's section."""
     whole = parse_job(manifest(**spec)).spec.model_dump(by_alias=True)
     whole[""] = whole["algorithm"][next(iter(spec["algorithm"]))]
     return {path: reduce(lambda node, key: node and node[key], path.split("."), whole) for path in paths}
 
 
 def train_ours(spec, steps):
-    """Feed the job's algorithm one fragment at a time. Gives its count of updates, and each move of its targets."""
+    """Feed the job's algorithm one fragment at a time. Return its number of updates, and each target update."""
     algorithm, sampler = sampling_algorithm(**spec)
     moves, targets_due = [], algorithm.targets_due
 

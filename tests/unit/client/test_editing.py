@@ -1,4 +1,4 @@
-"""What helps to write a job, and how progress reads."""
+"""The commands that help to write a job, and the text of progress lines."""
 
 import json
 import os

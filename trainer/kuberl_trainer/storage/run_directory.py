@@ -79,7 +79,7 @@ class RunDirectory:
         return self._read(RUN_FILE, Origin.parse) or Origin()
 
     def write_origin(self, origin: Origin, resumed_at: int | None = None) -> None:
-        """Begin an attempt by writing run.json. `resumed_at` is the step count of the checkpoint it resumes from."""
+        """Begin an attempt by writing run.json. `resumed_at` is the step count that it resumes from."""
         self._spares.forget_files()
         self._expected.clear()
         self._write_with_spare(RUN_FILE, origin.encode())

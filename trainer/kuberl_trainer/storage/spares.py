@@ -6,13 +6,13 @@ from dataclasses import replace
 from kuberl_trainer.storage.checkpoints import Checkpoint
 from kuberl_trainer.storage.store import Store
 
-MOST_CURVE_BYTES = 16 * 2**20  # compressed, which is about a week of reports
-MOST_SNAPSHOT_BYTES = 32 * 2**20
+MAX_CURVE_BYTES = 16 * 2**20  # compressed, which is about a week of reports
+MAX_SNAPSHOT_BYTES = 32 * 2**20
 
 
 def spare_of(snapshot: Checkpoint) -> Checkpoint | None:
     """Return a copy that shares no memory with the snapshot, or None if it is too large."""
-    if sum(array.nbytes for array in snapshot.state.values()) > MOST_SNAPSHOT_BYTES:
+    if sum(array.nbytes for array in snapshot.state.values()) > MAX_SNAPSHOT_BYTES:
         return None
     return replace(snapshot, state={key: array.copy() for key, array in snapshot.state.items()})
 
@@ -30,9 +30,9 @@ class SpareCopies:
         self._files[path] = data
 
     def remember_curve(self, path: str, data: bytes) -> None:
-        """Keep a compressed copy of a metrics file. Beyond MOST_CURVE_BYTES in all, drop the oldest copies."""
+        """Keep a compressed copy of a metrics file. Beyond MAX_CURVE_BYTES in all, drop the oldest copies."""
         self._curve[path] = zlib.compress(data, 1)
-        while sum(map(len, self._curve.values())) > MOST_CURVE_BYTES:
+        while sum(map(len, self._curve.values())) > MAX_CURVE_BYTES:
             del self._curve[next(iter(self._curve))]
 
     def forget_files(self) -> None:
