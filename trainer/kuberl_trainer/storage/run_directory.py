@@ -72,7 +72,7 @@ class RunDirectory:
             raise refuse(source, f"is damaged ({cause}). Put a copy of the run's job file in its place.") from None
 
     def write_job(self, job: RLTrainingJob) -> None:
-        """Store the job with every default filled in, so that a later release's defaults cannot change what it means."""
+        """Store the job with every default filled in, so that a later release cannot change what it means."""
         self._write_with_spare(JOB_FILE, write_document(job.to_dict()).encode())
 
     def origin(self) -> Origin:
