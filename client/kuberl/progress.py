@@ -4,27 +4,28 @@ import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from time import monotonic
 from typing import NamedTuple
 
 import click
 
 from kuberl.output import escaping, unescaped_stdout
-from kuberl_api.progress_text import progress_line, share_done, time_left
+from kuberl_api.progress_text import ProgressLines, progress_line, share_done, time_left
 from kuberl_api.report import TrainingProgress
 from kuberl_api.spec import Stop
 from kuberl_api.text import printable
 
-_SECONDS_BETWEEN_LINES = 5
+_TRAINING = "Training"
 
 
-class View(NamedTuple):
+class ProgressView(NamedTuple):
+    """The values that the progress display shows at one moment."""
+
     progress: TrainingProgress
     stop: Stop
     seconds: float | None
     workers: int
-    trouble: str
-    """What it is doing instead of training, if anything."""
+    waiting_message: str
+    """A message that says why the run is not training. It is empty while the run trains."""
 
     @property
     def numbers(self) -> str:
@@ -37,9 +38,9 @@ class View(NamedTuple):
 
 
 @contextmanager
-def showing_progress() -> Iterator[Callable[[View], None]]:
+def showing_progress() -> Iterator[Callable[[ProgressView], None]]:
     if not sys.stdout.isatty():
-        yield _Lines()
+        yield _plain_lines()
         return
     from rich.console import Console, Group
     from rich.live import Live
@@ -49,12 +50,12 @@ def showing_progress() -> Iterator[Callable[[View], None]]:
     from rich.text import Text
 
     spinner = Spinner("dots", "Starting.")
-    # The display takes over both streams, and would read markup and escapes in what is printed to them.
+    # The display captures both streams, and by default would interpret markup and escapes in users' output.
     console = Console(file=unescaped_stdout(), markup=False, emoji=False, highlight=False)
     with Live(spinner, console=console, transient=True, refresh_per_second=4) as display, escaping():
 
-        def show(view: View) -> None:
-            spinner.update(text=Text(view.trouble or view.numbers))
+        def show(view: ProgressView) -> None:
+            spinner.update(text=Text(view.waiting_message or view.numbers))
             bar, share = Table.grid(padding=(0, 2)), share_done(view.progress, view.stop)
             if share is not None and view.progress.env_steps:
                 bar.add_row(ProgressBar(1, share, width=40), view.outlook)
@@ -63,26 +64,21 @@ def showing_progress() -> Iterator[Callable[[View], None]]:
         yield show
 
 
-class _Lines:
-    def __init__(self) -> None:
-        self._trouble, self._numbers, self._written_at = "", "", monotonic()
+def _plain_lines() -> Callable[[ProgressView], None]:
+    lines = ProgressLines(click.echo, state=_TRAINING)
 
-    def __call__(self, view: View) -> None:
-        if view.trouble != self._trouble:
-            click.echo(view.trouble or "Training")
-        elif (
-            not view.trouble
-            and monotonic() - self._written_at >= _SECONDS_BETWEEN_LINES
-            and view.numbers != self._numbers
-        ):
-            click.echo(progress_line(view.progress, view.seconds, view.workers, view.outlook))
-            self._numbers, self._written_at = view.numbers, monotonic()
-        self._trouble = view.trouble
+    def show(view: ProgressView) -> None:
+        numbers = (
+            None if view.waiting_message else progress_line(view.progress, view.seconds, view.workers, view.outlook)
+        )
+        lines.update(view.waiting_message or _TRAINING, numbers)
+
+    return show
 
 
 class _ToStandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        # Looked up each time, since the live display swaps the stream to keep its lines at the bottom.
+        # sys.stderr is looked up each time, since the live display replaces it to keep its own lines at the bottom.
         print(printable(record.getMessage()), file=sys.stderr, flush=True)
 
 

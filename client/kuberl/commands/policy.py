@@ -17,8 +17,8 @@ _RAISE_THE_CAP = "To play longer episodes, raise --max-episode-steps."
 
 @click.command()
 @common.stored_policy
-@click.option("--episodes", type=click.IntRange(1, 100_000), default=20, show_default=True)
-@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Picks the episodes.")
+@click.option("--episodes", type=click.IntRange(1, 100_000), default=20, show_default=True, help="Episodes to play.")
+@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="The seed for the episodes.")
 @click.option(
     "--max-episode-steps",
     "cap",
@@ -27,7 +27,7 @@ _RAISE_THE_CAP = "To play longer episodes, raise --max-episode-steps."
     help="Cut an episode off after N steps. Default: evaluation.maxEpisodeSteps, or else 10000 (Atari: 27000).",
 )
 @click.option(
-    "--video", metavar="FILE", type=click.Path(path_type=Path), help="Also film one episode, as .mp4 or .gif."
+    "--video", metavar="FILE", type=click.Path(path_type=Path), help="Also record one episode, as .mp4 or .gif."
 )
 @common.as_json
 def evaluate(
@@ -42,8 +42,8 @@ def evaluate(
 ) -> None:
     """Score the policy of the run in DIR.
 
-    It acts without exploration, on episodes that training never saw. DIR may be an s3:// URI, for which the usual
-    AWS_* variables give the credentials and the endpoint.
+    The policy acts without exploration, on episodes that training never saw. DIR may be an s3:// URI, for which the
+    usual AWS_* variables give the credentials and the endpoint.
     """
     from kuberl_api.progress_text import cut_off_text
 
@@ -53,10 +53,10 @@ def evaluate(
         policy = open_policy(directory, checkpoint, code)
         if video:
             extras.require("--video", "video")
-            from kuberl_trainer.inference.video import film
+            from kuberl_trainer.inference.video import record_video
 
             with common.writing(video, ".mp4", ".gif"):
-                frames, cut_off = film(policy, video, seed, cap)
+                frames, cut_off = record_video(policy, video, seed, cap)
             ending = f" Its episode had not ended, and was cut off. {_RAISE_THE_CAP}" if cut_off else ""
             click.echo(printable(f"Wrote {frames} frames to {video}.{ending}"))
         result = score(policy, episodes, seed, cap)
@@ -73,7 +73,14 @@ def evaluate(
 
 @click.command()
 @common.stored_policy
-@click.option("--output", "-o", required=True, metavar="FILE", type=click.Path(path_type=Path), help=".onnx or .pt2.")
+@click.option(
+    "--output",
+    "-o",
+    required=True,
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="The file to write: .onnx or .pt2.",
+)
 def export(directory: str, checkpoint: str | None, code: str | None, output: Path) -> None:
     """Write the policy of the run in DIR to a file.
 

@@ -14,10 +14,12 @@ from kuberl_api.text import printable
 if TYPE_CHECKING:
     from kuberl.results.runs import Run
 
-_MOST_METRICS = 16
+_MAX_METRICS = 16
 
 
 class Result(NamedTuple):
+    """One row of `kuberl compare`. Its field names are the keys that `--json` prints."""
+
     label: str
     seeds: int
     mean: float
@@ -33,11 +35,11 @@ _metrics = click.option(
     default=["meanReturn"],
     show_default=True,
     callback=lambda _, __, metrics: list(dict.fromkeys(metrics)),
-    help="evaluationReturn, or any key of the curve. It may be repeated.",
+    help="The metric to show: evaluationReturn, or any key in the run's metrics files. Repeat it to show several.",
 )
 
 
-def _read(directories: tuple[Path, ...], metrics: list[str], axis: str) -> "tuple[list[Run], list[str]]":
+def _read(directories: tuple[str, ...], metrics: list[str], axis: str) -> "tuple[list[Run], list[str]]":
     """Return the runs, with only the numbers that are needed, and the warnings that were printed."""
     from kuberl.results.runs import read_runs, require_metric
     from kuberl_api.errors import refuse
@@ -48,8 +50,8 @@ def _read(directories: tuple[Path, ...], metrics: list[str], axis: str) -> "tupl
         warnings.append(message)
         click.echo(f"warning: {printable(message)}", err=True)
 
-    if len(metrics) > _MOST_METRICS:
-        raise refuse("--metric", f"is given {len(metrics)} times. Give at most {_MOST_METRICS}.")
+    if len(metrics) > _MAX_METRICS:
+        raise refuse("--metric", f"is given {len(metrics)} times. Give at most {_MAX_METRICS}.")
     runs = read_runs(*directories, keys=[*metrics, axis], warn=warn)
     for metric in metrics:
         require_metric(runs, metric)
@@ -59,16 +61,26 @@ def _read(directories: tuple[Path, ...], metrics: list[str], axis: str) -> "tupl
 @click.command()
 @common.run_directories
 @click.option(
-    "--output", "-o", required=True, metavar="FILE", type=click.Path(path_type=Path), help=".png, .svg or .pdf."
+    "--output",
+    "-o",
+    required=True,
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="The image to write: .png, .svg or .pdf.",
 )
 @_metrics
 @click.option(
-    "--x", "axis", type=click.Choice(["envSteps", "seconds", "updates"]), default="envSteps", show_default=True
+    "--x",
+    "axis",
+    type=click.Choice(["envSteps", "seconds", "updates"]),
+    default="envSteps",
+    show_default=True,
+    help="The x axis.",
 )
-def plot(directories: tuple[Path, ...], output: Path, metrics: list[str], axis: str) -> None:
+def plot(directories: tuple[str, ...], output: Path, metrics: list[str], axis: str) -> None:
     """Draw learning curves, with bands over seeds.
 
-    Each DIR is a run, or a directory of runs. Each --metric has a panel.
+    Each DIR is a run or a directory of runs, on this machine or at an s3:// URI. Each --metric gets a panel.
     """
     from kuberl.results.code_differences import code_notes
 
@@ -89,10 +101,11 @@ def plot(directories: tuple[Path, ...], output: Path, metrics: list[str], axis: 
 @common.run_directories
 @_metrics
 @common.as_json
-def compare(directories: tuple[Path, ...], metrics: list[str], as_json: bool) -> None:
-    """Tabulate runs' last results, with intervals over seeds.
+def compare(directories: tuple[str, ...], metrics: list[str], as_json: bool) -> None:
+    """Compare runs' final results, with confidence intervals over seeds.
 
-    Each DIR is a run, or a directory of runs. Each --metric has a table, in which the highest comes first.
+    Each DIR is a run or a directory of runs, on this machine or at an s3:// URI. Each --metric gets a table, sorted
+    from highest to lowest.
     """
     from kuberl.results.code_differences import code_notes
     from kuberl.results.groups import grouped

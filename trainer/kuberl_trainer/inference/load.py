@@ -1,7 +1,6 @@
-"""Scoring a stored run."""
+"""Loads a policy's checkpoint and code from a stored run, and evaluates it."""
 
 import logging
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from shlex import quote
@@ -9,14 +8,13 @@ from tempfile import TemporaryDirectory
 from zipfile import BadZipFile
 from zlib import error as ZlibError
 
-from kuberl_api.base import PATTERN_WORDS, S3_PATTERN
 from kuberl_api.code_digests import read_local_code, read_stored_code
 from kuberl_api.contract import BUNDLE_FILE
 from kuberl_api.errors import refuse
 from kuberl_api.origin import CodeVersion, changes_between, listed
 from kuberl_api.report import EvaluationResult
+from kuberl_api.run_layout import JOB_FILE, RUN_FILE
 from kuberl_api.spec import Evaluation, JobSpec
-from kuberl_api.storage import Place
 from kuberl_api.text import printable
 from kuberl_trainer.common.errors import RunError, blamed_on
 from kuberl_trainer.common.messages import policy_part
@@ -27,35 +25,36 @@ from kuberl_trainer.driver.evaluation import summarise
 from kuberl_trainer.local.checks import check_names
 from kuberl_trainer.storage.checkpoint_names import choose_checkpoint
 from kuberl_trainer.storage.checkpoints import Checkpoint
-from kuberl_trainer.storage.code_copies import attempt_of, code_versions, fetch_code
-from kuberl_trainer.storage.places import open_store
-from kuberl_trainer.storage.run_directory import JOB_FILE, RunDirectory
+from kuberl_trainer.storage.code_copies import attempt_of, code_versions
+from kuberl_trainer.storage.places import open_location
+from kuberl_trainer.storage.run_directory import RunDirectory
+from kuberl_trainer.storage.store import fetch_code
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class StoredPolicy:
+    """A checkpoint, with the job spec and the user's code that are needed to rebuild its policy."""
+
     spec: JobSpec
     path: str
     checkpoint: Checkpoint
     code_path: str | None
     fetched_code: TemporaryDirectory[str] | None = None
-    """Lasts as long as this does."""
+    """The temporary copy of code fetched from S3. It is deleted when this object is."""
     changed_files: list[str] = field(default_factory=list)
-    """Those in `code_path` that differ from what the checkpoint was trained with."""
+    """The files in `code_path` that have changed since the checkpoint was trained."""
 
 
 def open_policy(directory: Path | str, which: str | None = None, code_path: str | None = None) -> StoredPolicy:
-    """`directory` may be an s3:// URI. `which` is as for `choose_checkpoint`."""
+    """Load a checkpoint from a run's directory or s3:// URI. `choose_checkpoint` explains `which`."""
     location, fetched = str(directory), None
     remote = location.startswith("s3://")
-    if remote and not re.fullmatch(S3_PATTERN, location):
-        raise refuse(location, f"must be {PATTERN_WORDS[S3_PATTERN]}.")
-    run = RunDirectory(open_store(Place.model_construct(uri=location) if remote else None, Path(directory), ""))
+    run = RunDirectory(open_location(location))
     try:
         if not (run.origin().attempt or run.checkpoints.pairs()):
-            files = (file for depth in ("*", "*/*") for file in Path(directory).glob(f"{depth}/run.json"))
+            files = (file for depth in ("*", "*/*") for file in Path(directory).glob(f"{depth}/{RUN_FILE}"))
             inside = sorted(str(file.parent) for file in files)
             advice = f"Did you mean {inside[-1]}?" if inside else "Give the one that `kuberl run` or the status names."
             raise refuse(location, f"is not a run directory. {advice}")
@@ -82,7 +81,7 @@ def open_policy(directory: Path | str, which: str | None = None, code_path: str 
 
 
 def _has_modules(directory: str | None, version: CodeVersion) -> bool:
-    """The user's own directory is preferred while it has them, since it may hold data that the copy lacks."""
+    """Return whether `directory` still has all the modules. It is then preferred to the copy, which may lack data."""
     modules = (name for name in version.digests if name.endswith(".py"))
     return directory is not None and all(Path(directory, name).is_file() for name in modules)
 
@@ -102,7 +101,7 @@ def _changed_files(spec: JobSpec, directory: str | None, trained: CodeVersion) -
 
 
 def score(policy: StoredPolicy, episodes: int, seed: int, cap: int | None = None) -> EvaluationResult:
-    """On seeds that neither training nor its evaluations can have used. `cap` replaces the job's maxEpisodeSteps."""
+    """Evaluate the policy on seeds that its run cannot have used. `cap` replaces the job's maxEpisodeSteps."""
     check_names(policy.spec, policy.code_path)
     from kuberl_trainer.envs.ranges import relevant_warnings
     from kuberl_trainer.rollout.evaluator import Evaluator

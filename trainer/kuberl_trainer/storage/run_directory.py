@@ -1,4 +1,4 @@
-"""Everything that a run stores."""
+"""Reads and writes the files of a run. `kuberl_api.run_layout` names them."""
 
 import json
 import logging
@@ -7,44 +7,59 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from kuberl_api.code_files import RUN_FILE
 from kuberl_api.errors import InvalidSpec, refuse
 from kuberl_api.job import RLTrainingJob, parse_job
 from kuberl_api.kubectl_yaml import decode, read_documents, write_document
 from kuberl_api.origin import Origin as Origin
 from kuberl_api.report import Report
+from kuberl_api.run_layout import (
+    BEST_DIRECTORY,
+    CHECKPOINTS_DIRECTORY,
+    CODE_DIRECTORY,
+    JOB_FILE,
+    METRICS_DIRECTORY,
+    MILESTONES_DIRECTORY,
+    RESULT_FILE,
+    RUN_FILE,
+    TENSORBOARD_DIRECTORY,
+    log_path,
+    parse_events_name,
+    parse_metrics_name,
+)
 from kuberl_api.text import printable
 from kuberl_trainer.common.errors import RunError, run_error
 from kuberl_trainer.storage.checkpoints import CheckpointDirectory, check_format
-from kuberl_trainer.storage.metrics_log import Curve
-from kuberl_trainer.storage.spares import Spares
+from kuberl_trainer.storage.metrics_log import MetricsLog
+from kuberl_trainer.storage.spares import SpareCopies
 from kuberl_trainer.storage.store import Store
 
-JOB_FILE = "job.yaml"
-_WATCHED = re.compile(r"run\.json|job\.yaml|code(-\d+)?|metrics|checkpoints|best")
-_MOST_EARLIER_CURVE_FILES = 100
+_WATCHED = {RUN_FILE, JOB_FILE, METRICS_DIRECTORY, CHECKPOINTS_DIRECTORY, BEST_DIRECTORY}
+_MAX_EARLIER_CURVE_FILES = 100
 _Parsed = TypeVar("_Parsed")
 log = logging.getLogger(__name__)
 
 
 class RunDirectory:
+    """A run's files in a store. While an attempt writes to it, it also restores small files that get deleted."""
+
     def __init__(self, store: Store, hold: Callable[[], bool] = lambda: True) -> None:
         """`hold` renews this run's lock on the directory, and returns false if another run has it."""
         self.store, self._hold = store, hold
-        self.checkpoints, self.best = CheckpointDirectory(store, "checkpoints"), CheckpointDirectory(store, "best")
-        self.milestones = CheckpointDirectory(store, "milestones")
+        self.checkpoints = CheckpointDirectory(store, CHECKPOINTS_DIRECTORY)
+        self.best = CheckpointDirectory(store, BEST_DIRECTORY)
+        self.milestones = CheckpointDirectory(store, MILESTONES_DIRECTORY)
         self.checkpoint_directories = self.checkpoints, self.best, self.milestones
-        self._spares = Spares(store)
-        self.curve = Curve(store, self._wrote_curve)
+        self._spares = SpareCopies(store)
+        self.curve = MetricsLog(store, self._wrote_curve)
         self._own_origin: Origin | None = None
         self._expected: set[str] = set()
         self._unrestored: set[str] = set()
         self._reported_damage: set[str] = set()
         self.losses: list[set[str]] = []
-        """Each time that files vanished in mid-run, their top-level names. The driver takes these off the list."""
+        """The top-level names of the files lost in each mid-run deletion. The driver removes the entries it handles."""
 
     def job(self) -> RLTrainingJob | None:
-        """Raises InvalidSpec if the file is damaged."""
+        """Return the stored job, or None if there is no job file. Raises InvalidSpec if the file is damaged."""
         if JOB_FILE not in self.store.names(""):
             return None
         check_format(self.store.location, self.origin().format_version, None)
@@ -57,33 +72,37 @@ class RunDirectory:
             raise refuse(source, f"is damaged ({cause}). Put a copy of the run's job file in its place.") from None
 
     def write_job(self, job: RLTrainingJob) -> None:
-        """With every default filled in, so that a later release's defaults cannot change what it means."""
+        """Store the job with every default filled in, so that a later release cannot change what it means."""
         self._write_with_spare(JOB_FILE, write_document(job.to_dict()).encode())
 
     def origin(self) -> Origin:
         return self._read(RUN_FILE, Origin.parse) or Origin()
 
     def write_origin(self, origin: Origin, resumed_at: int | None = None) -> None:
-        """Begins an attempt, from a checkpoint with that many steps."""
+        """Begin an attempt by writing run.json. `resumed_at` is the step count that it resumes from."""
         self._spares.forget_files()
         self._expected.clear()
         self._write_with_spare(RUN_FILE, origin.encode())
-        self._own_origin, self.curve = origin, Curve(self.store, self._wrote_curve, resumed_at)
+        self._own_origin, self.curve = origin, MetricsLog(self.store, self._wrote_curve, resumed_at)
 
     def remember_curve(self) -> None:
-        """Take spare copies of the newest part of what earlier attempts stored of the curve."""
+        """Keep spare copies of the newest metrics and TensorBoard files that earlier attempts stored."""
+        parsers = {METRICS_DIRECTORY: parse_metrics_name, TENSORBOARD_DIRECTORY: parse_events_name}
         found = [
-            (tuple(map(int, match.groups())), f"{directory}/{name}")
-            for directory in ("metrics", "tensorboard")
+            (order, f"{directory}/{name}")
+            for directory, parse in parsers.items()
             for name in self.store.names(directory)
-            if (match := re.fullmatch(r"(?:events\.out\.tfevents\.)?(\d+)-(\d+)(?:\.jsonl)?", name))
+            if (order := parse(name))
         ]
-        for _, path in sorted(found)[-_MOST_EARLIER_CURVE_FILES:]:
+        for _, path in sorted(found)[-_MAX_EARLIER_CURVE_FILES:]:
             with suppress(FileNotFoundError, IsADirectoryError, PermissionError):
                 self._wrote_curve(path, self.store.read(path))
 
     def check_not_superseded(self, attempt: int) -> None:
-        """Call it before each write. It also writes again what has vanished since this attempt began."""
+        """Raise RunError if a later attempt or another run has taken over the directory. Call this before each write.
+
+        It also restores files that have been deleted since this attempt began.
+        """
         held, stored, own = self._hold(), self.origin(), self._own_origin
         if not held or (own and stored.run_id not in (None, own.run_id) and stored.attempt <= attempt):
             message = f"{self.store.location} was deleted or moved, and another run has taken its place."
@@ -104,14 +123,16 @@ class RunDirectory:
         names = set(self.store.names(""))
         self._unrestored |= damaged | (self._expected - names)
         if self._unrestored:
-            self._spares.restore()  # all of them, since a write that was under way may have made a directory again
+            self._spares.restore()  # every file, since a write in progress may have recreated a deleted directory
             lost, self._unrestored = self._unrestored, set()
             self.losses.append(lost)
-            self._expected -= {"checkpoints", "best"} & lost  # the driver replaces these
-        self._expected |= set(filter(_WATCHED.fullmatch, names))
+            self._expected -= {CHECKPOINTS_DIRECTORY, BEST_DIRECTORY} & lost  # the driver replaces these
+        self._expected |= {
+            name for name in names if name in _WATCHED or re.fullmatch(rf"{CODE_DIRECTORY}(-\d+)?", name)
+        }
 
     def next_attempt(self) -> int:
-        made = [attempt for shelf in self.checkpoint_directories for attempt, _ in shelf.pairs()]
+        made = [attempt for directory in self.checkpoint_directories for attempt, _ in directory.pairs()]
         return 1 + max([self.origin().attempt, self._own_origin.attempt if self._own_origin else 0, *made])
 
     def write_code(self, directory: str, contents: dict[str, bytes]) -> None:
@@ -119,14 +140,14 @@ class RunDirectory:
             self._write_with_spare(f"{directory}/{name}", data)
 
     def result(self) -> Report | None:
-        return self._read("result.json", lambda data: Report.model_validate(json.loads(data)))
+        return self._read(RESULT_FILE, lambda data: Report.model_validate(json.loads(data)))
 
     def write_result(self, report: Report) -> None:
         result = {**report.to_dict(), "runDirectory": self.store.location}
-        self.store.write("result.json", json.dumps(result, indent=1).encode() + b"\n")
+        self.store.write(RESULT_FILE, json.dumps(result, indent=1).encode() + b"\n")
 
     def write_log(self, name: str, text: str) -> None:
-        self.store.write(f"logs/{name}.log", text.encode(errors="replace"))
+        self.store.write(log_path(name), text.encode(errors="replace"))
 
     def _write_with_spare(self, path: str, data: bytes) -> None:
         self._spares.write(path, data)
@@ -134,8 +155,8 @@ class RunDirectory:
 
     def _wrote_curve(self, path: str, data: bytes) -> None:
         self._spares.remember_curve(path, data)
-        if path.startswith("metrics/"):
-            self._expected.add("metrics")
+        if path.startswith(f"{METRICS_DIRECTORY}/"):
+            self._expected.add(METRICS_DIRECTORY)
 
     def _read(self, name: str, parse: Callable[[bytes], _Parsed]) -> _Parsed | None:
         try:
