@@ -10,6 +10,7 @@ from kuberl_api.algorithms import AlgorithmChoice
 from kuberl_api.job import API_VERSION, KIND, parse_job
 from kuberl_api.kubectl_yaml import write_document
 from kuberl_api.plan import make_plan
+from kuberl_trainer import registry
 from kuberl_trainer.algorithms.base import Clock, Setup
 from kuberl_trainer.common.user_code import make_importable
 from kuberl_trainer.envs.build import build_envs
@@ -17,7 +18,6 @@ from kuberl_trainer.hardware.collectives import Collectives
 from kuberl_trainer.hardware.compile import EAGER
 from kuberl_trainer.hardware.devices import HOST
 from kuberl_trainer.local.train import train
-from kuberl_trainer.registry import ALGORITHMS
 from kuberl_trainer.rollout.sampler import Sampler
 
 ROOT = Path(__file__).parent.parent
@@ -69,7 +69,7 @@ def train_serially(directory, **spec):
 
 def build_algorithm(spec, spaces, collectives=None, device=HOST, **more):
     setup = Setup(spaces, spec.model, make_plan(spec), device, collectives or Collectives(), Clock(), spec.seed, **more)
-    return ALGORITHMS[spec.algorithm.name](spec.algorithm.settings, setup)
+    return registry.build_algorithm(spec, setup)
 
 
 def sampling_algorithm(compiler=EAGER, **spec):

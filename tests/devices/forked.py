@@ -22,7 +22,7 @@ _CONTEXT.set_forkserver_preload([__name__, "kuberl_trainer.learner.learner"])
 class _Resident:
     """The one thing that lives in a forked process."""
 
-    guest = None
+    actor = None
     lifetime = ExitStack()
 
 
@@ -33,13 +33,13 @@ def _keep_files_in(directory):
 
 def _call(slot, cards, software, method, *args):
     with blamed_on("TrainingError", retryable=True):
-        if _Resident.guest is None:
+        if _Resident.actor is None:
             if slot.gpu is not None and not REAL:
                 _Resident.lifetime.enter_context(simulated_cuda(cards, **software))
-            _Resident.guest = load_callable(CLASS_OF_ROLE[slot.role])(slot)
-        if callable(method):
-            return method(_Resident.guest, *args)
-        return getattr(_Resident.guest, method)(*args)
+            _Resident.actor = load_callable(CLASS_OF_ROLE[slot.role])(slot)
+        if method.__module__.startswith("tests."):
+            return method(_Resident.actor, *args)
+        return getattr(_Resident.actor, method.__name__)(*args)
 
 
 class ForkedHandle:
@@ -50,10 +50,10 @@ class ForkedHandle:
         self._pid = self._process.submit(os.getpid)
 
     def call(self, method, *args):
-        """`method` may also be a function, which is called as (guest, *args) in the member's process."""
+        """`method` may also be a test's own function, which is called as (actor, *args) in the handle's process."""
         return self._process.submit(_call, self.slot, *self._world, method, *args)
 
-    def share(self, value, takers):
+    def share(self, value, receivers):
         return value
 
     def end(self):
@@ -65,15 +65,15 @@ class ForkedHandle:
 
 class ForkedBackend:
     def __init__(self, cards=4, **software):
-        self._cards, self._software, self._members = cards, software, []
+        self._cards, self._software, self._handles = cards, software, []
 
     def spawn(self, slot):
-        self._members.append(ForkedHandle(slot, self._cards, self._software))
-        return self._members[-1]
+        self._handles.append(ForkedHandle(slot, self._cards, self._software))
+        return self._handles[-1]
 
-    def stop(self, member):
-        self._members.remove(member)
-        member.end()
+    def stop(self, handle):
+        self._handles.remove(handle)
+        handle.end()
 
     def trace(self, slot):
         outcome = Future()
@@ -81,5 +81,5 @@ class ForkedBackend:
         return outcome
 
     def close(self):
-        for member in list(self._members):
-            self.stop(member)
+        for handle in list(self._handles):
+            self.stop(handle)

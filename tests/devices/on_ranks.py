@@ -21,7 +21,7 @@ class _Shares(Collector):
         super().__init__(algorithm)
         self.batches = list(batches)
 
-    def exchange(self, patience):
+    def collect(self, timeout):
         algorithm = self.algorithm
         if not self.batches or algorithm.ready():
             sleep(0.005)
@@ -36,7 +36,7 @@ def build(rank, spec, spaces):
     rank.start(spec, 0, 0)
     rank.build(make_plan(spec), spaces, None)
     rank._clock.updates_budget = spec.stop.updates
-    algorithm, train = rank._learner.algorithm, rank._learner.algorithm.train
+    algorithm, train = rank._loop.algorithm, rank._loop.algorithm.train
 
     def train_without_waiting(updates):
         with forbidding_waits():
@@ -49,12 +49,12 @@ def build(rank, spec, spaces):
 
 def learn(rank, batches, seconds):
     """Gives the count of updates, and the state after them."""
-    learner = rank._learner
+    learner = rank._loop
     return learner.advance(_Shares(learner.algorithm, batches), seconds, None).updates, rank.snapshot()
 
 
 def ready(rank):
-    return rank._learner.algorithm.ready()
+    return rank._loop.algorithm.ready()
 
 
 def normalise(rank, values):
@@ -67,7 +67,7 @@ def normalise(rank, values):
 
 def count_all_reduces(rank):
     """In one step of the optimiser, with the number of values in each."""
-    algorithm, collectives, sizes = rank._learner.algorithm, rank._collectives, []
+    algorithm, collectives, sizes = rank._loop.algorithm, rank._collectives, []
     add_up = collectives.sum
     collectives.sum = lambda tensor: sizes.append(tensor.numel()) or add_up(tensor)
     trained = [parameter for parameter in algorithm.modules().parameters() if parameter.requires_grad]

@@ -51,7 +51,7 @@ def watched(machine, monkeypatch):
 
     def build_and_look(rank, *args):
         build(rank, *args)
-        assert {tensor.device for tensor in rank._learner.algorithm.state_dict().values()} == {rank.device}
+        assert {tensor.device for tensor in rank._loop.algorithm.state_dict().values()} == {rank.device}
         starts.append(rank.snapshot())
 
     monkeypatch.setattr(TrainingLoop, "_train", train_without_waiting)
@@ -111,7 +111,7 @@ def test_a_part_that_is_moved_to_another_device_fails_the_run(move, elsewhere, m
 
     def sabotaged(rank, *args):
         build(rank, *args)
-        move(rank._learner.algorithm, torch.device(elsewhere))
+        move(rank._loop.algorithm, torch.device(elsewhere))
 
     monkeypatch.setattr(Learner, "build", sabotaged)
     report = drive(gpu_job(), tmp_path)
@@ -136,9 +136,9 @@ def test_workers_can_infer_on_a_gpu_for_a_learner_without_one(machine, monkeypat
 def test_fragments_reach_the_card_without_a_wait(machine, monkeypatch, tmp_path):
     accept, accepted = RemoteCollector._accept, []
 
-    def accept_without_waiting(feed, *args):
+    def accept_without_waiting(collector, *args):
         with forbidding_waits():
-            accepted.append(accept(feed, *args))
+            accepted.append(accept(collector, *args))
 
     monkeypatch.setattr(RemoteCollector, "_accept", accept_without_waiting)
     succeeded(drive(gpu_job(kwargs={"nested": True}), tmp_path))
@@ -175,7 +175,7 @@ def test_one_seed_gives_one_run(machine, tmp_path):
 @pytest.mark.parametrize("name", [name for name in ALGORITHMS if name not in ON_POLICY])
 def test_replay_on_the_card_trains_as_on_the_host_and_never_waits(name, watched, monkeypatch, tmp_path):
     # Whether a last fragment is finished as the run stops would otherwise depend on the clock.
-    monkeypatch.setattr("kuberl_trainer.learner.collectors._LONGEST_TURN", 3600)
+    monkeypatch.setattr("kuberl_trainer.learner.collectors._MAX_SAMPLING_SECONDS", 3600)
     for on_device in (False, True):
         replay = {"capacity": 8192, "onDevice": on_device, "saveInCheckpoints": True}
         spec = {"algorithm": small(name, replay=replay), "rollout": {"replicas": 0}}

@@ -18,6 +18,7 @@ from kuberl_trainer.driver.server import JobCollector
 from kuberl_trainer.envs.build import build_envs
 from kuberl_trainer.hardware.devices import HOST, to_array
 from kuberl_trainer.inference.load import open_policy, score
+from kuberl_trainer.learner.learner import Learner
 from kuberl_trainer.local.slots import LocalSlots
 from kuberl_trainer.registry import ALGORITHMS, make_policy
 from kuberl_trainer.rollout.sampler import Sampler
@@ -58,10 +59,10 @@ def ranks_of():
     def group(learner):
         need_cards(learner.get("gpusPerPod", 0))
         if str(learner) not in groups:
-            groups[str(learner)] = started(crews.enter_context(closing(ForkedBackend())), learner)
+            groups[str(learner)] = started(backends.enter_context(closing(ForkedBackend())), learner)
         return groups[str(learner)]
 
-    with ExitStack() as crews:
+    with ExitStack() as backends:
         yield group
 
 
@@ -131,7 +132,7 @@ def test_a_rank_that_is_ready_waits_for_one_that_is_not(ranks_of):
     ranks.all(on_ranks.build, spec, spaces)
 
     def learn(shares, seconds):
-        calls = [member.call(on_ranks.learn, own, seconds) for member, own in zip(ranks.members, shares, strict=True)]
+        calls = [member.call(on_ranks.learn, own, seconds) for member, own in zip(ranks.handles, shares, strict=True)]
         return ranks.collect(calls)
 
     assert [updates for updates, _ in learn([batches, []], 0.5)] == [0, 0]
@@ -163,9 +164,9 @@ def test_a_checkpoint_passes_from_two_gpu_ranks_to_one_cpu_rank_and_back(tmp_pat
         training = job_on(learner, updates=4 * leg)
         if leg > 1:
             ranks, before = ranks_of(learner), newest(tmp_path)
-            ranks.all("start", training.spec, 0, 0)
-            ranks.all("build", make_plan(training.spec), before.metadata.spaces, before.state)
-            np.testing.assert_equal(ranks.all("snapshot"), [before.state] * len(ranks.members))
+            ranks.all(Learner.start, training.spec, 0, 0)
+            ranks.all(Learner.build, make_plan(training.spec), before.metadata.spaces, before.state)
+            np.testing.assert_equal(ranks.all(Learner.snapshot), [before.state] * len(ranks.handles))
         report = succeeded(drive(training, tmp_path, ForkedBackend(), LocalSlots))
         assert [each.device for each in report.devices] == (["cuda:0", "cuda:1"] if learner else ["cpu"])
         # Adam's count and the normaliser's would be smaller had either begun afresh.

@@ -76,9 +76,9 @@ def rank_of(algorithm, *state, spaces=SPACES):
 def test_optimisers_schedulers_and_containers_go_on_as_if_the_run_had_not_stopped(steps):
     original = rank_of(holder())
     for _ in range(steps):
-        original._learner.algorithm.own_step()
+        original._loop.algorithm.own_step()
     resumed = rank_of(holder(), original.snapshot())
-    ours, theirs = ([each._learner.algorithm.own_step() for _ in range(6)] for each in (original, resumed))
+    ours, theirs = ([each._loop.algorithm.own_step() for _ in range(6)] for each in (original, resumed))
     assert ours == theirs
     assert not resumed._notices
 
@@ -93,11 +93,11 @@ class Collector(PPO):
 def test_a_gradient_scaler_and_the_longest_list_are_restored():
     algorithm = small("ppo") | {"custom": {"factory": f"{__name__}:Collector"}}
     original = rank_of(algorithm)
-    collector = original._learner.algorithm
+    collector = original._loop.algorithm
     collector.parameters[-1].data.fill_(5)
     collector.scaler.scale(torch.ones(1))
     collector.scaler.update(2.0)
-    resumed = rank_of(algorithm, original.snapshot())._learner.algorithm
+    resumed = rank_of(algorithm, original.snapshot())._loop.algorithm
     assert (resumed.scaler.get_scale(), resumed.parameters[-1].item()) == (2, 5)
 
 
@@ -105,7 +105,7 @@ def test_a_checkpoint_without_them_resumes_with_a_note():
     state = {key: array for key, array in rank_of(holder()).snapshot().items() if not key.startswith("held/")}
     state["head.bias"] = np.float32([7])
     resumed = rank_of(holder(), state)
-    assert resumed._learner.algorithm.head.bias.item() == 7
+    assert resumed._loop.algorithm.head.bias.item() == 7
     assert "head.optimiser" in resumed._notices["StateNotRestored"]
 
 
@@ -114,7 +114,7 @@ def test_a_new_run_with_other_kwargs_keeps_the_moments_and_takes_its_own_rates(t
     source = {"resumeFrom": {"path": str(tmp_path / "first")}}
     train_serially(tmp_path / "second", algorithm=holder(rate=0.5), checkpoint=source, stop={"envSteps": 256})
     first, second = (
-        rank_of(holder(), stored.state, spaces=stored.metadata.spaces)._learner.algorithm.optimisers["alpha"]
+        rank_of(holder(), stored.state, spaces=stored.metadata.spaces)._loop.algorithm.optimisers["alpha"]
         for stored in (open_policy(tmp_path / name).checkpoint for name in ("first", "second"))
     )
     steps = [state["step"].item() for optimiser in (first, second) for state in optimiser.state.values()]
@@ -130,11 +130,11 @@ def test_weights_only_keeps_the_fast_path(name):
         if key.startswith("policy.")
     }
     started = rank_of(small(name), state, RestoreOptions(weights_only=True))
-    assert started._learner.algorithm._written_out
+    assert started._loop.algorithm.stacked
     np.testing.assert_equal({key: started.snapshot()[key] for key in state}, state)
 
 
 @pytest.mark.parametrize("name", ["ppo", "appo", "sac", "dreamerv3"])
 def test_a_built_in_algorithm_stores_nothing_beyond_its_modules(name):
     rank = rank_of(small(name))
-    assert list(rank.snapshot()) == list(rank._learner.algorithm.state_dict())
+    assert list(rank.snapshot()) == list(rank._loop.algorithm.state_dict())

@@ -35,7 +35,7 @@ def test_a_resumed_job_has_its_replay_or_refills_it_before_any_update(tmp_path, 
     assert state["temperature.log"] != 0
     assert not np.array_equal(state["target_critics.mlps.0.output.weight"], state["critics.mlps.0.output.weight"])
     np.testing.assert_equal(rank.snapshot() | {f"shard.0.{key}": each for key, each in rank.shard().items()}, state)
-    assert rank._learner.algorithm.replay.storage.acted.sum() == (first.env_steps if saved else 0)
+    assert rank._loop.algorithm.replay.storage.acted.sum() == (first.env_steps if saved else 0)
 
     second = train_serially(tmp_path, **spec, stop={"updates": 11})
     assert (second.env_steps - first.env_steps >= 1000) != saved

@@ -11,7 +11,7 @@ from kuberl_api.errors import InvalidSpec
 from kuberl_api.plan import make_plan
 from kuberl_trainer.common.messages import policy_part, with_shards
 from kuberl_trainer.common.rpc import Slot
-from kuberl_trainer.driver.warm_start import inherit
+from kuberl_trainer.driver.warm_start import plan_warm_start
 from kuberl_trainer.inference.load import open_policy
 from kuberl_trainer.learner.learner import Learner
 from kuberl_trainer.registry import ALGORITHMS
@@ -85,8 +85,8 @@ def test_changed_settings_apply_and_weights_only_takes_just_the_policy(tmp_path,
     assert (state["optimiser.steps"], "to 0.125" in caplog.text) == (5, True)
 
     spec = job(**changed, checkpoint={"resumeFrom": {"path": "source", "weightsOnly": True}}, seed=1).spec
-    warm_start = inherit(spec, RunDirectory(DiskStore(tmp_path / "source")))
-    state = built(spec, before.metadata.spaces, warm_start.checkpoint.state, warm_start.inheritance).snapshot()
+    warm_start = plan_warm_start(spec, RunDirectory(DiskStore(tmp_path / "source")))
+    state = built(spec, before.metadata.spaces, warm_start.checkpoint.state, warm_start.options).snapshot()
     np.testing.assert_equal(policy_part(state), policy_part(before.state))
     assert (
         warm_start.checkpoint.metadata.env_steps,
@@ -179,7 +179,7 @@ def test_saving_and_loading_changes_nothing_about_the_next_updates(tmp_path, nam
     original = Learner(Slot("learner", 0))
     original.start(spec, 0, 0)
     original.build(make_plan(spec), spaces := original.spaces(), None)
-    algorithm = original._learner.algorithm
+    algorithm = original._loop.algorithm
     algorithm.clock.env_steps_budget = spec.stop.env_steps
     sampler = Sampler(original.env, algorithm.policy, original.device)
 
@@ -201,7 +201,7 @@ def test_saving_and_loading_changes_nothing_about_the_next_updates(tmp_path, nam
         Checkpoint(any_checkpoint(0).metadata, with_shards(original.snapshot(), [original.shard()])), 1, 1
     )
     loaded = built(spec, spaces, run.checkpoints.newest()[1].state, counters=(clock.env_steps, clock.updates))
-    twin, before = loaded._learner.algorithm, clock.updates
+    twin, before = loaded._loop.algorithm, clock.updates
     twin.clock.env_steps_budget = spec.stop.env_steps
     if not spec.algorithm.settings.replay_capacity:
         feed(algorithm, twin)

@@ -271,14 +271,14 @@ def _imports(tmp_path):
 def test_only_a_wait_for_storage_is_an_outage(tmp_path, work, at_fault):
     writer, told = AsyncWriter(RunDirectory(DiskStore(tmp_path)), 1, Notices()), []
     spec = job(checkpoint={"pauseAfterSeconds": 1}).spec
-    writer.later("work", lambda: work(tmp_path) or sleep(3 * at_fault))
+    writer.submit("work", lambda: work(tmp_path) or sleep(3 * at_fault))
     OutagePolicy(writer, lambda: spec, lambda: False, told.append).flush()
     assert any("it does not answer" in message for message in told) == at_fault
 
 
 def test_the_last_files_of_a_failed_attempt_outlast_a_slow_disk(tmp_path):
     writer = AsyncWriter(RunDirectory(DiskStore(tmp_path)), 1, Notices())
-    writer.later("result", lambda: sleep(7) or (tmp_path / "result.json").touch())
+    writer.submit("result", lambda: sleep(7) or (tmp_path / "result.json").touch())
     OutagePolicy(writer, lambda: job().spec, lambda: False, print).flush_briefly()
     assert (tmp_path / "result.json").exists()
 
@@ -292,7 +292,7 @@ from kuberl_trainer.driver.status import Notices
 from kuberl_trainer.storage.run_directory import RunDirectory
 from kuberl_trainer.storage.store import DiskStore
 writer = AsyncWriter(RunDirectory(DiskStore(Path(sys.argv[1]))), 1, Notices())
-writer.later("work", lambda: time.sleep(60))
+writer.submit("work", lambda: time.sleep(60))
 writer.poll()
 os.kill(os.getpid(), signal.SIGSTOP)
 print(writer.down_seconds)

@@ -3,14 +3,13 @@
 from collections.abc import Callable
 from time import monotonic, sleep
 
-from kuberl_api.progress_text import progress_line
+from kuberl_api.progress_text import ProgressLines, progress_line
 from kuberl_api.report import Failure, Report
 from kuberl_trainer.common.log_tail import TAIL
 from kuberl_trainer.common.rpc import SlotProvider
 from kuberl_trainer.driver.status import StatusSnapshot
 from kuberl_trainer.driver.writer import AsyncWriter
 
-_SECONDS_BETWEEN_LINES = 5
 _SECONDS_TO_ARRIVE = 1.0
 _SECONDS_BETWEEN_OWN = 10  # the driver's log cannot be fetched after it dies, so it is stored regularly
 
@@ -56,15 +55,9 @@ class ProgressLogger:
     """Writes progress as plain lines, for a log."""
 
     def __init__(self, write: Callable[[str], None], clock: Callable[[], float] = monotonic) -> None:
-        self._clock = clock
-        self._write, self._state, self._written_at = write, "", 0.0
+        self._lines = ProgressLines(write, clock=clock)
 
     def __call__(self, status: StatusSnapshot) -> None:
-        report = status.report
-        state = report.message or report.reason
-        if report.phase in ("Pending", "Running") and state != self._state:
-            self._write(state)
-            self._state, self._written_at = state, self._clock()
-        elif report.phase == "Running" and self._clock() - self._written_at >= _SECONDS_BETWEEN_LINES:
-            self._write(progress_line(report, report.seconds, report.workers))
-            self._written_at = self._clock()
+        if (report := status.report).phase in ("Pending", "Running"):
+            numbers = progress_line(report, report.seconds, report.workers) if report.phase == "Running" else None
+            self._lines.update(report.message or report.reason, numbers)

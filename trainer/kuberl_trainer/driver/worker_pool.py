@@ -115,7 +115,9 @@ class WorkerPool:
         spaces = spaces.in_order_of(self.spaces or self.resumed_spaces)
         if self.spaces not in (None, spaces):
             assert self.spaces is not None
-            message = f"Its spaces differ between copies: {self.spaces.summary()}, but also {spaces.summary()}."
+            message = (
+                f"The environment's spaces differ between copies: {self.spaces.summary()}, but also {spaces.summary()}."
+            )
             raise run_error(ENVIRONMENT_ERROR, message)
         self.spaces = spaces
         return spaces

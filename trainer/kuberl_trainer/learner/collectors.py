@@ -67,7 +67,8 @@ class LocalCollector(Collector):
         env.arrange_like(setup.spaces)
         if env.spaces != setup.spaces:
             raise run_error(
-                ENVIRONMENT_ERROR, f"Its spaces differ between copies: {difference(setup.spaces, env.spaces)}."
+                ENVIRONMENT_ERROR,
+                f"The environment's spaces differ between copies: {difference(setup.spaces, env.spaces)}.",
             )
         return Sampler(env, self.algorithm.policy, setup.device, setup.compiler)
 

@@ -101,7 +101,7 @@ def test_a_fragment_from_older_weights_is_not_trained_on():
 
 def test_the_fragment_length_changes_only_between_batches():
     ppo, _ = one_batch()
-    ppo.planned_length = 16
+    ppo.setup.samplers.fragment_length = 16
     ppo.train(15)
     assert ppo.fragment_length == 32
     ppo.train(1)

@@ -128,7 +128,7 @@ def test_the_ladder_stays_whole_as_workers_come_and_go():
 
     def rates(workers, env_steps=0):
         for worker in range(workers):
-            policy.briefing = ExplorationContext(worker, workers, env_steps)
+            policy.exploration_context = ExplorationContext(worker, workers, env_steps)
             yield policy.epsilon
 
     assert list(rates(2)) == pytest.approx([0.4, 0.4**8])
@@ -141,7 +141,7 @@ def test_the_ladder_stays_whole_as_workers_come_and_go():
 )
 def test_noise_has_the_scale_and_the_drift_asked_for(noise, correlation, spread):
     _, sampler = built("ddpg", exploration={"noise": noise, "scale": 0.05})
-    sampler.policy.briefing = ExplorationContext(env_steps=10**6)
+    sampler.policy.exploration_context = ExplorationContext(env_steps=10**6)
     for parameter in sampler.policy.parameters():
         parameter.data.zero_()
     action = sampler.sample(1000).action[..., 0]

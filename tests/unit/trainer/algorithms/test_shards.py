@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from kuberl_api.errors import InvalidSpec
 from kuberl_api.plan import make_plan
 from kuberl_api.sizes import workers_of_rank
+from kuberl_trainer.common.messages import WorkerApi
 from kuberl_trainer.common.rpc import Slot
 from kuberl_trainer.learner.collectors import RemoteCollector
 from kuberl_trainer.learner.loop import TrainingLoop
@@ -69,14 +70,14 @@ def test_every_plan_trains_with_equal_shards(name, sizes, workers, envs, ranks, 
     spec = spec_of(name, accepted_sizes(name, sizes, workers, envs, ranks, recurrent), workers, envs, ranks, recurrent)
     plan = make_plan(spec)
     members = {key: SharedWorker(Slot("rollout", key, code_path=str(TOYS))) for key in range(workers)}
-    (spaces,) = {member.call("start", spec, (0, 0)).result() for member in members.values()}
+    (spaces,) = {member.call(WorkerApi.start, spec, (0, 0)).result() for member in members.values()}
     algorithms = [build_algorithm(spec, spaces, collectives) for collectives in group_of(ranks)]
 
     def train(rank):
-        feed = RemoteCollector(algorithms[rank])
-        feed.envs_per_worker = envs
-        feed.use({key: members[key] for key in workers_of_rank(list(members), rank, ranks)})
-        return TrainingLoop(algorithms[rank]).advance(feed, 60, env_steps=plan.batch_size)
+        collector = RemoteCollector(algorithms[rank])
+        collector.envs_per_worker = envs
+        collector.set_workers({key: members[key] for key in workers_of_rank(list(members), rank, ranks)})
+        return TrainingLoop(algorithms[rank]).advance(collector, 60, env_steps=plan.batch_size)
 
     advances = together(train, range(ranks))
     assert {(each.env_steps, each.updates) for each in advances} == {

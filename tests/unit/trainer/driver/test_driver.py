@@ -6,7 +6,7 @@ from kuberl_trainer.common.errors import RunError, run_error
 from kuberl_trainer.common.messages import TrainResult
 from kuberl_trainer.common.metrics import MetricAccumulator
 from kuberl_trainer.driver.metrics import RunMetrics
-from kuberl_trainer.driver.status import ending
+from kuberl_trainer.driver.status import check_stop_rules
 from kuberl_trainer.driver.worker_pool import RestartBudget
 
 BEST = EvaluationResult(env_steps=1, mean_return=8, std_return=0, episodes=1)
@@ -25,19 +25,19 @@ BEST = EvaluationResult(env_steps=1, mean_return=8, std_return=0, episodes=1)
     ],
 )
 def test_stop_rules(stop, between_batches, outcome):
-    found = ending(Stop.model_validate(stop), 100, 10, between_batches, 5, BEST)
+    found = check_stop_rules(Stop.model_validate(stop), 100, 10, between_batches, 5, BEST)
     assert (found and (found.phase, found.reason)) == outcome
 
 
 def test_the_mean_return_is_over_100_episodes_or_the_interval_whichever_holds_more():
-    ledger = RunMetrics(None)
-    ledger.begin()
+    metrics = RunMetrics(None)
+    metrics.begin()
 
     def after(returns):
         (tally := MetricAccumulator()).finish_episodes(returns, returns)
-        ledger.enter([TrainResult(0, 0, True, tally)])
-        ledger.close_interval()
-        return ledger.mean_return, ledger.settled_return
+        metrics.add([TrainResult(0, 0, True, tally)])
+        metrics.close_interval()
+        return metrics.mean_return, metrics.settled_return
 
     assert after([1.0] * 99) == (1, None)
     assert after([3.0] * 50) == (2, 2)

@@ -16,7 +16,7 @@ def test_a_window_holds_whole_batches_and_begins_again_with_other_workers():
         sampling = (second - 1) % 10 < 7
         totals = Counter(waiting_seconds=1, environment_seconds=2) if sampling else Counter(update_seconds=1)
         advance = SimpleNamespace(env_steps=second // 10 * 100, tally=SimpleNamespace(totals=totals))
-        gauge.enter([advance], second, 2 if second < 35 else 3, BOUNDS)
+        gauge.add([advance], second, 2 if second < 35 else 3, BOUNDS)
         loads.append(gauge.load)
     assert [load is not None for load in loads] == [False] * 19 + [True] * 15 + [False] * 6
     for load in filter(None, loads):

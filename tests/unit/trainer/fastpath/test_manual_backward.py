@@ -1,4 +1,4 @@
-"""Gradients that are written out for a CPU train as autograd's do."""
+"""The manual backward passes train as autograd does."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import torch
 from gymnasium import spaces as gym
 
 from kuberl_trainer.algorithms.base import Metrics
-from kuberl_trainer.algorithms.ppo import _Prepared
+from kuberl_trainer.algorithms.ppo import PreparedBatch
 from kuberl_trainer.common.metrics import MetricAccumulator
 from kuberl_trainer.envs.spaces import describe
 from kuberl_trainer.registry import ALGORITHMS
@@ -20,16 +20,15 @@ MASKED = gym.Dict({"a": BOX, "action_mask": gym.MultiBinary(4)})
 
 
 def twins(name, settings, model, observation_space, action_space):
-    """The algorithm, and a subclass with the same weights, which as a user's own goes through autograd."""
+    """The fast path, and the reference class with the same weights."""
     spaces = describe(observation_space, action_space, "action_mask", {})
     torch.manual_seed(0)
     quick = build_algorithm(job(algorithm={name: settings}, model=model).spec, spaces)
     for parameter in quick.modules().parameters():
         parameter.data.add_(torch.randn_like(parameter), alpha=0.3)
-    plain = type("Own", (ALGORITHMS[name],), {})(quick.settings, quick.setup)
+    plain = ALGORITHMS[name](quick.settings, quick.setup)
     plain.load_state_dict(quick.state_dict())
-    assert quick._written_out
-    assert not plain._written_out
+    assert quick.stacked
     return quick, plain
 
 
@@ -74,16 +73,16 @@ def test_ppo(observation_space, action_space, model, entropy):
         distribution = quick.policy.distribution(quick.policy.encoder(obs), obs)
         action = distribution.sample()
         numbers = torch.stack([distribution.log_prob(action) + 0.3 * torch.randn(ROWS), *torch.randn(2, ROWS)])
-    batch = _Prepared({key: rows[None] for key, rows in obs.items()}, None, None, action[None], numbers[:, None])
-    means = assert_trained_alike(pair, lambda ppo, metrics: ppo._update(batch, torch.randperm(ROWS)[:64], metrics))
+    batch = PreparedBatch({key: rows[None] for key, rows in obs.items()}, None, None, action[None], numbers[:, None])
+    means = assert_trained_alike(pair, lambda ppo, metrics: metrics.add(**ppo._step(batch, torch.randperm(ROWS)[:64])))
     assert 0.1 < means["clipfrac"] < 0.9
 
 
 def test_ppo_with_no_hidden_layer():
     quick, _ = pair = twins("ppo", {}, {"hidden": []}, BOX, gym.Discrete(2))
     obs = {key: rows[None] for key, rows in observations(quick).items()}
-    batch = _Prepared(obs, None, None, torch.randint(2, (1, ROWS, 1)).float(), -torch.rand(3, 1, ROWS))
-    assert assert_trained_alike(pair, lambda ppo, metrics: ppo._update(batch, torch.arange(ROWS), metrics))
+    batch = PreparedBatch(obs, None, None, torch.randint(2, (1, ROWS, 1)).float(), -torch.rand(3, 1, ROWS))
+    assert assert_trained_alike(pair, lambda ppo, metrics: metrics.add(**ppo._step(batch, torch.arange(ROWS))))
 
 
 @pytest.mark.parametrize("weighted", [False, True])
@@ -104,14 +103,22 @@ def test_sac(observation_space, actions, model, weighted):
     "model", [{"activation": "elu"}, {"recurrent": {"type": "lstm", "size": 8}}, {"hidden": [2]}], ids=str
 )
 def test_other_models_keep_autograd(model):
-    assert not build_algorithm(job(model=model).spec, describe(BOX, BOX, "action_mask", {}))._written_out
+    assert not build_algorithm(job(model=model).spec, describe(BOX, BOX, "action_mask", {})).stacked
 
 
 def test_a_large_network_leaves_the_fast_path_and_its_gradient_is_joined_to_the_same_numbers(monkeypatch):
     spaces = describe(BOX, BOX, "action_mask", {})
     algorithm = build_algorithm(job(algorithm={"sac": {}}, model={"hidden": [1500, 1500]}).spec, spaces)
-    assert not algorithm._written_out
+    assert not algorithm.stacked
     loss = algorithm.critics.forward(observations(algorithm), torch.randn(ROWS, 3)).square().mean()
     parts = torch.autograd.grad(loss, list(algorithm.critics.parameters()), retain_graph=True)
     monkeypatch.setattr(algorithm.optimiser, "descend", lambda gradient: gradient)
     assert torch.equal(algorithm.optimiser.step(loss), torch.cat([part.flatten() for part in parts]))
+
+
+@pytest.mark.parametrize("name", ["ppo", "sac"])
+def test_a_subclass_runs_the_reference_code(monkeypatch, name):
+    own = type("Own", (ALGORITHMS[name],), {})
+    monkeypatch.setattr("kuberl_trainer.registry.load_callable", lambda factory: own)
+    spec = job(algorithm={name: {}, "custom": {"factory": "own:Own"}}).spec
+    assert type(build_algorithm(spec, describe(BOX, BOX, "action_mask", {}))) is own

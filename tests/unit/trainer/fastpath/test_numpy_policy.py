@@ -1,4 +1,4 @@
-"""The CPU's short cuts give what the plain code does."""
+"""The NumPy policy and the stacked MLP agree with plain torch."""
 
 import pytest
 import torch
@@ -6,6 +6,7 @@ from gymnasium import spaces as gym
 
 from kuberl_api.spec import Model
 from kuberl_trainer.envs.spaces import describe
+from kuberl_trainer.fastpath.numpy_policy import numpy_policy
 from kuberl_trainer.hardware.collectives import Collectives
 from kuberl_trainer.models.actor_critic import Actor
 from kuberl_trainer.models.layers import MLP
@@ -16,7 +17,7 @@ MASKED = gym.Dict({"a": BOX, "b": gym.MultiBinary(2), "action_mask": gym.MultiBi
 
 
 @pytest.mark.parametrize(("shape", "hidden", "outputs"), [((200, 4), [16, 8], 2), ((20, 9, 30), [8], 12)])
-def test_the_written_out_tanh_network_agrees_with_autograd(shape, hidden, outputs):
+def test_the_stacked_tanh_network_agrees_with_autograd(shape, hidden, outputs):
     network, values = MLP(shape[-1], hidden, outputs, "tanh", 1.0), torch.randn(shape, requires_grad=True)
     plain = values
     for layer in network.layers[:-1]:
@@ -40,10 +41,10 @@ def chosen(observation_space, action_space, explore, rows=3, activation="tanh"):
     with torch.no_grad():
         act = actor.act(row, torch.zeros(5, 0), torch.zeros(5, dtype=torch.bool), explore=False)
     action = torch.zeros(rows, *act.action.shape)
-    chooser = actor.chooser({key: x.expand(rows + 1, *x.shape).clone() for key, x in row.items()}, action, explore)
+    fast = numpy_policy(actor, {key: x.expand(rows + 1, *x.shape).clone() for key, x in row.items()}, action, explore)
     for t in range(rows):
-        chooser.choose(t)
-    return action, chooser.extras["outputs"], act
+        fast.act(t)
+    return action, fast.extras["outputs"], act
 
 
 @pytest.mark.parametrize("activation", ["tanh", "relu"])

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kuberl_trainer.common.messages import WorkerApi
 from kuberl_trainer.common.rpc import Slot
 from kuberl_trainer.common.user_code import make_importable
 from kuberl_trainer.envs.build import build_envs
@@ -59,8 +60,8 @@ class Rig:
         while len(self.workers) < count:
             self.hired += 1
             worker = self.workers[self.hired] = kind(Slot("rollout", len(self.workers)))
-            worker.call("start", self.spec, (0, self.hired)).result()
-        self.remote.use(self.workers)
+            worker.call(WorkerApi.start, self.spec, (0, self.hired)).result()
+        self.remote.set_workers(self.workers)
 
     def train(self, steps):
         until = self.algorithm.clock.env_steps_budget = self.algorithm.clock.env_steps + steps
@@ -110,7 +111,7 @@ def test_steps_taken_are_kept_or_counted_as_dropped(name, kind, lengths, envs, f
     ).spec
     rig = Rig(spec)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(collectors, "_LONGEST_TURN", 0 if cut_short else 60)
+        patch.setattr(collectors, "_MAX_SAMPLING_SECONDS", 0 if cut_short else 60)
         for count in workers:
             rig.scale(count)
             rig.train(70)
@@ -132,7 +133,7 @@ class Slow(SerialHandle):
 
     def call(self, method, *args):
         outcome = super().call(method, *args)
-        if method != "sample":
+        if method is not WorkerApi.sample:
             return outcome
         self.unanswered.append((answer := Future(), outcome.result()))
         return answer
@@ -146,7 +147,7 @@ def test_the_last_orders_of_a_removed_worker_are_kept_or_counted(monkeypatch, re
     rig.scale(1, Slow)
     rig.totals.update(rig.learner.advance(rig.remote, 0.01, None).tally.totals)
     while not (owed := rig.workers[1].unanswered):
-        rig.remote.exchange(0)
+        rig.remote.collect(0)
     taken = TAKEN[""]
     rig.scale(0)
     rig.scale(remaining)

@@ -109,8 +109,8 @@ def test_what_storage_refused_is_written_once_it_is_back(tmp_path):
     store, notices = FailingStore(tmp_path, 0, OSError("no room")), Notices()
     writer = AsyncWriter(run := RunDirectory(store), 1, notices)
     for steps in (1, 2):
-        writer.note({"envSteps": steps})
-        writer.keep(checkpoint(steps), keep=3)
+        writer.add_metrics({"envSteps": steps})
+        writer.save_checkpoint(checkpoint(steps), keep=3)
     eventually(lambda: writer.poll() or notices.firsts)
     assert [(notice.reason, "no room" in notice.message) for notice in notices.firsts] == [("StorageError", True)]
     store.left = 100
