@@ -33,20 +33,31 @@ class CodeSnapshot:
     """The files that the run directory keeps a copy of."""
     left_out: list[str] = field(default_factory=list)
     """The files that are beyond the limits or cannot be read, and so are not in `contents`."""
+    untracked: list[str] = field(default_factory=list)
+    """Files that the code names but may also write, and so have no digest."""
 
 
 def read_local_code(spec: JobSpec, root: Path, also: Iterable[str] = ()) -> CodeSnapshot:
     """Read what `kuberl submit` would ship from `root`, the data files that it names, and the files in `also`."""
     needs = find_needs(spec, root)
-    files = set(needs.files)
-    for name in needs.data:
+    files = needs.files | _named_files(root, needs.data) | {root / name for name in also}
+    maybe_output = _named_files(root, needs.data_or_output)
+    files |= {file for file in maybe_output if file.suffix == ".py"}
+    code = _digested(_sources(root, filter(os.path.isfile, files)))
+    code.untracked = sorted(_sources(root, filter(os.path.isfile, maybe_output - files)))
+    return code
+
+
+def _named_files(root: Path, names: Iterable[str]) -> set[Path]:
+    """Return the files at or below those relative paths, but none that is hidden or inside a run directory."""
+    files: set[Path] = set()
+    for name in names:
         parts = PurePosixPath(name).parts
         if parts and not any(part.startswith((".", "/")) for part in parts):
             places = [root.joinpath(*parts[:end]) for end in range(1, len(parts) + 1)]
             if not any(os.path.exists(place / RUN_FILE) for place in places):  # noqa: PTH110 - it never raises
                 files.update(files_in(root / name) if os.path.isdir(root / name) else [root / name])  # noqa: PTH112
-    files.update(root / name for name in also)
-    return _digested(_sources(root, filter(os.path.isfile, files)))
+    return files
 
 
 def read_stored_code(directory: Path) -> CodeSnapshot:

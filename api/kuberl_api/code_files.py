@@ -25,7 +25,7 @@ _IN_THE_IMAGE = {
 _BESIDE_RUN_FILE = {JOB_FILE, CHECKPOINTS_DIRECTORY, METRICS_DIRECTORY}
 _MOST_IN_A_DIRECTORY = 100_000  # far more than a ConfigMap can name
 _PATH_CALLS = {"Path", "join", "joinpath", "with_name", "listdir", "scandir", "walk", "glob"}
-_WRITING_CALLS = r"write\w*|save\w*|dump|mkdir|makedirs|touch|to_csv|\w*FileHandler|basicConfig|\w*Writer"
+_WRITING_CALLS = r"write_\w+|save\w*|dump|mkdir|makedirs|touch|to_csv|\w*FileHandler|\w*Writer"
 
 
 @dataclass
@@ -39,8 +39,9 @@ class Needs:
     mentioned: dict[str, Path] = field(default_factory=dict)
     """The first path component of each string literal in the modules, mapped to the module that contains it."""
     data: set[str] = field(default_factory=set)
-    """Strings that may name a data file or directory. Code that writes files adds none, since its output would look
-    like a change of code."""
+    """Strings that may name a data file or directory."""
+    data_or_output: set[str] = field(default_factory=set)
+    """The same, where the code writes files. Tracking its output would look like a change of code."""
     problems: list[Problem] = field(default_factory=list)
     """The modules whose imports could not be read."""
 
@@ -55,10 +56,8 @@ def find_needs(spec: JobSpec, root: Path, included: Iterable[Path] = ()) -> Need
             tree = _parsed(file := unread.pop(), needs.problems)
             wanted += [(name, str(file.relative_to(root)), unconditional) for name, unconditional in _imports(tree)]
             needs.mentioned |= {text.removeprefix("./").partition("/")[0]: file for text in _texts(ast.walk(tree))}
-            if _writes_files(tree):
-                may_write = True
-            else:
-                needs.data.update(_data_names(tree, root))
+            may_write |= (writes := _writes_files(tree))
+            (needs.data_or_output if writes else needs.data).update(_data_names(tree, root))
             continue
         name, importer, unconditional = wanted.pop()
         if name in sys.stdlib_module_names or name in _IN_THE_IMAGE or name in seen:
@@ -69,10 +68,18 @@ def find_needs(spec: JobSpec, root: Path, included: Iterable[Path] = ()) -> Need
             needs.files.update(found)
         elif unconditional:
             needs.foreign.setdefault(name, importer)
-    if needs.files and not may_write:
-        texts = (value for value in spec.environment.kwargs.values() if isinstance(value, str))
-        needs.data.update(text for text in texts if os.path.isfile(root / text))  # noqa: PTH113
+    if needs.files:
+        sections = spec.environment, *spec.environment.wrappers, spec.model.encoder, spec.algorithm.custom
+        texts = _strings_in([section.kwargs for section in sections if section])
+        named = {text for text in texts if os.path.isfile(root / text)}  # noqa: PTH113
+        (needs.data_or_output if may_write else needs.data).update(named)
     return needs
+
+
+def _strings_in(value: object) -> list[str]:
+    if isinstance(value, dict | list):
+        return [text for each in (value.values() if isinstance(value, dict) else value) for text in _strings_in(each)]
+    return [value] if isinstance(value, str) else []
 
 
 def files_in(directory: Path, *, with_runs: bool = False) -> list[Path]:
@@ -138,6 +145,7 @@ def _arguments(call: ast.Call) -> list[str]:
 def _writes_files(tree: ast.Module) -> bool:
     return any(
         re.fullmatch(_WRITING_CALLS, _called(node))
+        or (_called(node) == "basicConfig" and any(keyword.arg == "filename" for keyword in node.keywords))
         or (_called(node) == "open" and any(re.fullmatch(r"[wax][bt+]*", text) for text in _arguments(node)))
         for node in ast.walk(tree)
         if isinstance(node, ast.Call)

@@ -69,6 +69,7 @@ class Networks(NamedTuple):
 
     @property
     def checkpoint_bytes(self) -> int:
+        """A trained weight is stored with Adam's two moments."""
         return FLOAT_BYTES * (3 * self.trained + self.frozen)
 
 
@@ -158,7 +159,7 @@ class Footprint:
         head = _mlp(encoder.outputs, self._hidden([256, 256]), outputs)
         actor, row = encoder.weights + head.weights, encoder.activations + head.activations
         if isinstance(settings, DQNSettings):
-            return Networks(actor, actor, actor, actor, self._rows * row)
+            return Networks(policy=actor, trained=actor, frozen=actor, gradient=actor, activations=self._rows * row)
         count = 1 + settings.twin_critics if isinstance(settings, DDPGSettings) else 2
         critic = _mlp(encoder.outputs + shapes.continuous, self._hidden([256, 256], none_for_images=False), 1)
         critics, row = encoder.weights + count * critic.weights, row + count * critic.activations
@@ -168,6 +169,8 @@ class Footprint:
         return Networks(actor, actor + critics, critics, critics, self._rows * row)
 
     def _dreamer(self, settings: DreamerV3Settings) -> Networks:
+        """The weights mirror the trainer's `algorithms/dreamer/`, and a test compares the two. The factors in
+        `replayed` and `imagined` estimate how many tensors of each width autograd keeps for one step."""
         shapes, (state, channels, units, layers, latents, classes) = self._shapes, NETWORK_SIZES[settings.size]
         latent, hidden, actions = latents * classes, [units] * layers, shapes.options + shapes.continuous
         features, dense_row = state + latent, 3 * units * layers  # each layer has a norm and an activation
@@ -231,8 +234,10 @@ def machine_bytes() -> int:
 
 
 def in_words(size: float) -> str:
-    unit, scale = next(each for each in (("TiB", 2**40), ("GiB", 2**30), ("MiB", 0)) if size >= each[1])
-    return f"{size / scale:,.1f} {unit}" if scale else f"{size / 2**20:,.0f} {unit}"
+    for unit, scale in (("TiB", 2**40), ("GiB", 2**30)):
+        if size >= scale:
+            return f"{size / scale:,.1f} {unit}"
+    return f"{size / 2**20:,.0f} MiB"
 
 
 def shortfall(need: Counter[str], base: int, role: Role, limit: str, remedy: str | None = None) -> InvalidSpec:

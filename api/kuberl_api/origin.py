@@ -25,11 +25,14 @@ class CodeVersion(Document):
     """The directory in which the run keeps a copy of this version."""
     partial: bool = False
     """Whether some files have no digest. Older runs digested only the modules that the job names."""
+    local: bool = False
+    """Whether the files were found from the job's own imports and strings, and not read from a ConfigMap."""
 
     def differences(self, other: Self) -> list[str]:
-        """Return the files that differ. An added or removed file counts only inside a package that both versions have.
+        """Return the files that differ.
 
-        Outside packages, the lists may differ for equal code, since a ConfigMap can hold files that the job never uses.
+        A ConfigMap can hold files that the job never uses. So unless both versions are local and share a file, an
+        added or removed file counts only inside a package that both have.
         """
         ours, theirs = self.digests, other.digests
         names = {
@@ -39,7 +42,8 @@ class CodeVersion(Document):
         }
         if not (self.partial or other.partial):
             shared = set(map(_package, ours)) & set(map(_package, theirs))
-            names |= {name for name in ours.keys() ^ theirs.keys() if _package(name) in shared}
+            exact = self.local and other.local and bool(shared)
+            names |= {name for name in ours.keys() ^ theirs.keys() if exact or _package(name) in shared}
         return sorted(names)
 
 

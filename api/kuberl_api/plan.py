@@ -10,7 +10,7 @@ from kuberl_api.boolean_keys import boolean_key_notes
 from kuberl_api.errors import refuse
 from kuberl_api.footprint import layout_of
 from kuberl_api.ignored import ignored_settings
-from kuberl_api.pods import plan_pods
+from kuberl_api.pods import large_request_notes, plan_pods
 from kuberl_api.spec import JobSpec
 
 MAX_SPEC_BYTES = 96 * 1024  # the spec reaches the driver in a pod annotation, and those share 256 KiB
@@ -48,8 +48,8 @@ def make_plan(spec: JobSpec) -> Plan:
         if getattr(spec.model, name) is not None:
             raise refuse(f"spec.model.{name}", f"has no meaning for {spec.algorithm.name}. {settings.model_advice}")
     sizes = settings.sizes(layout, path)
-    plan_pods(spec, sizes.batch)  # called only for its checks
-    notes = [*sizes.notes, *settings.budget_notes(spec.stop.env_steps)]
+    pods = plan_pods(spec, sizes.batch)
+    notes = [*sizes.notes, *settings.budget_notes(spec.stop.env_steps), *large_request_notes(spec, pods)]
     return Plan(
         batch_size=sizes.batch,
         fragment_length=sizes.fragment_length,

@@ -100,6 +100,23 @@ def check_size_was_asked_for(spec: JobSpec, machine_bytes: int = 0) -> None:
             raise shortfall(_of_pod(least, role, settings), PROCESS_BASE, role, limit, remedy)
 
 
+def large_request_notes(spec: JobSpec, pods: dict[Role, PodPlan]) -> list[str]:
+    """Point out each very large memory request that the job did not set itself."""
+    notes = []
+    for role, pod in pods.items():
+        resources, size = getattr(spec, role).resources, int(parse_quantity(pod.requests["memory"]))
+        if (
+            pod.replicas
+            and "memory" not in resources.requests | resources.limits
+            and size > _LARGEST_DEFAULT * pod.slots
+        ):
+            notes.append(
+                f"Each {role} pod requests {in_words(size)} of memory. If that is not meant, check the model's size, "
+                f"batchSize and replay.capacity. If it is, set {role}.resources.requests.memory."
+            )
+    return notes
+
+
 def _slots(settings: PodSettings) -> int:
     if isinstance(settings, Rollout):
         return settings.workers_per_pod
@@ -194,7 +211,7 @@ def _pod(
             )
         if replicas and PROCESS_BASE + model.need.total() > limit:
             raise shortfall(model.need, PROCESS_BASE, role, f"its memory limit is {limits['memory']}")
-        store = max(_SMALLEST_STORE, limit // 4)
+        store = max(_SMALLEST_STORE, limit // 4)  # the store follows a limit that the job sets
     claim_template = None
     if gpus and isinstance(settings, GpuPodSettings) and not (claim_template := settings.gpu_claim_template):
         resource = settings.gpu_resource_name or DEFAULT_GPU_RESOURCE

@@ -6,10 +6,12 @@ import threading
 import time
 import uuid
 from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.envs.classic_control import CartPoleEnv
 
 HOSTILE = "\x1b]0;title\x07\x1b[31m[/bold]"
 
@@ -69,3 +71,18 @@ class Loud(Leased):
         if not os.isatty(1):
             os.write(1, f"{HOSTILE}\n".encode())
         return super().step(action)
+
+
+class Licensed(CartPoleEnv):
+    """Takes a licence from a server, and returns it when it is closed."""
+
+    def __init__(self, server):
+        super().__init__()
+        self.server = server
+        self._ask("take")
+
+    def _ask(self, what):
+        build_opener(ProxyHandler({})).open(f"{self.server}/?{what}", timeout=30).close()
+
+    def close(self):
+        self._ask("return")

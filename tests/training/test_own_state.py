@@ -122,6 +122,20 @@ def test_a_new_run_with_other_kwargs_keeps_the_moments_and_takes_its_own_rates(t
     assert (first.param_groups[0]["lr"], second.param_groups[0]["lr"]) == (0.1, 0.5)
 
 
+def test_a_new_learning_rate_restarts_its_own_schedules(tmp_path):
+    def schedule_steps(name, algorithm, **spec):
+        train_serially(tmp_path / name, algorithm=algorithm, **spec)
+        stored = open_policy(tmp_path / name).checkpoint
+        return rank_of(holder(), stored.state, spaces=stored.metadata.spaces)._loop.algorithm.schedulers[0].last_epoch
+
+    first = schedule_steps("first", holder(), stop={"updates": 2})
+    spec = {"checkpoint": {"resumeFrom": {"path": str(tmp_path / "first")}}, "stop": {"updates": 4}}
+    kept = schedule_steps("kept", holder(), **spec)
+    restarted = schedule_steps("restarted", holder() | small("ppo", learningRate=0.01), **spec)
+    assert 0 < restarted < kept
+    assert first < kept
+
+
 @pytest.mark.parametrize("name", ["ppo", "sac"])
 def test_weights_only_keeps_the_fast_path(name):
     state = {

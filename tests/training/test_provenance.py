@@ -211,3 +211,64 @@ def test_a_file_beyond_the_limit_is_named_and_still_compared(project, monkeypatc
     project.write("tariffs/table.csv", "1" * 10_000)
     project.train("b", seed=1)
     assert len(project.json("compare", project.runs)["groups"]) == 2
+
+
+def seeds_by_group(project, *options):
+    return sorted(group["seeds"] for group in project.json("compare", project.runs, *options)["groups"])
+
+
+def test_printing_does_not_turn_off_the_tracking_of_data(project):
+    project.write("prices.py", "import sys\nPRICE = 1\nsys.stderr.write('')")
+    project.train("a", seed=0)
+    project.write("tips.txt", "30")
+    project.train("b", seed=1)
+    assert seeds_by_group(project) == [1, 1]
+
+
+def test_code_that_writes_files_keeps_its_modules_and_names_what_is_not_tracked(project, caplog):
+    project.write("shop.py", SHOP + "\n(Path(__file__).parent / 'lib').mkdir(exist_ok=True)\n")
+    project.write("lib/helper.py", "")
+    project.train("a")
+    assert (project.runs / "a/code/lib/helper.py").exists()
+    assert "does not track changes to bonus.txt and tips.txt" in caplog.text
+
+
+def test_a_file_in_nested_kwargs_is_tracked(project):
+    from kuberl_api.code_digests import read_local_code
+
+    spec = job(environment={"factory": "shop:Shop", "kwargs": {"tips": {"files": ["tips.txt"]}}}).spec
+    assert "tips.txt" in read_local_code(spec, project.root).digests
+
+
+def test_a_file_that_only_one_run_has_is_a_difference(project):
+    (project.root / "tips.txt").unlink()
+    project.train("a", seed=0)
+    project.write("tips.txt", "30")
+    project.train("b", seed=1)
+    assert seeds_by_group(project) == [1, 1]
+    assert project.json("evaluate", project.runs / "a")["changedFiles"] == ["tips.txt"]
+
+
+def test_the_kept_copy_does_not_hide_changed_data_in_the_working_directory(project, monkeypatch, caplog):
+    project.train("a")
+    project.write("tips.txt", "30")
+    monkeypatch.chdir(project.root)
+    assert project.json("evaluate", project.runs / "a", "--code", project.runs / "a/code")["changedFiles"] == [
+        "tips.txt"
+    ]
+    assert "the working directory has another version of tips.txt" in caplog.text
+
+
+def test_a_fine_tuned_run_or_another_episode_cap_is_not_one_more_seed(project):
+    project.train("a", seed=0, evaluation={"episodes": 1})
+    project.train("b", seed=1, evaluation={"episodes": 2})
+    project.train("c", seed=2, evaluation={"episodes": 1, "maxEpisodeSteps": 3})
+    project.train("d", seed=3, checkpoint={"resumeFrom": {"path": str(project.runs / "a"), "weightsOnly": True}})
+    assert seeds_by_group(project) == [1, 1, 2]
+
+
+def test_compare_says_when_an_evaluation_was_cut_off(project):
+    project.write("shop.py", SHOP.replace("self.reward, True", "self.reward, False"))
+    project.train("a", evaluation={"episodes": 2, "maxEpisodeSteps": 3})
+    (note,) = project.json("compare", project.runs, "--metric=evaluationReturn")["notes"]
+    assert "2 of its last evaluation's episodes were cut off" in note

@@ -52,7 +52,7 @@ def _read(directories: tuple[str, ...], metrics: list[str], axis: str) -> "tuple
 
     if len(metrics) > _MAX_METRICS:
         raise refuse("--metric", f"is given {len(metrics)} times. Give at most {_MAX_METRICS}.")
-    runs = read_runs(*directories, keys=[*metrics, axis], warn=warn)
+    runs = read_runs(*directories, keys=[*metrics, axis, "evaluationCutOff"], warn=warn)
     for metric in metrics:
         require_metric(runs, metric)
     return runs, warnings
@@ -138,6 +138,8 @@ def _results(groups: "dict[str, list[Run]]", metric: str, notes: list[str]) -> l
             if (phase := run.result.get("phase")) != "Succeeded":
                 state = "failed" if phase == "Failed" else "is unfinished"
                 notes.append(f"{run.directory} {state}, and counts as far as it got.")
+            if metric == "evaluationReturn" and (cut_off := run.points("evaluationCutOff")) and cut_off[-1][1]:
+                notes.append(f"{run.directory}: {cut_off[-1][1]:.0f} of its last evaluation's episodes were cut off.")
             values.append(points[-1][1])
             steps.append(run.curve[-1]["envSteps"] if run.curve else points[-1][0])
             seconds += [value for _, value in run.points("seconds")[-1:]]

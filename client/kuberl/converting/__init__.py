@@ -1,5 +1,6 @@
 """Converts other trainers' configs to KubeRL jobs. No code in a config is ever run."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -7,16 +8,35 @@ import yaml
 
 from kuberl.converting import environments, rl_games, rllib, zoo
 from kuberl.converting.conversion import Conversion
-from kuberl_api.errors import nearest, refuse
+from kuberl_api.errors import InvalidSpec, nearest, refuse
+from kuberl_api.kubectl_yaml import decode
+from kuberl_api.pasting import stray_characters, stray_lines
 
 _MAX_VALUES = 100_000  # after aliases are expanded
+log = logging.getLogger(__name__)
 
 
 def convert_file(file: Path, entry: str | None, algorithm: str | None) -> tuple[dict[str, Any], list[str]]:
     """Return the job, and a note for each setting that could not be converted."""
+    source = str(file)
     try:
-        document = yaml.safe_load(file.read_bytes())
-    except (OSError, yaml.YAMLError, ValueError, RecursionError) as error:
+        text = decode(file.read_bytes(), source)
+    except OSError as error:
+        raise refuse(source, f"cannot be read ({error.strerror}). Give the path of a YAML config.") from None
+    strays = stray_characters(text, source)
+    try:
+        converted = _convert_text(text, file, entry, algorithm)
+    except InvalidSpec as refusal:
+        raise InvalidSpec(*stray_lines(text, source), *strays, *refusal.problems) from None
+    for stray in strays:
+        log.warning("note: %s", stray)
+    return converted
+
+
+def _convert_text(text: str, file: Path, entry: str | None, algorithm: str | None) -> tuple[dict[str, Any], list[str]]:
+    try:
+        document = yaml.safe_load(text)
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise refuse(
             str(file), f"cannot be read as YAML. Only YAML configs convert. {' '.join(str(error).split())}"
         ) from None

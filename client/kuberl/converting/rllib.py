@@ -62,7 +62,7 @@ def convert(name: str, experiment: dict[str, Any]) -> Conversion:
     for search in searches:
         job.note(f"Not carried over: {search}. The job has the first. Pass --sweep to `kuberl run` for the others.")
     if (run := job.take("run")) not in _ALGORITHMS:
-        raise refuse("run", f"KubeRL has no {run}. It converts {', '.join(_ALGORITHMS)}.")
+        raise refuse("run", f"KubeRL has no {run or 'such algorithm'}. Write one of {', '.join(_ALGORITHMS)}.")
     job.algorithm = _ALGORITHMS[run]
     job.rename(RENAMED)
     new_stack = job.take("enable_rl_module_and_learner", default=any(key in config for key in NEW_STACK_SETTINGS))
@@ -189,7 +189,7 @@ def _scheduled(job: Conversion, key: str, path: str, budget: int | None) -> None
     if falls_to_zero and job.algorithm != "dqn":
         job.put(f"{path}Schedule", "linear")
     elif any(value != first for _, value in later):
-        job.lose(source, "The job keeps the first value. KubeRL's schedules are on-policy, and end at 0 with the job.")
+        job.lose(source, "The job keeps the first value. Only ppo, appo and impala have schedules, which end at 0.")
     job.take(source, key)
 
 

@@ -60,7 +60,12 @@ def _origin(group: list[Run]) -> str:
 
 def _settings(run: Run) -> dict[str, Any]:
     spec = run.job.spec.to_dict()
-    return {"algorithm": run.job.spec.algorithm.name, **dict(dotted({key: spec[key] for key in _COMPARED}))}
+    compared = {key: spec[key] for key in _COMPARED}
+    # The other fields of these two sections change no result.
+    for section, field in (("evaluation", "maxEpisodeSteps"), ("checkpoint", "resumeFrom")):
+        if (value := spec.get(section, {}).get(field)) is not None:
+            compared[section] = {field: value}
+    return {"algorithm": run.job.spec.algorithm.name, **dict(dotted(compared))}
 
 
 def _short(path: str) -> str:

@@ -178,4 +178,6 @@ def require_metric(runs: Iterable[Run], metric: str) -> None:
     if metric not in known:
         guess = nearest(metric, known)
         advice = f"Did you mean {guess}?" if guess else f"They have: {', '.join(sorted(known)) or 'no report yet'}."
+        if metric == "meanReturn":
+            advice = "No episode has ended in any of them. If they failed, their result.json says why."
         raise refuse("--metric", printable(f"these runs have no {metric}. {advice}"))

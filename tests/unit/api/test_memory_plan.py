@@ -82,3 +82,13 @@ def test_what_cannot_fit_is_refused_with_the_field_the_need_and_the_limit(spec, 
 def test_a_tight_limit_that_can_hold_the_job_is_accepted(spec):
     pods = pods_of(**spec)
     assert all(pod.object_store_bytes < pod.shared_memory_bytes for pod in pods.values())
+
+
+@pytest.mark.parametrize("algorithm", [{"ppo": {"batchSize": 2**26}}, {"dqn": {"replay": {"capacity": 10**9}}}])
+def test_a_very_large_request_is_noted_unless_the_job_sets_it(algorithm):
+    def noted(**more):
+        notes = make_plan(job(algorithm=algorithm, model={"hidden": [32, 32]}, **more).spec).notes
+        return any(note.startswith("Each learner pod requests") for note in notes)
+
+    assert noted()
+    assert not noted(learner={"resources": {"requests": {"memory": "600Gi"}}})

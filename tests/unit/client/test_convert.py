@@ -7,6 +7,8 @@ from click.testing import CliRunner
 
 from kuberl import load_job
 from kuberl.cli import main
+from kuberl.converting import convert_file
+from kuberl_api.errors import InvalidSpec
 
 CONFIGS = Path(__file__).with_name("configs")
 CASES = {
@@ -102,3 +104,19 @@ def test_each_setting_is_carried_over_or_listed(tmp_path, case):
 def test_refusals(words, advice):
     result = convert(words)
     assert (result.exit_code, advice in result.stderr) == (2, True), result.stderr
+
+
+@pytest.mark.parametrize(
+    ("pasted", "words"),
+    [("```yaml\n{}```\n", "line 1: is a Markdown code fence"), ("{}\xa0\xa0stop: 1\nb: c: d", "line 4: .*U\\+00A0")],
+)
+def test_a_pasted_config_is_refused_with_the_cause(tmp_path, pasted, words):
+    (file := tmp_path / "a.yaml").write_text(pasted.format("a:\n  run: PPO\n  env: CartPole-v1\n"))
+    with pytest.raises(InvalidSpec, match=words):
+        convert_file(file, None, None)
+
+
+def test_a_typographic_minus_in_a_config_is_noted(tmp_path, caplog):
+    (file := tmp_path / "a.yaml").write_text("a: {run: PPO, env: Pendulum-v1, config: {env_config: {g: \u22129.8}}}")
+    convert_file(file, None, None)
+    assert "U+2212" in caplog.text

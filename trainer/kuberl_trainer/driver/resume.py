@@ -83,9 +83,11 @@ def _begin_attempt(context: AttemptContext, job: RLTrainingJob, state: ResumeSta
         digests=code.digests,
         directory=directory if code.contents else None,
         partial=len(code.digests) >= MOST_FILES,
+        local=not context.copies_code,
     )
     if changed := sorted({name for each in versions for name in each.differences(current)}):
-        notices.add(_CODE_CHANGED, f"note: {listed(changed)} changed since this run began.")
+        caveat = "Its recent returns and its best snapshot's score were measured with the earlier code."
+        notices.add(_CODE_CHANGED, f"note: {listed(changed)} changed since this run began. {caveat}")
     if not versions or versions[-1].digests != code.digests or (code.contents and not versions[-1].directory):
         versions.append(current)
     origin = Origin(
@@ -110,6 +112,9 @@ def _read_code(context: AttemptContext, job: RLTrainingJob, notices: Notices) ->
     root = Path(context.code_path)
     code = read_stored_code(root) if context.copies_code else read_local_code(job.spec, root)
     warn_of_stale_imports(code.digests)
+    if code.untracked:
+        cause = "since the code writes files, and they may be its output. To track one, move it into a package"
+        log.warning("note: the run does not track changes to %s, %s.", listed(code.untracked), cause)
     if code.left_out:
         limits = f"It keeps up to {MOST_FILES:,} readable files and {MOST_KEPT_BYTES >> 20} MiB"
         notices.add("CodeNotKept", f"note: the run keeps no copy of {listed(code.left_out)}. {limits}, modules first.")

@@ -75,7 +75,14 @@ def open_policy(directory: Path | str, which: str | None = None, code_path: str 
         if changed := _changed_files(job.spec, code_path, trained):
             advice = f" To use the code that it ran, add --code {printable(quote(kept))}" if kept and not remote else ""
             log.warning("note: %s changed since this run was trained.%s", listed(changed), advice)
-        return StoredPolicy(job.spec, path, checkpoint, code_path, fetched, changed)
+        if shadowed := _shadowed_data(job.spec, code_path, trained):
+            log.warning(
+                "note: the working directory has another version of %s, which code that opens it by a relative path "
+                "will read. To avoid that, run this command in %s.",
+                listed(shadowed),
+                printable(str(code_path)),
+            )
+        return StoredPolicy(job.spec, path, checkpoint, code_path, fetched, sorted({*changed, *shadowed}))
     except (RunError, OSError) as error:
         raise refuse(location, str(error)) from None
 
@@ -97,7 +104,16 @@ def _changed_files(spec: JobSpec, directory: str | None, trained: CodeVersion) -
         advice = "Fetch the run again, or name the directory of your modules with --code."
         raise refuse(str(root / BUNDLE_FILE), f"is damaged. {advice}") from None
     warn_of_stale_imports(code.digests)
-    return trained.differences(CodeVersion(digests=code.digests))
+    return trained.differences(CodeVersion(digests=code.digests, local=not packed))
+
+
+def _shadowed_data(spec: JobSpec, directory: str | None, trained: CodeVersion) -> list[str]:
+    """Return the data files that differ in the working directory, where a relative path would find them."""
+    if directory is None or Path(directory).resolve() == Path.cwd():
+        return []
+    data = {name: digest for name, digest in trained.digests.items() if not name.endswith(".py")}
+    here = read_local_code(spec, Path.cwd(), also=data).digests if data else {}
+    return CodeVersion(digests=data, partial=True).differences(CodeVersion(digests=here))
 
 
 def score(policy: StoredPolicy, episodes: int, seed: int, cap: int | None = None) -> EvaluationResult:
