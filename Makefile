@@ -1,27 +1,61 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PIP_INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+TRAINER_INSTALLED := .venv/.trainer-installed
 INSTALLED := .venv/.installed
 
-.PHONY: install run generate test lint returns bench bench-scaling bench-waiting bench-memory bench-replay
+# On Linux, PyPI's torch brings gigabytes of CUDA libraries. TORCH=cpu avoids them, and TORCH=default leaves the choice
+# to pip. Other systems have no separate CPU build.
+HAS_GPU = $(shell nvidia-smi --list-gpus 2>/dev/null | grep -q '^GPU' && echo yes)
+TORCH ?= $(if $(filter Linux,$(shell uname -s)),$(if $(HAS_GPU),default,cpu),default)
+TORCH_PIN := $(shell grep '^torch==' constraints.txt)
+TORCH_CPU_INDEX ?= $(shell sed -n 's/^ARG TORCH_CPU_INDEX=//p' Dockerfile)
+
+.PHONY: install install-trainer run generate docs lint check test
+.PHONY: returns bench bench-scaling bench-waiting bench-memory bench-replay
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml constraints.txt requirements-dev.txt
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[trainer,operator,s3,onnx,plot,video,atari,box2d,mujoco]' --requirement requirements-dev.txt
+install-trainer: $(TRAINER_INSTALLED)
+
+# Any build of the pinned torch that .venv already has is kept. The CPU build is looked for in pip's own sources first,
+# so that a mirror is enough, and nothing but torch is taken from PyTorch's index.
+define prepare-venv
+$(if $(filter cpu default,$(TORCH)),,$(error TORCH must be cpu or default, not "$(TORCH)"))
+test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+@test $(TORCH) = default || $(BIN)/pip list --format=freeze | grep -q '^$(TORCH_PIN)\(+.*\)\?$$' || { \
+	echo "Installing torch's CPU build. For pip's default build, which has CUDA, use TORCH=default."; \
+	$(PIP_INSTALL) --no-deps $(TORCH_PIN)+cpu 2>/dev/null || \
+	$(PIP_INSTALL) --no-deps --index-url $(TORCH_CPU_INDEX) $(TORCH_PIN)+cpu; }
+endef
+
+$(TRAINER_INSTALLED): pyproject.toml constraints.txt
+	$(prepare-venv)
+	$(PIP_INSTALL) --editable '.[trainer]'
 	touch $@
 
-run: install
+$(INSTALLED): pyproject.toml constraints.txt requirements-dev.txt
+	$(prepare-venv)
+	$(PIP_INSTALL) --editable '.[trainer,operator,s3,onnx,plot,video,atari,box2d,mujoco]' --requirement requirements-dev.txt
+	touch $@ $(TRAINER_INSTALLED)
+
+run: install-trainer
 	$(BIN)/kuberl run examples/cartpole.yaml
 
 generate: install
 	$(BIN)/python -m kuberl_api.generate
 
-lint: install
+docs: install
+	$(BIN)/mkdocs build --strict
+
+lint: docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+check: lint tools
+	$(BIN)/pytest --numprocesses=2 --dist=loadgroup tests/unit
 
 # One process takes the cluster's tests, which mostly wait, and the other starts on the rest.
 test: lint tools
