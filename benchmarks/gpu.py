@@ -63,7 +63,7 @@ def main() -> None:
     if not arguments.cpu:
         text = table(["Workload", "Setting", "Updates a second", "Over the defaults", "Notices"], rows)
         method = f"On {torch.cuda.get_device_name()} and {machine()}, at commit {commit()}, torch {torch.__version__}."
-        publish("benchmarks.md", "gpu", f"{text}\n\n{method}")
+        publish("reference/benchmarks.md", "gpu", f"{text}\n\n{method}")
 
 
 if __name__ == "__main__":

@@ -54,7 +54,7 @@ def ppo() -> bool:
     short, long, rllib = peaks.values()
     rows = [[name, f"{peak:,.0f}", f"{peak / short:.2f}"] for name, peak in peaks.items()]
     head = ["PPO with two workers on", "Peak MiB", "Over the first"]
-    publish("benchmarks.md", "peak", f"{table(head, rows)}\n\n{conditions()}")
+    publish("reference/benchmarks.md", "peak", f"{table(head, rows)}\n\n{conditions()}")
     return long < rllib and long <= LARGEST_GROWTH * short
 
 
@@ -71,7 +71,9 @@ def atari() -> bool:
     ]
     growth = median(parts[-1]) / median(parts[1])
     summary = f"The last fifth holds {growth:.3f} times the memory of the second. On {machine()}, at commit {commit()}."
-    publish("benchmarks.md", "memory", f"{table(['Up to frame', 'Median MiB', 'Peak MiB'], rows)}\n\n{summary}")
+    publish(
+        "reference/benchmarks.md", "memory", f"{table(['Up to frame', 'Median MiB', 'Peak MiB'], rows)}\n\n{summary}"
+    )
     return growth <= LARGEST_GROWTH
 
 

@@ -96,5 +96,5 @@ def large_models() -> bool:
         table(["Job", "Pod", "Peak MiB", "With Ray's processes", "Planned limit"], pods),
         table(["Job", "Process", "Base MiB", "Compared with, MiB", "Ratio above the base", "Most allowed"], ratios),
     )
-    publish("benchmarks.md", "models", "\n\n".join([*tables, f"On {machine()}, at commit {commit()}."]))
+    publish("reference/benchmarks.md", "models", "\n\n".join([*tables, f"On {machine()}, at commit {commit()}."]))
     return holds

@@ -83,7 +83,9 @@ def main() -> None:
         print(rows[-1], flush=True)
     head = ["Jobs", "Operator, s", "Plain client, s", "Ratio", "ms a job", "Writes a job", "Writes at rest", "Peak MB"]
     if sizes == parser.get_default("sizes"):
-        publish("operating.md", "scale", f"{table(head, rows)}\n\nOne run on {machine()}, at commit {commit()}.")
+        publish(
+            "operations/operating.md", "scale", f"{table(head, rows)}\n\nOne run on {machine()}, at commit {commit()}."
+        )
 
 
 if __name__ == "__main__":

@@ -72,7 +72,11 @@ def main() -> int:
         ["The second over the first", f"{at_large / at_small:.2f}"],
         ["Memory for 1,000,000 steps, over their raw size", f"{overhead:.2f}"],
     ]
-    publish("benchmarks.md", "replay", f"{table(['Measure', 'Median'], rows)}\n\nOn {machine()}, at commit {commit()}.")
+    publish(
+        "reference/benchmarks.md",
+        "replay",
+        f"{table(['Measure', 'Median'], rows)}\n\nOn {machine()}, at commit {commit()}.",
+    )
     return int(at_large > LARGEST_SLOWDOWN * at_small or overhead > LARGEST_OVERHEAD)
 
 

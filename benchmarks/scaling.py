@@ -31,7 +31,7 @@ def main() -> None:
         for workers, (speed, discarded, transfer) in found.items()
     ]
     head = ["Workers", "Steps a second", "Over one worker", "Discarded", "A rank's ms for a fragment"]
-    publish("scaling.md", "workers", f"{table(head, rows)}\n\nOn {machine()}, at commit {commit()}.")
+    publish("guides/scaling.md", "workers", f"{table(head, rows)}\n\nOn {machine()}, at commit {commit()}.")
 
 
 if __name__ == "__main__":

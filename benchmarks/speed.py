@@ -99,8 +99,8 @@ def main() -> None:
         methods.setdefault(results[workload]["conditions"], []).append(workload)
     notes = "\n\n".join(f"{', '.join(workloads)}: {method}" for method, workloads in methods.items())
     rows = [row for workload, each in speeds.items() for row in rows_of(workload, each)]
-    publish("benchmarks.md", "speed", f"{table(head, rows)}\n\n{notes}")
-    plot(speeds, ROOT / "docs" / "speed.png")
+    publish("reference/benchmarks.md", "speed", f"{table(head, rows)}\n\n{notes}")
+    plot(speeds, ROOT / "docs" / "reference" / "speed.png")
 
 
 if __name__ == "__main__":

@@ -58,7 +58,9 @@ def time_planning() -> None:
         **{f"`{code}`": command(sys.executable, "-c", code) for code in (BARE_IMPORT, ONE_MODEL)},
     }
     text = table(HEAD, compare(planning, list(range(PLANS))))
-    publish("benchmarks.md", "planning", f"{text}\n\n{PLANS} runs of each. On {machine()}, at commit {commit()}.")
+    publish(
+        "reference/benchmarks.md", "planning", f"{text}\n\n{PLANS} runs of each. On {machine()}, at commit {commit()}."
+    )
 
 
 def time_training() -> None:
@@ -70,7 +72,7 @@ def time_training() -> None:
     }
     starting = {"A whole run of one update": partial(kuberl, stop={"updates": 1})}
     text = table(HEAD, compare(starting, seeds) + compare(solving, seeds))
-    publish("benchmarks.md", "waiting", f"{text}\n\nSeeds {', '.join(map(str, seeds))}. {conditions()}")
+    publish("reference/benchmarks.md", "waiting", f"{text}\n\nSeeds {', '.join(map(str, seeds))}. {conditions()}")
 
 
 if __name__ == "__main__":

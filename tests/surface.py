@@ -218,6 +218,6 @@ def promised():
     """What a release records: its surface, less the names that a module only imports and strings that are no reason."""
     lines = {name: set(part()) for name, part in PARTS.items()}
     lines["python"] -= {line for line, is_own in _modules() if not is_own}
-    docs = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    docs = "".join(page.read_text() for page in (ROOT / "docs").rglob("*.md"))
     lines["reasons"] &= {*re.findall(r"`(\w+)`", docs), *UNDOCUMENTED_REASONS.split()} - NO_REASONS
     return lines

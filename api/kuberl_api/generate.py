@@ -22,7 +22,7 @@ def generated_files() -> dict[str, str]:
         f"crds/{definition['metadata']['name']}.yaml": _as_yaml(definition),
         "charts/kuberl/templates/crd.yaml": f"{{{{- if .Values.installCRD }}}}\n{template}{{{{- end }}}}\n",
         f"schemas/{FILE_NAME}": job_schema(),
-        "docs/job-reference.md": f"<!-- {_NOTICE} -->\n{job_reference()}",
+        "docs/reference/job-reference.md": f"<!-- {_NOTICE} -->\n{job_reference()}",
     }
 
 

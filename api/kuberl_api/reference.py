@@ -15,7 +15,7 @@ _INTRODUCTION = f"""\
 
 Every field of `kind: {KIND}`, `apiVersion: {API_VERSION}`. `metadata.name` is a DNS label of at most
 {MAX_NAME_LENGTH} characters. The Edit column says what changing a field does to a running job; see
-[Edits](cluster.md#edits). On a cluster, `kubectl explain rljob.spec` shows the same descriptions.
+[Edits](../operations/cluster.md#edits). On a cluster, `kubectl explain rljob.spec` shows the same descriptions.
 """
 _TYPE_WORDS = {"integer": "integer", "number": "number", "string": "text", "boolean": "boolean", "object": "mapping"}
 

@@ -72,4 +72,4 @@ def test_every_job_reaches_its_target_through_every_fault(process_cluster, s3):
     rows = [[name, len(each), f"{median(each):.0f}", f"{max(each):.0f}"] for name, each in times.items()]
     count, lines = sum(map(len, times.values())), table(["Fault", "Times", "Median, s", "Longest, s"], rows)
     if count >= 100:
-        publish("failures.md", "chaos", f"{count} faults, with `CHAOS_SEED={seed}`.\n\n{lines}")
+        publish("operations/failures.md", "chaos", f"{count} faults, with `CHAOS_SEED={seed}`.\n\n{lines}")

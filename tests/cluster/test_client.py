@@ -12,7 +12,7 @@ from tests.cluster.harness import project
 from tests.cluster.jobs import Job, manifest
 
 pytestmark = pytest.mark.usefixtures("chart")
-PAGES = [project.ROOT / "README.md", project.ROOT / "docs" / "quick-start.md"]
+PAGES = [project.ROOT / "README.md", project.ROOT / "docs" / "getting-started" / "quick-start.md"]
 # Installing has tests of its own, as has the chart.
 NOT_HERE = re.compile(r"\b(pip install|docker|helm|make) ")
 

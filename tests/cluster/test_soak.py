@@ -72,4 +72,4 @@ def test_memory_object_store_and_open_files_stay_flat(process_cluster, namespace
     print(text := text + table(["Pod", *ALLOWED], rows))
     assert (status["attempt"], grown) == (1, [])
     if SECONDS >= 1800:
-        publish("failures.md", "soak", text)
+        publish("operations/failures.md", "soak", text)

@@ -1,4 +1,4 @@
-"""Algorithms that use each hook of docs/own-algorithm.md, and a task on which its effect shows."""
+"""Algorithms that use each hook of docs/guides/own-algorithm.md, and a task on which its effect shows."""
 
 from pathlib import Path
 

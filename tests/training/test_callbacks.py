@@ -1,4 +1,4 @@
-"""What docs/own-algorithm.md promises of callbacks. Their mistakes and the trackers are in test_own_code.py."""
+"""What docs/guides/own-algorithm.md promises of callbacks. Their mistakes and the trackers are in test_own_code.py."""
 
 import gymnasium
 import pytest

@@ -1,4 +1,4 @@
-"""Each hook that docs/own-algorithm.md promises, used from a job file."""
+"""Each hook that docs/guides/own-algorithm.md promises, used from a job file."""
 
 import numpy as np
 import pytest

@@ -86,7 +86,9 @@ def test_immutability_follows_the_marks_to_any_depth():
 
 
 def test_every_failure_mode_in_the_docs_names_a_test():
-    tables = [block for block in (ROOT / "docs/failures.md").read_text().split("\n\n") if "| Test |" in block]
+    tables = [
+        block for block in (ROOT / "docs/operations/failures.md").read_text().split("\n\n") if "| Test |" in block
+    ]
     named = [row.split("|")[-2].strip("` ") for block in tables for row in block.splitlines()[2:]]
     source = "".join(file.read_text() for file in (ROOT / "tests").rglob("test_*.py"))
     assert len(named) > 30

@@ -30,7 +30,7 @@ def test_every_alert_has_a_case():
 
 
 def test_only_documented_metrics_are_queried():
-    documented = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    documented = "".join(page.read_text() for page in (ROOT / "docs").rglob("*.md"))
     queried = {name for file in (CHART / "files").iterdir() for name in re.findall(r"\bkuberl_\w+", file.read_text())}
     assert [name for name in queried if not re.search(f"`{name}[`{{]", documented)] == []
 

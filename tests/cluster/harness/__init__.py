@@ -1,1 +1,1 @@
-"""Two clusters behind one interface, `cluster.Cluster`. docs/testing-clusters.md describes them."""
+"""Two clusters behind one interface, `cluster.Cluster`. docs/operations/testing-clusters.md describes them."""

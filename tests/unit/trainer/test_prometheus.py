@@ -18,7 +18,7 @@ FULL = Bulletin(REPORT, dict.fromkeys([*MEANS, 'info/a "b"\n'], 1.5))
 
 
 def test_the_docs_list_exactly_the_metrics_that_are_served():
-    pages = "".join((ROOT / "docs" / name).read_text() for name in ("metrics.md", "gpus.md"))
+    pages = (ROOT / "docs" / "reference" / "metrics.md").read_text()
     served = {family.name + "_total" * (family.type == "counter") for family in JobCollector(lambda: FULL).collect()}
     assert set(re.findall(r"(?:\| |, )`(kuberl_\w+)[`{]", pages)) == served
 
