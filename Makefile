@@ -23,7 +23,7 @@ install-trainer: $(TRAINER_INSTALLED)
 define prepare-venv
 $(if $(filter cpu default,$(TORCH)),,$(error TORCH must be cpu or default, not "$(TORCH)"))
 test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-@test $(TORCH) = default || $(BIN)/pip list --format=freeze | grep -q '^$(TORCH_PIN)\(+.*\)\?$$' || { \
+@test $(TORCH) = default || $(BIN)/pip list --format=freeze | grep '^$(TORCH_PIN)\(+.*\)\?$$' >/dev/null || { \
 	echo "Installing torch's CPU build. For pip's default build, which has CUDA, use TORCH=default."; \
 	$(PIP_INSTALL) --no-deps $(TORCH_PIN)+cpu 2>/dev/null || \
 	$(PIP_INSTALL) --no-deps --index-url $(TORCH_CPU_INDEX) $(TORCH_PIN)+cpu; }
