@@ -59,7 +59,7 @@ def time_waiting() -> None:
     }
     starting = {"A whole run of one update": partial(kuberl, stop={"updates": 1})}
     text = table(HEAD, compare({"`kuberl plan`": plan}, seeds) + compare(starting, seeds) + compare(solving, seeds))
-    publish("benchmarks.md", "waiting", f"{text}\n\nSeeds {', '.join(map(str, seeds))}. {conditions()}")
+    publish("reference/benchmarks.md", "waiting", f"{text}\n\nSeeds {', '.join(map(str, seeds))}. {conditions()}")
 
 
 if __name__ == "__main__":
