@@ -52,7 +52,7 @@ nav:
       - reference/job-reference.md
       - reference/metrics.md
       - reference/benchmarks.md
-      - returns.md
+      - reference/returns.md
   - Project:
       - contributing.md
       - changelog.md

@@ -104,7 +104,11 @@ class Results:
     def line(self, row: Row) -> tuple[bool, list[Any]]:
         stored = self.rows.get(row.job, {"runs": []})
         runs = [run for run in stored["runs"] if "return" in run]
-        head = [row.algorithm, f"[{row.environment}](../examples/{row.job}.yaml)", f"{row.target:g} in {row.steps:,}"]
+        head = [
+            row.algorithm,
+            f"[{row.environment}](../../examples/{row.job}.yaml)",
+            f"{row.target:g} in {row.steps:,}",
+        ]
         if len(runs) < row.seeds:
             return False, [*head, "", "", "", f"{len(runs)} of {row.seeds} seeds run"]
         returns = sorted(run["return"] for run in runs)
@@ -145,7 +149,7 @@ def main() -> int:
         list(pool.map(lambda task: results.finish(*task), work))
     lines = {row: results.line(row) for row in ROWS}
     head = ["Algorithm", "Environment", "Target, in steps", "Median", "Each seed", "Median steps", "Result"]
-    publish("returns.md", "returns", table(head, [line for _, line in lines.values()]))
+    publish("reference/returns.md", "returns", table(head, [line for _, line in lines.values()]))
     return 0 if all(lines[row][0] for row in chosen) else 1
 
 

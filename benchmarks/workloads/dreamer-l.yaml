@@ -7,7 +7,7 @@ metadata:
 spec:
   environment: {id: CartPole-v1}
   algorithm:
-    dreamerv3: {size: L, batchSize: 64, learningStarts: 512, replayRatio: 4}
+    dreamerv3: {size: L, batchSize: 64, learningStarts: 64, replayRatio: 4}
   rollout: {replicas: 1}
   evaluation: {everyEnvSteps: 32, episodes: 2, maxEpisodeSteps: 20}
   checkpoint: {everySeconds: 1, keep: 1}

@@ -42,7 +42,7 @@ MEANS = {
 TOTALS = {
     "episodes": "Training episodes ended in this attempt.",
     "sampled_steps": "Environment steps taken for training in this attempt.",
-    "disGPUed_steps": "Sampled steps not trained on: surplus, stale, lost with a worker, or left at the end.",
+    "discarded_steps": "Sampled steps not trained on: surplus, stale, lost with a worker, or left at the end.",
     "environment_seconds": "Time that samplers spent in environments, summed over them.",
     "inference_seconds": "Time that samplers spent choosing and recording actions, summed over them.",
     "update_seconds": "Time that ranks spent on updates, summed over them.",

@@ -71,13 +71,8 @@ class WorkerPool:
         first_step: int,
         clock: Callable[[], float] = monotonic,
     ) -> None:
-        self._clock = clock
-        self._backend, self._slot_provider, self._restarts, self._first_step = (
-            backend,
-            slot_provider,
-            restarts,
-            first_step,
-        )
+        self._backend, self._slot_provider, self._restarts = backend, slot_provider, restarts
+        self._first_step, self._clock = first_step, clock
         self._entries: dict[Slot, _PoolEntry] = {}
         self._keys, self._incarnations = count(), Counter[int]()
         self.spaces: Spaces | None = None

@@ -37,11 +37,12 @@ from kuberl_trainer.learner.collectors import LocalCollector, RemoteCollector
 from kuberl_trainer.learner.loop import TrainingLoop
 from kuberl_trainer.learner.transfer import Incoming, Outgoing
 from kuberl_trainer.registry import build_algorithm
-from kuberl_trainer.rollout.base_actor import BaseActor
+from kuberl_trainer.rollout.base_actor import BaseActor, keep_freed_memory
 from kuberl_trainer.rollout.scoring import play
 from kuberl_trainer.spaces import Spaces
 
 _WORK_FOR_A_THREAD = 4_000_000  # weights times minibatch rows; with less, waking a thread costs more than it saves
+_LARGE_MODEL_WEIGHTS = 2**25  # above this, freed gradients that malloc keeps add several copies of the weights
 
 
 class Learner(BaseActor, LearnerApi):
@@ -137,9 +138,10 @@ class Learner(BaseActor, LearnerApi):
             self._collectives.broadcast(parameter.detach())
         algorithm.reseed()
         self._loop, self._remote = TrainingLoop(algorithm), RemoteCollector(algorithm)
-        work = (
-            sum(parameter.numel() for parameter in algorithm.modules().parameters()) * plan.minibatch_size // plan.ranks
-        )
+        weights = sum(parameter.numel() for parameter in algorithm.modules().parameters())
+        if self.device == HOST and weights > _LARGE_MODEL_WEIGHTS:
+            keep_freed_memory(2**20)
+        work = weights * plan.minibatch_size // plan.ranks
         if self.device == HOST and all(leaf.kind != "image" for leaf in spaces.inputs):
             torch.set_num_threads(max(1, min(self.slot.threads, work // _WORK_FOR_A_THREAD)))
 

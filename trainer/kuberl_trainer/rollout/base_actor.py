@@ -30,7 +30,7 @@ class BaseActor:
         self.slot = slot
         self.env: BatchedEnv | None = None
         make_importable(slot.code_path)
-        _keep_freed_memory()
+        keep_freed_memory()
         torch.set_num_threads(slot.threads)
         self.device, self.warnings = checked_device(slot.gpu, slot.gpus)
 
@@ -68,13 +68,13 @@ def _supervised(work: Callable[..., Any]) -> Callable[..., Any]:
     return HEARTBEAT.wrap(checked)
 
 
-def _keep_freed_memory() -> None:
-    """Make malloc keep freed memory for reuse.
+def keep_freed_memory(up_to_bytes: int = 32 * 2**20) -> None:
+    """Make malloc keep freed blocks of up to that size for reuse. The default is the most that glibc allows.
 
-    By default glibc returns each large tensor's memory to the system, so the next tensor faults on every page.
+    Otherwise glibc returns each large tensor's memory to the system, so the next tensor faults on every page.
     """
     if not any(name.startswith("MALLOC_") for name in os.environ):
         with suppress(OSError, AttributeError):  # the C library is not glibc
             set_option = ctypes.CDLL(None).mallopt
-            set_option(_MMAP_THRESHOLD, 32 * 2**20)  # the most that glibc allows
-            set_option(_TRIM_THRESHOLD, 256 * 2**20)
+            set_option(_MMAP_THRESHOLD, up_to_bytes)
+            set_option(_TRIM_THRESHOLD, 8 * up_to_bytes)
