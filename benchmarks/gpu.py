@@ -1,4 +1,4 @@
-"""The learner's speed on one card under each setting that bears on it. It needs torch and Gymnasium, but no Ray."""
+"""The learner's speed on one GPU under each setting that bears on it. It needs torch and Gymnasium, but no Ray."""
 
 import argparse
 import sys
@@ -48,7 +48,7 @@ def updates_a_second(path: Path, settings: list[str], seconds: float, cpu: bool)
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=10, help="of training, roughly, for each row")
-    parser.add_argument("--cpu", action="store_true", help="try this benchmark with no card, and publish nothing")
+    parser.add_argument("--cpu", action="store_true", help="try this benchmark with no GPU, and publish nothing")
     arguments, rows = parser.parse_args(), []
     if not (arguments.cpu or torch.cuda.is_available()):
         sys.exit("torch sees no GPU. Run this on a machine with one, or pass --cpu.")

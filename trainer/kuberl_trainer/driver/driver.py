@@ -13,7 +13,7 @@ from kuberl_api.sizes import workers_of_rank
 from kuberl_api.spec import Environment, JobSpec
 from kuberl_trainer.common.errors import INVALID_SPEC, STALLED, RunError, from_exception, run_error
 from kuberl_trainer.common.messages import Attributes, LearnerApi, TrainRequest, WorkerApi
-from kuberl_trainer.common.rpc import ActorBackend, ActorHandle, SlotProvider
+from kuberl_trainer.common.rpc import ActorBackend, ActorHandle, Slot, SlotProvider
 from kuberl_trainer.driver.callbacks import Callbacks
 from kuberl_trainer.driver.checkpointing import CheckpointManager, build_algorithms
 from kuberl_trainer.driver.learner_group import LearnerGroup
@@ -135,48 +135,54 @@ class Driver:
         return found.pop()
 
     def _start(self, state: ResumeState) -> tuple[LearnerGroup, CheckpointManager]:
-        self._reporter.workers.resumed_spaces = state.checkpoint.metadata.spaces if state.checkpoint else None
-        self._wait(
-            "Waiting for learner pods.",
-            lambda: len(self._slot_provider.slots("learner", self._spec)) == self._plan.ranks,
-        )
-        self._announce("Pending", "Starting", "Starting the learner.")
-        learners = LearnerGroup(
-            self._backend, self._slot_provider.slots("learner", self._spec), self._tick, self._clock
-        )
-        self._reporter.devices = learners.start(
-            self._spec, self._reporter.metrics.env_steps, self._reporter.metrics.updates
-        )
-        self._reporter.learner = learners.status
-        self._waiting_for_workers = True
-        self._wait(WAITING_FOR_WORKERS, self._enough_workers)
-        self._waiting_for_workers = False
-        if not self._plan.workers:
-            for own in learners.all(LearnerApi.spaces):
-                self._reporter.workers.agree_on(own)
-        spaces, resumed = self._reporter.workers.spaces, state.checkpoint
-        assert spaces is not None
+        reporter, resumed = self._reporter, state.checkpoint
+        reporter.workers.resumed_spaces = resumed.metadata.spaces if resumed else None
+        learners = self._start_learners()
+        spaces = self._find_spaces(learners)
         check_mask(self._spec.environment, spaces)
         if resumed is not None:
             check_spaces(resumed.metadata.spaces, spaces)
         if self._spec.evaluation is not None and not spaces.tensors:
-            self._reporter.evaluations.prepare(self._spec)
+            reporter.evaluations.prepare(self._spec)
         build_algorithms(learners, self._plan, spaces, resumed.state if resumed else None, state.options)
         if resumed is not None:
-            resumed.state.clear()  # so that the next snapshot does not lie beside it
+            resumed.state.clear()  # so that the driver never holds it and the next snapshot at once
         log.info("The environment has %s.", spaces.summary())
         if notes := ignored_with_spaces(self._spec, {leaf.kind for leaf in spaces.inputs}, bool(spaces.continuous)):
             self._notices.add("SettingIgnored", " ".join(notes))
-        self._checkpoints = CheckpointManager(
-            learners, spaces, self._reporter.metrics, self._reporter.evaluations, self._writer, self._clock
+        checkpoints = CheckpointManager(
+            learners, spaces, reporter.metrics, reporter.evaluations, self._writer, self._clock
         )
+        self._checkpoints = checkpoints
         if resumed is not None and state.stored is None:
-            self._checkpoints.invalidate()  # so that this run no longer needs the one that it started from
-            self._checkpoints.save(self._spec)
-        self._reporter.metrics.begin()
+            checkpoints.invalidate()  # so that this run no longer needs the one that it started from
+            checkpoints.save(self._spec)
+        reporter.metrics.begin()
         self._stalls.note_progress()
         self._announce_training()
-        return learners, self._checkpoints
+        return learners, checkpoints
+
+    def _start_learners(self) -> LearnerGroup:
+        def slots() -> list[Slot]:
+            return self._slot_provider.slots("learner", self._spec)
+
+        self._wait("Waiting for learner pods.", lambda: len(slots()) == self._plan.ranks)
+        self._announce("Pending", "Starting", "Starting the learner.")
+        learners, reporter = LearnerGroup(self._backend, slots(), self._tick, self._clock), self._reporter
+        reporter.devices = learners.start(self._spec, reporter.metrics.env_steps, reporter.metrics.updates)
+        reporter.learner = learners.status
+        return learners
+
+    def _find_spaces(self, learners: LearnerGroup) -> Spaces:
+        """Wait until the workers, or with none the ranks, have built their environments."""
+        workers, self._waiting_for_workers = self._reporter.workers, True
+        self._wait(WAITING_FOR_WORKERS, self._enough_workers)
+        self._waiting_for_workers = False
+        if not self._plan.workers:
+            for spaces in learners.all(LearnerApi.spaces):
+                workers.agree_on(spaces)
+        assert workers.spaces is not None
+        return workers.spaces
 
     def _enough_workers(self) -> bool:
         return len(self._reporter.workers.working()) >= (
@@ -210,9 +216,8 @@ class Driver:
                 self._reporter.evaluations.poll(spec)
         except RunError as error:
             self._deferred_error = error
-        if (
-            self._deferred_error is not None and not self._advancing
-        ):  # or the counters would not match the saved weights
+        # While the ranks train, the counters are behind their weights, so no checkpoint could be saved.
+        if self._deferred_error is not None and not self._advancing:
             raise self._deferred_error
         if self._checkpoints is None and self._stopping():
             raise _StoppedBeforeTraining
