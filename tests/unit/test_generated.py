@@ -1,3 +1,5 @@
+import ast
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -85,11 +87,18 @@ def test_immutability_follows_the_marks_to_any_depth():
     assert nested["rule"].startswith("has(self.mostlyLive) && has(self.mostlyLive.__namespace__) ? ")
 
 
-def test_every_failure_mode_in_the_docs_names_a_test():
+def test_every_failure_mode_in_the_docs_names_a_test_that_make_test_runs():
     tables = [
         block for block in (ROOT / "docs/operations/failures.md").read_text().split("\n\n") if "| Test |" in block
     ]
-    named = [row.split("|")[-2].strip("` ") for block in tables for row in block.splitlines()[2:]]
-    source = "".join(file.read_text() for file in (ROOT / "tests").rglob("test_*.py"))
-    assert len(named) > 30
-    assert [name for name in named if f"def test_{name}(" not in source] == []
+    rows = [re.findall(r"\w+", row.split("|")[-2]) for block in tables for row in block.splitlines()[2:]]
+    is_long = {}
+    for file in (ROOT / "tests").rglob("test_*.py"):
+        all_long = bool(re.search(r"^pytestmark = .*mark\.long", source := file.read_text(), re.MULTILINE))
+        for node in ast.parse(source).body:
+            if isinstance(node, ast.FunctionDef):
+                marks = map(ast.unparse, node.decorator_list)
+                is_long[node.name.removeprefix("test_")] = all_long or "pytest.mark.long" in marks
+    assert len(rows) > 30
+    assert [name for names in rows for name in names if name not in is_long] == []
+    assert [names for names in rows if all(is_long[name] for name in names)] == []

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from gymnasium import spaces as gym
 
-from kuberl_trainer.common.errors import PROCESS_DIED, RunError, run_error
+from kuberl_trainer.common.errors import COLLECTIVE_FAILED, PROCESS_DIED, RunError, run_error
 from kuberl_trainer.common.messages import LearnerApi
 from kuberl_trainer.common.rpc import Trace
 from kuberl_trainer.driver.checkpointing import CheckpointManager
@@ -144,6 +144,16 @@ def test_a_rank_that_does_not_answer_is_named_with_its_stack(world):
     with pytest.raises(RunError, match="did not answer for 60 s") as raised:
         learners.advance([None])
     assert (world.clock.now, raised.value.failure.rank, raised.value.failure.frames) == (80, 0, ["env.py:7 in step"])
+
+
+def test_a_failed_collective_is_blamed_on_the_rank_that_never_joined_it(world, monkeypatch):
+    monkeypatch.setattr("kuberl_trainer.driver.learner_group.TRACE_SECONDS", 0)
+    spec, calls = job(learner={"ranksPerPod": 2}).spec, [Future(), Future()]
+    learners = LearnerGroup(world.backend, SLOTS.slots("learner", spec), lambda: spec, world.clock)
+    calls[0].set_exception(run_error(COLLECTIVE_FAILED, "timed out", retryable=True))
+    with pytest.raises(RunError, match="gave up waiting") as raised:
+        learners.collect(calls)
+    assert (raised.value.reason, raised.value.failure.rank) == ("Stalled", 1)
 
 
 def test_a_checkpoint_is_due_by_time_or_milestone_and_is_stored_only_after_progress(world):
