@@ -31,6 +31,11 @@ class _Shares(Collector):
         share = columns(batch, algorithm.collectives.rank * width, (algorithm.collectives.rank + 1) * width)
         algorithm.ingest(replace(share, policy_version=algorithm.version))
 
+    def flush(self):
+        """No step is ever on its way."""
+
+    drop_pending = flush
+
 
 def build(rank, spec, spaces):
     rank.start(spec, 0, 0)

@@ -205,7 +205,7 @@ def test_ranks_that_share_a_card_train_over_gloo_and_say_so(tmp_path):
     backend = ForkedBackend([card(3), card(3)])
     learner = succeeded(drive(job_on({"gpusPerPod": 2}, updates=2), tmp_path, backend, LocalSlots)).learner
     assert learner.backend == "gloo"
-    assert "Ranks 0 and 1 share a card" in learner.notes[0]
+    assert "Ranks 0 and 1 share a GPU" in learner.notes[0]
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,7 @@ def test_every_evaluation_reaches_the_curve_tensorboard_and_callbacks_once(scrip
 def test_the_line_of_an_evaluation_counts_no_step_twice(scripted):
     *_, before, last = curve_of(scripted[0])
     assert (before["envSteps"], last["envSteps"], last["evaluationEnvSteps"]) == (1024, 1024, 1024)
-    assert (last.get("sampledSteps", 0), last["episodes"]) == (0, 0)
+    assert (last.get("sampledSteps", 0), last["episodes"], last.get("episodeReturn")) == (0, 0, None)
 
 
 def test_the_outcome_shows_the_best_evaluation_and_says_that_export_takes_it(scripted, tmp_path):

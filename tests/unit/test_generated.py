@@ -95,8 +95,8 @@ def test_every_failure_mode_in_the_docs_names_a_test_that_make_test_runs():
     is_long = {}
     for file in (ROOT / "tests").rglob("test_*.py"):
         all_long = bool(re.search(r"^pytestmark = .*mark\.long", source := file.read_text(), re.MULTILINE))
-        for node in ast.parse(source).body:
-            if isinstance(node, ast.FunctionDef):
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.FunctionDef) and node.name.startswith("test_"):
                 marks = map(ast.unparse, node.decorator_list)
                 is_long[node.name.removeprefix("test_")] = all_long or "pytest.mark.long" in marks
     assert len(rows) > 30

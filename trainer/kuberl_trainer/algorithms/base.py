@@ -93,15 +93,24 @@ class Metrics:
 
     def __init__(self) -> None:
         self._rows: defaultdict[tuple[str, ...], list[Tensor]] = defaultdict(list)
+        self._numbers: list[tuple[str, float]] = []
 
-    def add(self, **values: Tensor) -> None:
-        self._rows[tuple(values)].append(torch.stack(list(values.values())).detach())
+    def add(self, **values: Tensor | float) -> None:
+        """Record scalars by name. The curve gets the mean of each over a report interval."""
+        tensors = {name: value for name, value in values.items() if isinstance(value, Tensor)}
+        if tensors:
+            self._rows[tuple(tensors)].append(torch.stack(list(tensors.values())).detach())
+        for name in values.keys() - tensors.keys():
+            self._numbers.append((name, float(values[name])))
 
     def absorb(self, other: "Metrics") -> None:
         for names, rows in other._rows.items():
             self._rows[names] += rows
+        self._numbers += other._numbers
 
     def read_into(self, tally: MetricAccumulator) -> None:
+        for name, number in self._numbers:
+            tally.observe(name, number)
         for names, rows in self._rows.items():
             for name, total in zip(names, torch.stack(rows).sum(0).tolist(), strict=True):
                 tally.observe(name, total, len(rows))
@@ -130,6 +139,7 @@ class Algorithm(ABC, Generic[Settings]):
     def __init__(self, settings: Settings, setup: Setup) -> None:
         self.settings, self.setup, self.clock, self.collectives = settings, setup, setup.clock, setup.collectives
         self.tally = MetricAccumulator()
+        """Counts and means on the host, for the next report. The `Metrics` that `train` returns are added to it."""
         self.version = 0
         """The policy version. Increment it when samplers should get new weights."""
         self.steps_used = 0
@@ -149,7 +159,10 @@ class Algorithm(ABC, Generic[Settings]):
 
     @abstractmethod
     def room(self) -> int:
-        """Return how many more environment steps the buffer can accept. No more than that are requested."""
+        """Return how many more environment steps the buffer wants.
+
+        Whole fragments are requested while this is positive, so `ingest` may get more.
+        """
 
     @abstractmethod
     def ready(self) -> int:
@@ -157,9 +170,10 @@ class Algorithm(ABC, Generic[Settings]):
 
     @abstractmethod
     def train(self, updates: int) -> Metrics:
-        """Run at most that many updates, and count each in `clock.updates`.
+        """Run at most that many updates. Every rank must make the same collective calls in the same order.
 
-        Every rank must make the same collective calls in the same order.
+        Add each update to `clock.updates`, and the environment steps consumed to `steps_used`. Increment `version`
+        when samplers should get new weights.
         """
 
     @property

@@ -2,7 +2,7 @@
 
 The details that matter: orthogonal initialisation with a near-uniform first policy; bootstrapping at time limits;
 advantages standardised over the whole batch and all ranks; values learned in standardised units, without clipping;
-one gradient norm for actor and critic; and ratios taken to the probabilities that the sampler really had.
+one gradient norm for actor and critic; and ratios that use the log-probabilities that the sampler recorded.
 """
 
 from collections.abc import Iterator

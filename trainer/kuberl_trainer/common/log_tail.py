@@ -16,7 +16,7 @@ class LogTail(logging.Handler):
         self.count = 0
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.name != RELAY_LOGGER:  # the relay adds its own, those that it drops too
+        if record.name != RELAY_LOGGER:  # the relay calls `add` itself, even for lines that it does not print
             self.add(record.getMessage())
 
     def add(self, line: str) -> None:

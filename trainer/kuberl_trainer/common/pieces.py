@@ -37,7 +37,7 @@ class Pending(NamedTuple):
 
 
 Outline = dict[str, NDArray[Any] | Pending]
-"""The whole of a small state. Of a large one, only the smallest arrays are in place, up to one piece in all."""
+"""A state. If it is large, only its smallest arrays are included, up to one piece in total. The rest are `Pending`."""
 
 
 def pending_keys(sizes: Mapping[str, int]) -> set[str]:

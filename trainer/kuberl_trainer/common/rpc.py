@@ -61,7 +61,7 @@ class ActorHandle(Protocol[Api_co]):
         *args: Arguments.args,
         **kwargs: Arguments.kwargs,
     ) -> Future[Result]:
-        """Call a method of the actor's interface, as in `handle.call(WorkerApi.start, spec, seeds)`.
+        """Call a method of the actor's interface, as in `handle.call(WorkerApi.start, spec, incarnation)`.
 
         Calls run in order. The only error that the future can hold is a `RunError`.
         """

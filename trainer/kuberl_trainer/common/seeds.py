@@ -10,7 +10,7 @@ class Use(Enum):
 
     TRAINING = range(2**30)
     EVALUATION = range(2**30, 3 * 2**29)
-    SCORING = range(3 * 2**29, 2**31)
+    SCORING = range(3 * 2**29, 2**31)  # for `kuberl evaluate`
 
 
 def derived(*parts: int) -> int:

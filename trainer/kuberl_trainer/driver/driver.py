@@ -216,24 +216,24 @@ class Driver:
                 self._reporter.evaluations.poll(spec)
         except RunError as error:
             self._deferred_error = error
-        # While the ranks train, the counters are behind their weights, so no checkpoint could be saved.
+        # The error waits until the ranks return, so that a consistent checkpoint can be saved.
         if self._deferred_error is not None and not self._advancing:
             raise self._deferred_error
         if self._checkpoints is None and self._stopping():
             raise _StoppedBeforeTraining
         seconds = spec.start_deadline_seconds
-        if self._checkpoints is None and self._clock() - self._began_at > seconds + self._seconds_for_pods():
+        if self._checkpoints is None and self._clock() - self._began_at > seconds + self._pod_queue_allowance():
             raise run_error(STALLED, f"Training did not begin within startDeadlineSeconds ({seconds}).")
         return spec
 
-    def _seconds_for_pods(self) -> int:
+    def _pod_queue_allowance(self) -> int:
         """Return the extra time that rollout pods may spend in a queue. The operator enforces that deadline."""
         return self._spec.rollout.wait_deadline_seconds if self._slot_provider.elastic and self._plan.workers else 0
 
     def _advance(self, learners: LearnerGroup, checkpoints: CheckpointManager) -> None:
         spec, metrics = self._spec, self._reporter.metrics
         batch_end = metrics.env_steps if checkpoints.due(spec) and not metrics.between_batches else None
-        pause_at = self._reporter.evaluations.due_at(spec), checkpoints.next_milestone(spec), batch_end
+        pause_at = self._reporter.evaluations.next_eval_step(spec), checkpoints.next_milestone(spec), batch_end
         self._advancing = True
         results = learners.advance(
             self._requests.next(spec, self._plan, self._reporter.workers.working(), metrics.attributes, *pause_at)
@@ -251,7 +251,7 @@ class Driver:
                     self._restarts.spend(fault.error.at(**handle.slot.place), spec.rollout.max_restarts, self._clock())
                 else:
                     self._reporter.workers.report_failure(fault.key, fault.error, spec)
-        self._stalls.check(spec, self._seconds_for_pods())
+        self._stalls.check(spec, self._pod_queue_allowance())
         if metrics.report_due:
             self._close_interval()
         with self._stalls.paused():
@@ -260,7 +260,7 @@ class Driver:
 
     def _between_advances(self, learners: LearnerGroup, checkpoints: CheckpointManager) -> None:
         spec, metrics = self._spec, self._reporter.metrics
-        due = self._reporter.evaluations.due_at(spec)
+        due = self._reporter.evaluations.next_eval_step(spec)
         if due is not None and metrics.env_steps >= due and metrics.between_batches:
             self._evaluate(learners, checkpoints.snapshot())
         if self._reporter.recover_lost_files():

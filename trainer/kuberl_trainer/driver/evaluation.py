@@ -47,7 +47,7 @@ class Evaluations:
         self._backend, self._slot_provider, self._writer, self._restarts = backend, slot_provider, writer, restarts
         self._evaluator: ActorHandle[EvaluatorApi] | None = None
         self._running: tuple[Checkpoint, Future[list[float]], float] | None = None
-        self._last_begun_at = first_step
+        self._last_eval_step = first_step
         self.latest: EvaluationResult | None = None
         self.best: EvaluationResult | None = None
         self.spare_best: Checkpoint | None = None
@@ -57,12 +57,12 @@ class Evaluations:
     def busy(self) -> bool:
         return self._running is not None
 
-    def due_at(self, spec: JobSpec) -> int | None:
+    def next_eval_step(self, spec: JobSpec) -> int | None:
         """Return the step count at which the next evaluation should begin."""
         if spec.evaluation is None or self.busy:
             return None
         every = spec.evaluation.every_env_steps
-        return (self._last_begun_at // every + 1) * every
+        return (self._last_eval_step // every + 1) * every
 
     def prepare(self, spec: JobSpec) -> ActorHandle[EvaluatorApi]:
         self._evaluator = self._evaluator or self._backend.spawn(self._slot_provider.slots("driver", spec)[0])
@@ -74,11 +74,11 @@ class Evaluations:
         call = self.prepare(spec).call(
             EvaluatorApi.evaluate, spec, spec.evaluation, metadata.spaces, weights, Use.EVALUATION, spec.seed
         )
-        self._running, self._last_begun_at = (snapshot, call, self._clock()), metadata.env_steps
+        self._running, self._last_eval_step = (snapshot, call, self._clock()), metadata.env_steps
 
     def record(self, snapshot: Checkpoint, returns: list[float]) -> None:
         result = self.latest = summarise(returns, snapshot.metadata.env_steps)
-        self._last_begun_at = result.env_steps
+        self._last_eval_step = result.env_steps
         self._unreported.append(result)
         if self.best is None or result.mean_return >= self.best.mean_return:  # of equals, the later has trained more
             best = replace(snapshot, metadata=snapshot.metadata.model_copy(update={"evaluation": result}))

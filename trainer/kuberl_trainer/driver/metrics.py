@@ -19,6 +19,10 @@ from kuberl_trainer.common.metrics import RETURN_WINDOW, MetricAccumulator
 from kuberl_trainer.storage.checkpoints import CheckpointMetadata
 
 RANK_PARTS, SAMPLER_PARTS = ("update", "transfer", "waiting"), ("environment", "inference")
+_RESERVED_KEYS = {
+    *("attempt", "seconds", "envSteps", "updates", "meanReturn", "envStepsPerSecond", "workers"),
+    *("evaluation", "evaluationReturn", "evaluationEnvSteps", "evaluationCutOff"),
+}
 _FEW_ENVS = 256
 _SETTLING_SHARE = 0.25  # of the autoscaler's window. New workers start slowly, and old queues drain.
 _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.4, 10.0
@@ -26,7 +30,9 @@ _REPORTS_FOR_SPEED = 10
 
 
 def _key(name: str) -> str:
-    return name if "/" in name else to_camel(name)
+    """Return a metric's key in the curve. An algorithm's metric never replaces one of the run's own fields."""
+    key = name if "/" in name else to_camel(name)
+    return f"algorithm/{key}" if key in _RESERVED_KEYS else key
 
 
 class RunMetrics:
@@ -68,7 +74,7 @@ class RunMetrics:
 
     @property
     def report_due(self) -> bool:
-        """Reports thin out as a run goes on, which keeps both a short curve fine and a long one small."""
+        """The interval grows with the run, so that short runs have detail and long ones stay small."""
         return self.seconds - self._marks[-1][0] >= min(max(self.seconds / 100, _SHORTEST_INTERVAL), _LONGEST_INTERVAL)
 
     @property

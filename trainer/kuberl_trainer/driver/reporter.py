@@ -18,6 +18,7 @@ from kuberl_trainer.driver.status import Notices, Outcome, StatusSnapshot, check
 from kuberl_trainer.driver.worker_pool import RestartBudget, WorkerPool
 from kuberl_trainer.driver.writer import AsyncWriter
 
+_EPISODE_KEYS = ("episodeReturn", "episodeLength")
 log = logging.getLogger(__name__)
 
 
@@ -58,7 +59,9 @@ class Reporter:
         results, lines = self.evaluations.take_unreported(), []
         if self.metrics.unreported:
             lines.append(self._interval_line(spec, plan, workers))
-            self._last_line = lines[0] | dict.fromkeys(self.metrics.count_keys, 0)
+            # A line that only carries an evaluation must not report the same episodes again.
+            repeatable = {key: value for key, value in lines[0].items() if key not in _EPISODE_KEYS}
+            self._last_line = repeatable | dict.fromkeys(self.metrics.count_keys, 0)
         if self._last_line is not None:
             lines += [dict(self._last_line) for _ in results[len(lines) :]]
         for line, result in zip(lines, results, strict=False):

@@ -113,8 +113,8 @@ def _read_code(context: AttemptContext, job: RLTrainingJob, notices: Notices) ->
     code = read_stored_code(root) if context.copies_code else read_local_code(job.spec, root)
     warn_of_stale_imports(code.digests)
     if code.untracked:
-        cause = "since the code writes files, and they may be its output. To track one, move it into a package"
-        log.warning("note: the run does not track changes to %s, %s.", listed(code.untracked), cause)
+        cause = "Your code writes files, so these may be its output. To track one, move it into a package."
+        log.warning("note: the run does not track changes to %s. %s", listed(code.untracked), cause)
     if code.left_out:
         limits = f"It keeps up to {MOST_FILES:,} readable files and {MOST_KEPT_BYTES >> 20} MiB"
         notices.add("CodeNotKept", f"note: the run keeps no copy of {listed(code.left_out)}. {limits}, modules first.")

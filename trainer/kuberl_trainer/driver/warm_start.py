@@ -36,7 +36,10 @@ def plan_warm_start(spec: JobSpec, source: RunDirectory) -> WarmStart:
         raise refuse(FIELD, f"{location} has no {JOB_FILE}. {advice}")
     before, name = earlier.spec, spec.algorithm.name
     if before.algorithm.name != name:
-        raise refuse("spec.algorithm", f"is {name}, but {location} was trained by {before.algorithm.name}. Use that.")
+        raise refuse(
+            "spec.algorithm",
+            f"is {name}, but {location} was trained by {before.algorithm.name}. Use the same algorithm.",
+        )
     differing = [path for path in changes(before, spec) if path.startswith(("environment.", "algorithm.", "model."))]
     settings = [path.removeprefix(f"algorithm.{name}.") for path in differing]
     advice = f"differs from the run in {location}, whose weights need it as it was."

@@ -77,7 +77,7 @@ class WorkerPool:
         self._keys, self._incarnations = count(), Counter[int]()
         self.spaces: Spaces | None = None
         self.resumed_spaces: Spaces | None = None
-        """The checkpoint's spaces. The job keeps their order of parts, or else that of the first worker."""
+        """The checkpoint's spaces. Dict keys follow their order, or else the first worker's."""
 
     def working(self) -> dict[int, ActorHandle[WorkerApi]]:
         entries = sorted(self._entries.values(), key=lambda entry: entry.handle.slot.number)
@@ -145,7 +145,7 @@ class WorkerPool:
             self._restarts.spend(error, spec.rollout.max_restarts, self._clock())
 
     def _replace_once_traced(self, entry: _PoolEntry, error: RunError, trace: Future[Trace], spec: JobSpec) -> None:
-        """A worker that went down with its pod is not at fault, and its slot soon goes too."""
+        """Replace the worker once its trace arrives. If its pod died, the slot goes first and no restart counts."""
         answered = trace.done() and trace.exception() is None
         if answered or self._clock() - entry.since > _TRACE_DEADLINE_SECONDS:
             self._stop(entry)

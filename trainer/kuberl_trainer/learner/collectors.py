@@ -27,12 +27,12 @@ _REMOVED_WORKER_SECONDS = 60
 
 
 class Collector(ABC):
-    """A source of fragments. It asks for no more steps than the algorithm has room for."""
+    """A source of fragments. It asks for them only while the algorithm has room."""
 
     def __init__(self, algorithm: Algorithm[Any]) -> None:
         self.algorithm, self.tally = algorithm, algorithm.tally
         self.fills_replay = isinstance(algorithm, OffPolicy)
-        """A replay buffer takes fragments of any shape, so no step has to be dropped to make them even."""
+        """A replay buffer takes fragments of any shape, so no step has to be discarded to make them even."""
         self.attributes: Attributes = {}
         self.faults: list[WorkerFault] = []
 
@@ -42,14 +42,14 @@ class Collector(ABC):
 
     @abstractmethod
     def flush(self) -> None:
-        """Ingest the steps that are still on their way, or count them as dropped."""
+        """Ingest the steps that are still on their way, or count them as discarded."""
 
     @abstractmethod
     def drop_pending(self) -> None:
-        """Count the steps that are still on their way as dropped."""
+        """Count the steps that are still on their way as discarded."""
 
     def count_lost(self, steps: int) -> None:
-        """Count a fragment that never came. How far its sampler got is not known, so all of it counts as dropped."""
+        """Count a fragment that never came. How far its sampler got is not known, so all of it counts as discarded."""
         self.tally.count("sampled_steps", steps)
         self.tally.count("discarded_steps", steps)
 

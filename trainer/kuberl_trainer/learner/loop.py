@@ -31,7 +31,7 @@ class TrainingLoop:
         self._slice = 1
         """The number of updates that take about `_SLICE_SECONDS`."""
         self._collector: Collector | None = None
-        self._steps_not_dropped = 0
+        self._steps_not_discarded = 0
 
     def advance(self, collector: Collector, seconds: float, env_steps: int | None) -> TrainResult:
         """Run for that many seconds, or until the run has `env_steps` steps or has used its budget of updates."""
@@ -40,16 +40,16 @@ class TrainingLoop:
             self._collector.flush()
         self._collector = collector
         while True:
-            wants_to_stop = bool(collector.faults) or monotonic() >= deadline
-            own = [algorithm.ready(), algorithm.steps_used, wants_to_stop, self._slice]
-            ready, used, want_to_stop, slices = algorithm.collectives.gather(own)
+            stop_here = bool(collector.faults) or monotonic() >= deadline
+            own = [algorithm.ready(), algorithm.steps_used, stop_here, self._slice]
+            ready, used, stop_votes, slices = algorithm.collectives.gather(own)
             clock.env_steps = self._earlier_steps + int(sum(used))
             self._agreed_updates = int(min(self._agreed_updates or min(ready), *ready))
             updates_left = (
                 self._agreed_updates if clock.updates_budget is None else clock.updates_budget - clock.updates
             )
             enough_steps = env_steps is not None and clock.env_steps >= env_steps and algorithm.between_batches
-            if any(want_to_stop) or enough_steps or (clock.updates_budget is not None and updates_left <= 0):
+            if any(stop_votes) or enough_steps or (clock.updates_budget is not None and updates_left <= 0):
                 break
             if self._agreed_updates:
                 metrics.absorb(self._train(min(self._agreed_updates, updates_left, int(min(slices)))))
@@ -66,12 +66,12 @@ class TrainingLoop:
         return TrainResult(clock.env_steps, clock.updates, algorithm.between_batches, tally, faults)
 
     def finish(self) -> TrainResult:
-        """End the attempt's training. Steps that are on their way, or that wait in a queue, count as dropped."""
+        """End the attempt's training. Steps that are on their way, or that wait in a queue, count as discarded."""
         algorithm, clock = self.algorithm, self._clock
         if self._collector is not None:
             self._collector.drop_pending()
         tally = self._take_tally()
-        tally.count("discarded_steps", max(self._steps_not_dropped - algorithm.steps_used, 0))
+        tally.count("discarded_steps", max(self._steps_not_discarded - algorithm.steps_used, 0))
         steps = MetricAccumulator(
             totals=Counter({name: tally.totals[name] for name in ("sampled_steps", "discarded_steps")})
         )
@@ -79,7 +79,7 @@ class TrainingLoop:
 
     def _take_tally(self) -> MetricAccumulator:
         tally = self.algorithm.tally.take()
-        self._steps_not_dropped += tally.totals["sampled_steps"] - tally.totals["discarded_steps"]
+        self._steps_not_discarded += tally.totals["sampled_steps"] - tally.totals["discarded_steps"]
         for reason, message in relevant_warnings(self.algorithm.setup.model, tally.warnings).items():
             self.algorithm.setup.warn(reason, message)
         return tally

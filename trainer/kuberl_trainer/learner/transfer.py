@@ -25,7 +25,7 @@ def _copied(values: Values) -> NDArray[Any]:
 
 
 class Outgoing:
-    """A state that is being sent. No update may run until its last piece is taken, which releases the array."""
+    """A state that is being sent. No update may run until every piece is fetched, and each can be fetched once."""
 
     def __init__(self, state: Mapping[str, Values]) -> None:
         pending = pending_keys({key: values.nbytes for key, values in state.items()})

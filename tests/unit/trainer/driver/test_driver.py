@@ -1,7 +1,9 @@
 import pytest
+import torch
 
 from kuberl_api.report import EvaluationResult
 from kuberl_api.spec import Stop
+from kuberl_trainer.algorithms.base import Metrics
 from kuberl_trainer.common.errors import RunError, run_error
 from kuberl_trainer.common.messages import TrainResult
 from kuberl_trainer.common.metrics import MetricAccumulator
@@ -56,3 +58,15 @@ def test_the_restart_budget_is_for_one_worker_in_ten_minutes_and_keeps_the_first
     with pytest.raises(RunError, match="worker 0: at 500"):
         fail(0, 602)
     assert restarts.count == 5
+
+
+def test_an_algorithms_metric_may_be_a_number_and_never_replaces_a_field_of_the_run():
+    metrics, own, tally = RunMetrics(None), Metrics(), MetricAccumulator()
+    own.add(mean_return=-7, updates=torch.tensor(1.0), my_rate=0.5)
+    own.read_into(tally)
+    tally.finish_episodes([3.0], [1.0])
+    metrics.begin()
+    metrics.add([TrainResult(100, 20, True, tally)])
+    line = metrics.close_interval()
+    assert (line["meanReturn"], line["updates"], line["myRate"]) == (3, 20, 0.5)
+    assert (line["algorithm/meanReturn"], line["algorithm/updates"]) == (-7, 1)
