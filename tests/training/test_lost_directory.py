@@ -97,4 +97,4 @@ def test_the_driver_never_loads_torch(tmp_path):
         stored = ["tensorboard/events*", "checkpoints/*/manifest.json", "best/*/manifest.json"]
         eventually(lambda: all(list(run.directory.glob(pattern)) for pattern in stored))
         driver, rank = (Path(f"/proc/{pid}/maps").read_text() for pid in (run.process.pid, run.rank(0)))
-    assert ("safetensors" in driver, "libtorch" in driver, "libtorch" in rank) == (True, False, True)
+    assert ("numpy" in driver, "libtorch" in driver, "libtorch" in rank) == (True, False, True)

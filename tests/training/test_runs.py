@@ -92,7 +92,11 @@ def test_a_resumed_rank_holds_all_that_the_checkpoint_did(tmp_path, name):
     assert same(rank.snapshot(), stored.checkpoint.state)
 
     finished = train_serially(tmp_path, **spec)
-    assert (finished.attempt, finished.env_steps) == (2, 2048)
+    # On CartPole, replay also keeps the fragments that resets shorten, so it ends within one of them.
+    uneven = name in ("dqn", "dreamerv3")
+    fragment = finished.plan.fragment_length * finished.plan.envs_per_worker
+    assert finished.attempt == 2
+    assert finished.env_steps in range(2048, 2048 + (fragment if uneven else 1))
     assert state_of(tmp_path)["optimiser.steps"] == finished.updates > stopped.updates
     if name in ON_POLICY:
         train_serially(tmp_path / ".whole", **spec)
