@@ -1,10 +1,16 @@
 import os
 import random
+import signal
 
 import pytest
 
 # Tests use small networks, for which a second thread only competes with the processes that they start.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+# Under nohup, or as a background job, these signals are ignored. Children would inherit that, but not a handler.
+for number in (signal.SIGHUP, signal.SIGINT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(autouse=True)
