@@ -149,4 +149,4 @@ def test_kubectl_get_and_explain(existing):
     assert header == ["NAME", "PHASE", "REASON", "STEPS", "RETURN", "STEPS/S", "ROLLOUT", "ATTEMPT", "AGE"]
     assert row[:4] == ["job", "Suspended", "Suspended", "0"]
     words = existing.until(lambda: existing.kubectl("explain", "rljob.spec.algorithm.ppo.gamma"), "the schema").split()
-    assert "The discount for each step. Immutable. Default: 0.99." in " ".join(words)
+    assert "The discount factor. Immutable. Default: 0.99." in " ".join(words)
