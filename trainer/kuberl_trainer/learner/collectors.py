@@ -225,6 +225,7 @@ class RemoteCollector(Collector):
 
     def _shared_weights(self, handle: ActorHandle[WorkerApi]) -> Any:
         if self._weights[0] != (version := self.algorithm.sampling_version):
+            self._weights = -1, None  # so that the new weights can reuse the old ones' place in the object store
             self._weights = version, handle.share(to_array(self.algorithm.sampling_weights()), len(self._workers))
         return self._weights[1]
 

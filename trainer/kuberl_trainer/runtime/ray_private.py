@@ -30,7 +30,7 @@ _SYSTEM_CONFIG = {
     "enable_worker_prestart": False,
     "worker_niceness": 0,
     "memory_monitor_refresh_ms": 0,  # it sees the whole machine's memory, and would kill workers for others' use of it
-    "free_objects_batch_size": 4,  # by default 100 dead objects, such as pieces of a checkpoint, stay in memory
+    "free_objects_batch_size": 1,  # by default 100 dead objects, such as pieces of a checkpoint, stay in memory
     "health_check_period_ms": 1000,
     "health_check_timeout_ms": 4000,
     "health_check_failure_threshold": 6,
