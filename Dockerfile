@@ -53,9 +53,10 @@ FROM compiler AS trainer
 ARG TORCH_CPU_INDEX=https://download.pytorch.org/whl/cpu
 RUN --mount=from=requirements,source=/requirements,target=/requirements \
     pip install --constraint /requirements/constraints.txt --requirement /requirements/trainer.txt \
-        --requirement /requirements/s3.txt ${TORCH_CPU_INDEX:+--extra-index-url "$TORCH_CPU_INDEX"}
+        --requirement /requirements/s3.txt --requirement /requirements/datasets.txt \
+        ${TORCH_CPU_INDEX:+--extra-index-url "$TORCH_CPU_INDEX"}
 RUN --mount=from=wheel,source=/dist,target=/dist \
-    pip install --no-index "$(echo /dist/*.whl)[trainer,s3]"
+    pip install --no-index "$(echo /dist/*.whl)[trainer,s3,datasets]"
 USER 65532:65532
 # PID 1 loses a signal for which it has no handler yet. A blocked one waits until Python has started.
 ENTRYPOINT ["env", "--block-signal=TERM", "python", "-m", "kuberl_trainer"]
@@ -72,9 +73,10 @@ ENV NVIDIA_VISIBLE_DEVICES=void \
 FROM cuda AS trainer-cuda
 RUN --mount=from=requirements,source=/requirements,target=/requirements \
     pip install --constraint /requirements/constraints.txt --constraint /requirements/constraints-cuda.txt \
-        --requirement /requirements/trainer.txt --requirement /requirements/s3.txt
+        --requirement /requirements/trainer.txt --requirement /requirements/s3.txt \
+        --requirement /requirements/datasets.txt
 RUN --mount=from=wheel,source=/dist,target=/dist \
-    pip install --no-index "$(echo /dist/*.whl)[trainer,s3]"
+    pip install --no-index "$(echo /dist/*.whl)[trainer,s3,datasets]"
 USER 65532:65532
 ENTRYPOINT ["env", "--block-signal=TERM", "python", "-m", "kuberl_trainer"]
 
@@ -84,8 +86,9 @@ ARG TORCH_CUDA12_INDEX=https://download.pytorch.org/whl/cu126
 RUN --mount=from=requirements,source=/requirements,target=/requirements \
     pip install --constraint /requirements/constraints.txt --constraint /requirements/constraints-cuda12.txt \
         --requirement /requirements/trainer.txt --requirement /requirements/s3.txt \
+        --requirement /requirements/datasets.txt \
         ${TORCH_CUDA12_INDEX:+--extra-index-url "$TORCH_CUDA12_INDEX"}
 RUN --mount=from=wheel,source=/dist,target=/dist \
-    pip install --no-index "$(echo /dist/*.whl)[trainer,s3]"
+    pip install --no-index "$(echo /dist/*.whl)[trainer,s3,datasets]"
 USER 65532:65532
 ENTRYPOINT ["env", "--block-signal=TERM", "python", "-m", "kuberl_trainer"]

@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP_INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 TRAINER_INSTALLED := .venv/.trainer-installed
 INSTALLED := .venv/.installed
-EVERYTHING := '.[trainer,operator,tune,s3,onnx,plot,ui,video,atari,box2d,mujoco]' --requirement requirements-dev.txt
+EVERYTHING := '.[trainer,operator,tune,s3,datasets,onnx,plot,ui,video,atari,box2d,mujoco]' --requirement requirements-dev.txt
 
 # On Linux, PyPI's torch brings gigabytes of CUDA libraries. TORCH=cpu avoids them, and TORCH=default leaves the choice
 # to pip. Other systems have no separate CPU build.

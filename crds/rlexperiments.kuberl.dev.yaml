@@ -281,11 +281,12 @@ spec:
                         description: 'The algorithm and its settings, such as {ppo: {}}.'
                         type: object
                         x-kubernetes-validations:
-                        - message: 'set exactly one of: ppo, appo, impala, dqn, ddpg, sac, dreamerv3'
+                        - message: 'set exactly one of: ppo, appo, impala, dqn, ddpg, sac, dreamerv3, bc, iql'
                           rule: '(has(self.ppo) ? 1 : 0) + (has(self.appo) ? 1 : 0) + (has(self.impala) ? 1 : 0)
                             + (has(self.dqn) ? 1 : 0) + (has(self.ddpg) ? 1 : 0) + (has(self.sac) ? 1 : 0) + (has(self.dreamerv3)
-                            ? 1 : 0) == 1 || has(self.custom) && !has(self.ppo) && !has(self.appo) && !has(self.impala)
-                            && !has(self.dqn) && !has(self.ddpg) && !has(self.sac) && !has(self.dreamerv3)'
+                            ? 1 : 0) + (has(self.bc) ? 1 : 0) + (has(self.iql) ? 1 : 0) == 1 || has(self.custom)
+                            && !has(self.ppo) && !has(self.appo) && !has(self.impala) && !has(self.dqn) && !has(self.ddpg)
+                            && !has(self.sac) && !has(self.dreamerv3) && !has(self.bc) && !has(self.iql)'
                         properties:
                           ppo:
                             description: 'Proximal policy optimisation. `ppo: {}` takes the defaults.'
@@ -362,6 +363,15 @@ spec:
                                 description: 'Learn from the sign of each reward, as is usual for Atari. Reported
                                   returns stay raw. Default: false.'
                                 type: boolean
+                              criticWarmupEnvSteps:
+                                maximum: 1000000000000000
+                                minimum: 0
+                                type: integer
+                                description: 'With resumeFrom.weightsOnly, only the new critic learns for this many
+                                  environment steps. The learning rate then rises from zero over as many again.
+                                  Default: 10000 or five batches, whichever is more, for a policy from another algorithm,
+                                  and otherwise 0.'
+                                format: int64
                               batchSize:
                                 maximum: 67108864
                                 minimum: 1
@@ -542,6 +552,15 @@ spec:
                                 description: 'Learn from the sign of each reward, as is usual for Atari. Reported
                                   returns stay raw. Default: false.'
                                 type: boolean
+                              criticWarmupEnvSteps:
+                                maximum: 1000000000000000
+                                minimum: 0
+                                type: integer
+                                description: 'With resumeFrom.weightsOnly, only the new critic learns for this many
+                                  environment steps. The learning rate then rises from zero over as many again.
+                                  Default: 10000 or five batches, whichever is more, for a policy from another algorithm,
+                                  and otherwise 0.'
+                                format: int64
                               batchSize:
                                 maximum: 67108864
                                 minimum: 1
@@ -691,6 +710,15 @@ spec:
                                 description: 'Learn from the sign of each reward, as is usual for Atari. Reported
                                   returns stay raw. Default: false.'
                                 type: boolean
+                              criticWarmupEnvSteps:
+                                maximum: 1000000000000000
+                                minimum: 0
+                                type: integer
+                                description: 'With resumeFrom.weightsOnly, only the new critic learns for this many
+                                  environment steps. The learning rate then rises from zero over as many again.
+                                  Default: 10000 or five batches, whichever is more, for a policy from another algorithm,
+                                  and otherwise 0.'
+                                format: int64
                               batchSize:
                                 maximum: 67108864
                                 minimum: 1
@@ -1381,6 +1409,14 @@ spec:
                                 type: number
                                 description: 'The entropy to aim for, in nats, with actions scaled to lie between
                                   -1 and 1. Default: minus the number of action dimensions.'
+                              criticWarmupEnvSteps:
+                                maximum: 1000000000000000
+                                minimum: 0
+                                type: integer
+                                description: 'With resumeFrom.weightsOnly, only the new critics learn for this many
+                                  environment steps, and the policy acts from the first step. Default: 5000 more
+                                  than learningStarts for a policy from another algorithm, and otherwise 0.'
+                                format: int64
                           dreamerv3:
                             description: 'DreamerV3: learns a model of the environment, and trains the policy inside
                               that model.'
@@ -1509,6 +1545,277 @@ spec:
                                 maximum: 100
                                 minimum: 0
                                 type: number
+                          bc:
+                            description: Behaviour cloning of the job's `dataset`, or distillation of a teacher.
+                            type: object
+                            x-kubernetes-validations:
+                            - message: a random teacher has nothing to teach, so name a run or a factory
+                              rule: '!has(self.teacher) || !has(self.teacher.random)'
+                            properties:
+                              batchSize:
+                                description: 'Steps in one update, over all ranks. Default: 256.'
+                                maximum: 67108864
+                                minimum: 1
+                                type: integer
+                                format: int64
+                              learningRate:
+                                description: 'Adam''s learning rate, for every network. Default: 0.001.'
+                                maximum: 1
+                                type: number
+                                minimum: 0
+                                exclusiveMinimum: true
+                              learningRateSchedule:
+                                description: 'With `linear` or `cosine`, the policy''s rate falls to zero at stop.updates
+                                  (or stop.envSteps). Default: "constant".'
+                                enum:
+                                - constant
+                                - linear
+                                - cosine
+                                type: string
+                                maxLength: 8
+                              maxGradientNorm:
+                                description: 'Gradients are clipped to this norm, after they are averaged over the
+                                  ranks. Default: 10.0.'
+                                maximum: 1000000000.0
+                                type: number
+                                minimum: 0
+                                exclusiveMinimum: true
+                              bufferSteps:
+                                maximum: 2147483647
+                                minimum: 1024
+                                type: integer
+                                description: 'Steps that are held in memory, over all ranks. A larger dataset streams
+                                  through them. Default: 1000000, or as many as fit in 512 MB.'
+                                format: int64
+                              replayRatio:
+                                maximum: 1000000000.0
+                                type: number
+                                description: 'Steps trained on for each new step, while a dataset streams or a teacher
+                                  labels. Default: 4 for a dataset, and 32 for a teacher.'
+                                minimum: 0
+                                exclusiveMinimum: true
+                              minStd:
+                                description: 'The least standard deviation of continuous actions, where 1 is half
+                                  the range between their bounds. A job that starts from this policy explores with
+                                  the deviation that it learned. Default: 0.1.'
+                                maximum: 100
+                                type: number
+                                minimum: 0
+                                exclusiveMinimum: true
+                              squash:
+                                type: boolean
+                                description: 'Train SAC''s policy network, whose actions pass through a tanh, so
+                                  that sac can start from it. With false, train PPO''s, so that ppo, appo and impala
+                                  can. Default: false, but true for iql with bounded Box actions.'
+                              teacher:
+                                description: Distil this player instead of cloning a dataset. The policy acts, and
+                                  learns what the teacher would have done. The teacher may read parts of the observation
+                                  that model.inputs leaves out.
+                                type: object
+                                x-kubernetes-validations:
+                                - message: 'set exactly one of: random, factory, run'
+                                  rule: '(has(self.random) ? 1 : 0) + (has(self.factory) ? 1 : 0) + (has(self.run)
+                                    ? 1 : 0) == 1'
+                                - message: kwargs are for a factory, so set factory or remove them
+                                  rule: '!has(self.kwargs) || has(self.factory)'
+                                properties:
+                                  random:
+                                    description: 'Written as `random: {}`. It chooses uniformly among the allowed
+                                      actions.'
+                                    type: object
+                                    properties: {}
+                                  factory:
+                                    maxLength: 256
+                                    pattern: ^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$
+                                    type: string
+                                    description: '`module:callable`, called as (observation_space, action_space,
+                                      **kwargs). It returns an object with `act(obs, info)`, and optionally `reset()`,
+                                      which is called before each episode.'
+                                  kwargs:
+                                    type: object
+                                    description: Keyword arguments for the factory.
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  run:
+                                    description: A policy that another run trained. The job keeps a copy, so that
+                                      run may be deleted once training has begun.
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: endpoint, region and secretName are for S3, so set uri too, or remove
+                                        them
+                                      rule: has(self.uri) || !has(self.endpoint) && !has(self.region) && !has(self.secretName)
+                                    - message: a run is in one place, so remove claimName or uri
+                                      rule: '!has(self.claimName) || !has(self.uri)'
+                                    - message: name the run with path or uri, as in its job's status.runDirectory
+                                      rule: has(self.path) || has(self.uri)
+                                    properties:
+                                      claimName:
+                                        maxLength: 253
+                                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                        type: string
+                                        description: A PersistentVolumeClaim in the job's namespace. Only the driver
+                                          pod mounts it.
+                                      uri:
+                                        maxLength: 128
+                                        pattern: ^s3://[a-z0-9][-a-z0-9.]{1,61}[a-z0-9](/[-A-Za-z0-9_=+@][-A-Za-z0-9_=+@.]*)*/?$
+                                        type: string
+                                        description: An S3 location, as `s3://bucket/prefix`. The bucket must exist.
+                                      endpoint:
+                                        maxLength: 256
+                                        pattern: ^https?://([-A-Za-z0-9.]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?/?$
+                                        type: string
+                                        description: The URL of an S3 server other than Amazon's.
+                                      region:
+                                        maxLength: 63
+                                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                        type: string
+                                        description: The bucket's region.
+                                      secretName:
+                                        maxLength: 253
+                                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                        type: string
+                                        description: 'A Secret with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and
+                                          optionally AWS_SESSION_TOKEN. Only the driver pod sees it. Default: the
+                                          driver pod''s own cloud identity.'
+                                      path:
+                                        maxLength: 1024
+                                        minLength: 1
+                                        type: string
+                                        description: The run's directory, on claimName or below uri. With neither,
+                                          the path is in this job's own `storage`, or is a local directory in a
+                                          local run.
+                                      checkpoint:
+                                        maxLength: 64
+                                        pattern: ^(latest|best|((checkpoints|best|milestones)/)?[0-9]+-[0-9]+)$
+                                        type: string
+                                        description: 'Which checkpoint to load: `latest`, `best`, or a name such
+                                          as `1-3`. Default: the best, or else the latest.'
+                                      policy:
+                                        maxLength: 32
+                                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                        type: string
+                                        description: 'Which of that run''s policies plays. Default: for each agent,
+                                          the one that played it there, or else the first.'
+                                      explore:
+                                        description: 'Sample actions, as in training, instead of taking the best
+                                          one. Default: false.'
+                                        type: boolean
+                              heldOutShare:
+                                description: 'The share of the dataset''s episodes that are never trained on, and
+                                  give heldOutLoss. Default: 0.05.'
+                                maximum: 0.5
+                                minimum: 0
+                                type: number
+                              sequenceLength:
+                                description: 'With model.recurrent, the consecutive steps in one sample. The policy
+                                  cannot learn to remember for longer. Default: 32.'
+                                maximum: 4096
+                                minimum: 2
+                                type: integer
+                                format: int64
+                              burnIn:
+                                description: 'With model.recurrent, the first steps of a sequence that begins in
+                                  mid-episode only warm up the memory. Default: 8.'
+                                maximum: 4095
+                                minimum: 0
+                                type: integer
+                                format: int64
+                          iql:
+                            description: 'Implicit Q-learning: offline RL, which can do better than the job''s `dataset`
+                              without acting.'
+                            type: object
+                            properties:
+                              batchSize:
+                                description: 'Steps in one update, over all ranks. Default: 256.'
+                                maximum: 67108864
+                                minimum: 1
+                                type: integer
+                                format: int64
+                              learningRate:
+                                description: 'Adam''s learning rate, for every network. Default: 0.0003.'
+                                maximum: 1
+                                type: number
+                                minimum: 0
+                                exclusiveMinimum: true
+                              learningRateSchedule:
+                                description: 'With `linear` or `cosine`, the policy''s rate falls to zero at stop.updates
+                                  (or stop.envSteps). Default: "constant".'
+                                enum:
+                                - constant
+                                - linear
+                                - cosine
+                                type: string
+                                maxLength: 8
+                              maxGradientNorm:
+                                description: 'Gradients are clipped to this norm, after they are averaged over the
+                                  ranks. Default: 10.0.'
+                                maximum: 1000000000.0
+                                type: number
+                                minimum: 0
+                                exclusiveMinimum: true
+                              bufferSteps:
+                                maximum: 2147483647
+                                minimum: 1024
+                                type: integer
+                                description: 'Steps that are held in memory, over all ranks. A larger dataset streams
+                                  through them. Default: 1000000, or as many as fit in 512 MB.'
+                                format: int64
+                              replayRatio:
+                                maximum: 1000000000.0
+                                type: number
+                                description: 'Steps trained on for each new step, while a dataset streams or a teacher
+                                  labels. Default: 4 for a dataset, and 32 for a teacher.'
+                                minimum: 0
+                                exclusiveMinimum: true
+                              minStd:
+                                description: 'The least standard deviation of continuous actions, where 1 is half
+                                  the range between their bounds. A job that starts from this policy explores with
+                                  the deviation that it learned. Default: 0.1.'
+                                maximum: 100
+                                type: number
+                                minimum: 0
+                                exclusiveMinimum: true
+                              squash:
+                                type: boolean
+                                description: 'Train SAC''s policy network, whose actions pass through a tanh, so
+                                  that sac can start from it. With false, train PPO''s, so that ppo, appo and impala
+                                  can. Default: false, but true for iql with bounded Box actions.'
+                              gamma:
+                                description: 'The discount factor. Default: 0.99.'
+                                maximum: 1
+                                minimum: 0
+                                type: number
+                              rewardScale:
+                                description: 'Multiplies rewards for learning. It is usual to make the dataset''s
+                                  best and worst returns differ by 1000. Default: 1.0.'
+                                maximum: 1000000000.0
+                                type: number
+                                minimum: 0
+                                exclusiveMinimum: true
+                              tau:
+                                description: 'The Polyak coefficient: how far each update moves the target critics
+                                  towards the trained ones. Default: 0.005.'
+                                maximum: 1
+                                type: number
+                                minimum: 0
+                                exclusiveMinimum: true
+                              expectile:
+                                description: 'A state''s value is this expectile of its actions'' values: their
+                                  mean at 0.5, and their maximum towards 1. Default: 0.7.'
+                                minimum: 0.5
+                                type: number
+                                maximum: 1
+                                exclusiveMaximum: true
+                              inverseTemperature:
+                                description: 'The policy clones each action with the weight exp(inverseTemperature
+                                  * advantage). With 0, it clones all. Default: 3.0.'
+                                maximum: 1000
+                                minimum: 0
+                                type: number
+                              maxWeight:
+                                description: 'The largest such weight. Default: 100.0.'
+                                maximum: 1000000000.0
+                                minimum: 1
+                                type: number
                           custom:
                             description: 'Your own subclass of Algorithm, called as (settings, setup, **kwargs).
                               It takes its settings and batch sizes from the built-in algorithm that is set beside
@@ -1526,6 +1833,51 @@ spec:
                                 description: Keyword arguments for the callable.
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
+                      dataset:
+                        description: A Minari dataset. bc and iql train only on it, with no rollout pods. An algorithm
+                          with a replay buffer fills that from it first.
+                        type: object
+                        x-kubernetes-validations:
+                        - message: endpoint, region and secretName are for S3, so set uri too, or remove them
+                          rule: has(self.uri) || !has(self.endpoint) && !has(self.region) && !has(self.secretName)
+                        - message: a dataset is in one place, so remove claimName or uri
+                          rule: '!has(self.claimName) || !has(self.uri)'
+                        - message: 'set at least one of: path, uri'
+                          rule: '(has(self.path) ? 1 : 0) + (has(self.uri) ? 1 : 0) >= 1'
+                        properties:
+                          claimName:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                            description: A PersistentVolumeClaim in the job's namespace, which every learner pod
+                              mounts read-only.
+                          uri:
+                            maxLength: 128
+                            pattern: ^s3://[a-z0-9][-a-z0-9.]{1,61}[a-z0-9](/[-A-Za-z0-9_=+@][-A-Za-z0-9_=+@.]*)*/?$
+                            type: string
+                            description: An S3 location, as `s3://bucket/prefix`. The bucket must exist.
+                          endpoint:
+                            maxLength: 256
+                            pattern: ^https?://([-A-Za-z0-9.]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?/?$
+                            type: string
+                            description: The URL of an S3 server other than Amazon's.
+                          region:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                            description: The bucket's region.
+                          secretName:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                            description: 'A Secret with the same keys as storage.secretName. The learner pods see
+                              it. Default: their own cloud identity.'
+                          path:
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                            description: The dataset's directory, on claimName or below uri. A local run takes it
+                              from the working directory, and ignores claimName.
                       model:
                         description: The architecture of the policy and value networks.
                         type: object
@@ -1546,7 +1898,8 @@ spec:
                             type: array
                             description: 'The widths of the hidden layers, which follow any encoder and recurrent
                               cell. The policy and the value function each have their own. Default: [64, 64], but
-                              [256, 256] for dqn, ddpg and sac; or none when every observation is an image.'
+                              [256, 256] for dqn, ddpg, sac, iql''s critics and a policy with `squash`; or none
+                              when every observation is an image.'
                             items:
                               maximum: 16384
                               minimum: 1
@@ -1560,8 +1913,8 @@ spec:
                             - gelu
                             - silu
                             type: string
-                            description: 'The activation function after each hidden layer. Default: tanh, but relu
-                              for dqn, ddpg and sac.'
+                            description: 'The activation after each hidden layer. Default: tanh, but relu where
+                              `hidden` defaults to [256, 256].'
                             maxLength: 4
                           layerNorm:
                             type: boolean
@@ -1628,7 +1981,8 @@ spec:
                                 type: integer
                                 format: int64
                           critic:
-                            description: The critic's own inputs and layers, for ppo, appo, impala, sac and ddpg.
+                            description: The critic's own inputs and layers, for ppo, appo, impala, sac, ddpg and
+                              iql.
                             type: object
                             properties:
                               inputs:
@@ -1707,7 +2061,8 @@ spec:
                                   type: array
                                   description: 'The widths of the hidden layers, which follow any encoder and recurrent
                                     cell. The policy and the value function each have their own. Default: [64, 64],
-                                    but [256, 256] for dqn, ddpg and sac; or none when every observation is an image.'
+                                    but [256, 256] for dqn, ddpg, sac, iql''s critics and a policy with `squash`;
+                                    or none when every observation is an image.'
                                   items:
                                     maximum: 16384
                                     minimum: 1
@@ -1721,8 +2076,8 @@ spec:
                                   - gelu
                                   - silu
                                   type: string
-                                  description: 'The activation function after each hidden layer. Default: tanh,
-                                    but relu for dqn, ddpg and sac.'
+                                  description: 'The activation after each hidden layer. Default: tanh, but relu
+                                    where `hidden` defaults to [256, 256].'
                                   maxLength: 4
                                 layerNorm:
                                   type: boolean
@@ -1789,8 +2144,8 @@ spec:
                                       type: integer
                                       format: int64
                                 critic:
-                                  description: The critic's own inputs and layers, for ppo, appo, impala, sac and
-                                    ddpg.
+                                  description: The critic's own inputs and layers, for ppo, appo, impala, sac, ddpg
+                                    and iql.
                                   type: object
                                   properties:
                                     inputs:
@@ -2356,6 +2711,13 @@ spec:
                             minimum: 1
                             type: integer
                             format: int64
+                          everyUpdates:
+                            maximum: 1000000000000000
+                            minimum: 1
+                            type: integer
+                            description: 'Updates between evaluations, in place of everyEnvSteps. Default: 1000
+                              for a job that trains only on a dataset and leaves everyEnvSteps as it is.'
+                            format: int64
                           episodes:
                             description: 'Episodes in each evaluation. Default: 10.'
                             maximum: 100000
@@ -2536,6 +2898,12 @@ spec:
                             description: Store a milestone, a checkpoint that is never deleted, each time the environment
                               steps reach a multiple of this.
                             format: int64
+                          keepEveryUpdates:
+                            maximum: 1000000000000000
+                            minimum: 1
+                            type: integer
+                            description: Store a milestone each time the updates reach a multiple of this.
+                            format: int64
                           pauseAfterSeconds:
                             description: 'Pause training, as StorageUnavailable, once storage has failed for this
                               long. Default: 300.'
@@ -2597,7 +2965,8 @@ spec:
                                 type: string
                               weightsOnly:
                                 description: 'Take only the policy and its normalisers. Counters, optimisers and
-                                  everything else start afresh. Default: false.'
+                                  everything else start afresh. The policy may come from another algorithm that
+                                  has the same network, such as bc. Default: false.'
                                 type: boolean
                       storage:
                         description: 'Where a cluster keeps the run. Default: a new claim of the default StorageClass,

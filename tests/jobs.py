@@ -26,6 +26,8 @@ ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "examples"
 TOYS = ROOT / "tests" / "toys"
 CONTINUOUS_ONLY = ("ddpg", "sac")
+ONLINE = tuple(name for name in registry.ALGORITHMS if name not in ("bc", "iql"))
+"""The algorithms that need nothing but an environment."""
 ON_POLICY = ("ppo", "appo", "impala")
 _SMALL = {
     "batchSize": 128,

@@ -20,7 +20,7 @@ _IN_THE_IMAGE = {
     *("kuberl", "kuberl_api", "kuberl_trainer", "boto3", "botocore", "click", "cloudpickle", "filelock", "fsspec"),
     *("gymnasium", "jinja2", "jsonschema", "msgpack", "networkx", "numpy", "packaging", "prometheus_client"),
     *("pydantic", "ray", "requests", "rich", "safetensors", "sympy", "tensorboardX", "torch", "typing_extensions"),
-    "yaml",
+    *("yaml", "minari", "h5py", "pyarrow", "PIL"),
 }
 _BESIDE_RUN_FILE = {JOB_FILE, CHECKPOINTS_DIRECTORY, METRICS_DIRECTORY}
 _MOST_IN_A_DIRECTORY = 100_000  # far more than a ConfigMap can name

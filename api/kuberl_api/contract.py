@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from kuberl_api.base import Document
 from kuberl_api.spec import JobSpec
-from kuberl_api.storage import SourceRun, StorageSpec
+from kuberl_api.storage import DatasetSpec, SourceRun, StorageSpec
 
 JOB_LABEL = "kuberl.dev/job"
 ROLE_LABEL = "kuberl.dev/role"
@@ -41,6 +41,8 @@ RUNS_PATH = "/runs"
 SOURCE_PATH = "/resume-from"  # the claim of a run that the job reads, if that is not the job's own
 STORAGE_SECRET_PATH = "/etc/kuberl-storage"
 SOURCE_SECRET_PATH = "/etc/kuberl-resume-from"
+DATASET_PATH = "/dataset"  # in a learner pod, the claim of the job's dataset
+DATASET_SECRET_PATH = "/etc/kuberl-dataset"
 CODE_PATH = "/code"
 PIP_SECRET_PATH = "/etc/kuberl-pip"
 SCRATCH_PATH = "/tmp"  # the only place, beside RUNS_PATH and /dev/shm, that a pod writes to
@@ -61,6 +63,11 @@ def source_mount(source: SourceRun, spec: JobSpec) -> str:
     places = [(each.claim_name, each.secret_name) for each in spec.source_runs().values()]
     index = places.index((source.claim_name, source.secret_name))
     return (SOURCE_PATH if source.claim_name else SOURCE_SECRET_PATH) + (f"-{index}" if index else "")
+
+
+def dataset_mount(dataset: DatasetSpec) -> str:
+    """Return where a learner pod has the dataset's claim, or else its Secret."""
+    return DATASET_PATH if dataset.claim_name else DATASET_SECRET_PATH
 
 
 class Reader(Document):

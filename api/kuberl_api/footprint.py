@@ -12,7 +12,9 @@ from math import ceil, log2, prod
 from pathlib import Path
 from typing import NamedTuple
 
+from kuberl_api.algorithms.base import SQUASHED_ACTOR
 from kuberl_api.algorithms.dreamerv3 import NETWORK_SIZES, DreamerV3Settings
+from kuberl_api.algorithms.offline import IQLSettings, OfflineSettings
 from kuberl_api.algorithms.on_policy import OnPolicySettings
 from kuberl_api.algorithms.q_learning import DDPGSettings, DQNSettings, QLearningSettings
 from kuberl_api.errors import InvalidSpec, refuse
@@ -109,7 +111,10 @@ class Footprint:
             self.networks, self.model_field = self._dreamer(self._settings), "algorithm.dreamerv3.size"
             return
         self._core = self._recurrent()
-        self.networks = self._actor_critic() if isinstance(self._settings, OnPolicySettings) else self._q_learning()
+        if isinstance(self._settings, OfflineSettings):
+            self.networks = self._offline(self._settings)
+        else:
+            self.networks = self._actor_critic() if isinstance(self._settings, OnPolicySettings) else self._q_learning()
         shares = {
             "model.hidden": self.networks.policy - self._encoder.weights - self._core.weights,
             "model.recurrent.size": self._core.weights,
@@ -208,6 +213,21 @@ class Footprint:
             both = actor + critics
             return Networks(both if settings.prioritized else actor, both, both, critics, self._rows * row)
         return Networks(actor, actor + critics, critics, critics, self._rows * row)
+
+    def _offline(self, settings: OfflineSettings) -> Networks:
+        shapes, core = self._shapes, self._core
+        is_squashed = settings.policy_network(has_bounded_actions=not shapes.options) == SQUASHED_ACTOR
+        outputs = shapes.options + shapes.continuous * (2 if is_squashed else 1)
+        head = _mlp(core.outputs, self._hidden([256, 256] if is_squashed else [64, 64]), outputs)
+        parts = self._encoder, core, head
+        actor, row = sum(each.weights for each in parts), sum(each.activations for each in parts)
+        if not isinstance(settings, IQLSettings):
+            return Networks(policy=actor, trained=actor, frozen=0, gradient=actor, activations=self._rows * row)
+        own, hidden = self._critic_encoder, self._critic_hidden([256, 256], none_for_images=False)
+        critic, value = _mlp(own.outputs + shapes.options + shapes.continuous, hidden, 1), _mlp(own.outputs, hidden, 1)
+        critics, values = own.weights + 2 * critic.weights, own.weights + value.weights
+        row += 2 * critic.activations + value.activations
+        return Networks(actor, actor + critics + values, critics, critics + values, self._rows * row)
 
     def _dreamer(self, settings: DreamerV3Settings) -> Networks:
         """The weights mirror the trainer's `algorithms/dreamer/`, and a test compares the two. The factors in

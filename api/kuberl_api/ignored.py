@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from kuberl_api.algorithms.dreamerv3 import DreamerV3Settings
 from kuberl_api.algorithms.impala import IMPALASettings
 from kuberl_api.algorithms.off_policy import OffPolicySettings
+from kuberl_api.algorithms.offline import BCSettings, IQLSettings, OfflineSettings
 from kuberl_api.algorithms.on_policy import OnPolicySettings
 from kuberl_api.algorithms.q_learning import DDPGSettings, DQNSettings, QLearningSettings, SACSettings
 from kuberl_api.spec import JobSpec
@@ -22,7 +23,7 @@ def ignored_settings(spec: JobSpec) -> list[str]:
         (applies, " ".join(own + path for path in paths.split()), why) for applies, paths, why in _algorithm_rules(spec)
     )
     notes = [note for each in spec.trained_policies.values() for note in _notes(each, _model_rules(each))]
-    return list(dict.fromkeys(notes)) + _notes(spec, [*of_algorithm, *_self_play_rules(spec)])
+    return list(dict.fromkeys(notes)) + _notes(spec, [*of_algorithm, *_job_rules(spec)])
 
 
 def ignored_with_spaces(spec: JobSpec, observation_kinds: set[str], continuous_actions: bool) -> list[str]:
@@ -31,12 +32,14 @@ def ignored_with_spaces(spec: JobSpec, observation_kinds: set[str], continuous_a
         observation_kinds == {"image"}
         and spec.model.hidden is None
         and not spec.model.critic_hidden
-        and not isinstance(spec.algorithm.settings, DDPGSettings | SACSettings)
+        and not isinstance(spec.algorithm.settings, DDPGSettings | SACSettings | IQLSettings)
     )
     no_box = "the environment has no continuous actions"
+    has_min_std = isinstance(spec.algorithm.settings, OfflineSettings)
     rules = [
         (not continuous_actions, "model.initialStd model.stateDependentStd", no_box),
         (not continuous_actions and spec.algorithm.name == "ppo", "algorithm.ppo.boundsCoefficient", no_box),
+        (not continuous_actions and has_min_std, f"algorithm.{spec.algorithm.name}.minStd", no_box),
         ("image" not in observation_kinds, "model.imageEncoder", "no observation is an image"),
         ("box" not in observation_kinds, "model.normalizeObservations", "no observation is a Box of plain numbers"),
         (images_go_straight_to_outputs, _OF_HIDDEN_LAYERS, "images get no hidden layers unless model.hidden is set"),
@@ -45,7 +48,14 @@ def ignored_with_spaces(spec: JobSpec, observation_kinds: set[str], continuous_a
     return _notes(spec, rules, noted)
 
 
-def _self_play_rules(spec: JobSpec) -> Iterator[_IgnoreRule]:
+def _job_rules(spec: JobSpec) -> Iterator[_IgnoreRule]:
+    if spec.evaluation:
+        yield spec.evaluation.every_updates is not None, "evaluation.everyEnvSteps", "evaluation.everyUpdates is set"
+    yield (
+        spec.is_offline,
+        "environment.infoMetrics environment.randomFirstEpisodeLength rollout.workersPerPod rollout.podTemplate",
+        "a job that trains only on a dataset takes no training steps in its environment",
+    )
     if spec.self_play:
         yield spec.self_play.pool_size == 1, "selfPlay.sampling", "the pool holds one snapshot"
 
@@ -79,6 +89,11 @@ def _algorithm_rules(spec: JobSpec) -> Iterator[_IgnoreRule]:
     if isinstance(settings, OffPolicySettings):
         yield not spec.learner.gpus_per_pod, "replay.onDevice", "the learner has no GPU"
         yield not workers, "publishEveryUpdates", "the ranks sample for themselves, always with their newest weights"
+    if isinstance(settings, BCSettings):
+        yield spec.model.recurrent is None, "sequenceLength burnIn", "the model is not recurrent"
+        yield settings.teacher is not None, "heldOutShare", "a teacher's steps are all trained on"
+    if isinstance(settings, IQLSettings):
+        yield not settings.inverse_temperature, "maxWeight", "inverseTemperature is 0"
     if isinstance(settings, DreamerV3Settings):
         yield settings.horizon == 1, "returnLambda", "horizon is 1"
     if isinstance(settings, QLearningSettings):

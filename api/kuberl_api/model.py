@@ -42,10 +42,10 @@ class Model(Section):
     these. Keys that no network reads are dropped. Default: all."""
     hidden: LayerWidths | None = None
     """The widths of the hidden layers, which follow any encoder and recurrent cell. The policy and the value function
-    each have their own. Default: [64, 64], but [256, 256] for dqn, ddpg and sac; or none when every observation is
-    an image."""
+    each have their own. Default: [64, 64], but [256, 256] for dqn, ddpg, sac, iql's critics and a policy with `squash`;
+    or none when every observation is an image."""
     activation: Literal["tanh", "relu", "elu", "gelu", "silu"] | None = None
-    """The activation function after each hidden layer. Default: tanh, but relu for dqn, ddpg and sac."""
+    """The activation after each hidden layer. Default: tanh, but relu where `hidden` defaults to [256, 256]."""
     layer_norm: bool | None = None
     """Apply layer normalisation before the activation of each hidden layer, in the policy and in the critic. Default:
     false."""
@@ -65,7 +65,7 @@ class Model(Section):
     recurrent: Recurrent | None = None
     """Adds an LSTM or GRU layer, for tasks that need memory."""
     critic: CriticModel | None = None
-    """The critic's own inputs and layers, for ppo, appo, impala, sac and ddpg."""
+    """The critic's own inputs and layers, for ppo, appo, impala, sac, ddpg and iql."""
 
     @property
     def critic_hidden(self) -> list[int] | None:

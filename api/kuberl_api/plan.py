@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import Field
 from pydantic.alias_generators import to_camel
 
+from kuberl_api.algorithms.offline import OfflineSettings
 from kuberl_api.base import Document
 from kuberl_api.boolean_keys import boolean_key_notes
 from kuberl_api.errors import refuse
@@ -46,6 +47,8 @@ def make_plan(spec: JobSpec) -> Plan:
     if (size := len(json.dumps(spec.to_dict()))) > MAX_SPEC_BYTES:
         raise refuse("spec", f"is {size} bytes, above {MAX_SPEC_BYTES}. Move large data from kwargs into your code.")
     _check_policies(spec)
+    _check_data(spec)
+    _check_critic_warmup(spec)
     models = {f"spec.policies[{index}].model": each.model for index, each in enumerate(spec.all_policies) if each.model}
     for field, model in {"spec.model": spec.model, **models}.items():
         for name in settings.unused_model_fields:
@@ -84,3 +87,36 @@ def _check_policies(spec: JobSpec) -> None:
     if spec.algorithm.dreamerv3 and (spec.policies or spec.self_play):
         advice = "Use ppo, appo, impala, dqn, ddpg or sac."
         raise refuse(f"spec.{field}", f"does not work with dreamerv3. {advice}")
+
+
+def _check_data(spec: JobSpec) -> None:
+    name, settings = spec.algorithm.name, spec.algorithm.settings
+    if spec.dataset and not settings.reads_datasets:
+        advice = "Clone it with bc, and start this job from that run with checkpoint.resumeFrom.weightsOnly."
+        raise refuse("spec.dataset", f"cannot be used by {name}, which learns only from its own actions. {advice}")
+    if isinstance(settings, OfflineSettings) and not (spec.dataset or spec.teacher):
+        other = ", or set algorithm.bc.teacher" if spec.algorithm.bc else ""
+        raise refuse("spec.dataset", f"is missing, and {name} needs one. `kuberl record` writes one{other}.")
+    if spec.dataset and spec.teacher:
+        advice = "Remove one. To do both, clone first, and start from that run with checkpoint.resumeFrom.weightsOnly."
+        raise refuse("spec.algorithm.bc.teacher", f"takes the place of spec.dataset. {advice}")
+    if (spec.dataset or spec.teacher) and (field := spec.multi_agent_field()):
+        raise refuse(f"spec.{field}", "is for multi-agent games, but a dataset or a teacher has one agent. Remove it.")
+    if not spec.is_offline:
+        return
+    if spec.stop.mean_return is not None:
+        cause = f"needs training episodes, and {name} plays none on a dataset"
+        raise refuse("spec.stop.meanReturn", f"{cause}. Use stop.evaluationReturn or stop.updates.")
+    rollout = spec.rollout
+    pod_fields = {"replicas": rollout.replicas, "autoscale": rollout.autoscale, "gpusPerPod": rollout.gpus_per_pod}
+    for field in filter(pod_fields.get, pod_fields):
+        advice = "Remove it. To train faster, add ranks or GPUs in `learner`."
+        raise refuse(f"spec.rollout.{field}", f"is for rollout pods, and {name} has none with a dataset. {advice}")
+
+
+def _check_critic_warmup(spec: JobSpec) -> None:
+    source = spec.checkpoint.resume_from
+    if spec.algorithm.settings.critic_warmup and source is None:
+        cause = "holds a trained policy still while a new critic learns, but this job starts with no policy"
+        field = f"spec.algorithm.{spec.algorithm.name}.criticWarmupEnvSteps"
+        raise refuse(field, f"{cause}. Set checkpoint.resumeFrom with weightsOnly, or remove it.")

@@ -33,7 +33,11 @@ def score(value: float) -> str:
 
 def progress_line(progress: TrainingProgress, seconds: float | None, workers: int, outlook: str = "") -> str:
     """Return one line of progress. If it is too wide, drop the worker count, then the outlook, and then the speed."""
-    parts = [*([] if seconds is None else [duration(seconds)]), f"{_count(progress.env_steps)} steps"]
+    done, rate, unit = progress.env_steps, progress.env_steps_per_second, "steps"
+    samplers = [f"{workers} worker{'s' * (workers != 1)}"]
+    if progress.updates_per_second is not None:
+        done, rate, unit, samplers = progress.updates, progress.updates_per_second, "updates", []
+    parts = [*([] if seconds is None else [duration(seconds)]), f"{_count(done)} {unit}"]
     parts += _training_scores(progress)
     if progress.evaluation is not None:
         parts.append(f"eval {score(progress.evaluation.mean_return)}")
@@ -41,8 +45,8 @@ def progress_line(progress: TrainingProgress, seconds: float | None, workers: in
             parts[-1] += f" (won {won:.0%})"
     if progress.best_evaluation is not None and progress.best_evaluation != progress.evaluation:
         parts.append(f"best {score(progress.best_evaluation.mean_return)}")
-    speed = [] if progress.env_steps_per_second is None else [f"{_count(progress.env_steps_per_second)} steps/s"]
-    endings = [[*speed, f"{workers} worker{'s' * (workers != 1)}", outlook], [*speed, outlook], speed, []]
+    speed = [] if rate is None else [f"{_count(rate)} {unit}/s"]
+    endings = [[*speed, *samplers, outlook], [*speed, outlook], speed, []]
     lines = ["  ".join(parts + ending).strip() for ending in endings]
     return next((line for line in lines if len(line) <= _WIDEST), lines[-1])
 

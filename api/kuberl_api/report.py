@@ -100,6 +100,8 @@ class EvaluationResult(GameRates):
 
     env_steps: Count
     """The environment steps that the evaluated policy had been trained on."""
+    updates: Count | None = None
+    """Its updates, if the job trains only on a dataset."""
     mean_return: float
     """The mean return of the episodes."""
     std_return: float
@@ -114,6 +116,10 @@ class EvaluationResult(GameRates):
     """The result against each opponent, if there are several."""
     metrics: dict[Name, float] | None = Field(None, max_length=MAX_EPISODE_METRICS)
     """The mean of each of environment.episodeMetrics over the episodes."""
+
+    @property
+    def progress_text(self) -> str:
+        return f"{self.env_steps:,} steps" if self.updates is None else f"{self.updates:,} updates"
 
 
 class StoredCheckpoint(Document):
@@ -189,7 +195,8 @@ class TrainingProgress(Document):
     """The part of a report that the job's status repeats."""
 
     env_steps: Count = 0
-    """Environment steps trained on. After a restart this goes back to the checkpoint's."""
+    """Environment steps trained on. After a restart this goes back to the checkpoint's. A job that trains only on a
+    dataset counts a step each time that it is in a batch."""
     updates: Count = 0
     """Minibatches trained on."""
     seconds: float = 0.0
@@ -201,6 +208,8 @@ class TrainingProgress(Document):
     """Each policy's results, in a job with `policies` or `selfPlay`."""
     env_steps_per_second: float | None = None
     """Recent training throughput, in environment steps per second."""
+    updates_per_second: float | None = None
+    """Recent training throughput of a job that trains only on a dataset."""
     evaluation: EvaluationResult | None = None
     """The latest evaluation."""
     best_evaluation: EvaluationResult | None = None

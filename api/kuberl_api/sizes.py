@@ -63,6 +63,10 @@ def multiples_around(size: int, unit: int) -> list[int]:
     return [multiple for multiple in (below, below + unit) if 0 < multiple <= MAX_BATCH]
 
 
+def next_multiple(unit: int | None, after: int) -> int | None:
+    return unit and (after // unit + 1) * unit
+
+
 def closest(size: int, candidates: Iterable[int]) -> int:
     return min(candidates, key=lambda candidate: (abs(candidate - size), candidate))
 

@@ -3,9 +3,10 @@
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from kuberl_api.algorithms import AlgorithmChoice
+from kuberl_api.algorithms.offline import OfflineSettings
 from kuberl_api.base import (
     DNS_NAME_PATTERN,
     ENVIRONMENT_ID_PATTERN,
@@ -21,6 +22,7 @@ from kuberl_api.base import (
     at_least_one,
     exactly_one,
 )
+from kuberl_api.dotted import value_at
 from kuberl_api.factory import Factory
 from kuberl_api.model import CriticModel as CriticModel
 from kuberl_api.model import Model as Model
@@ -37,10 +39,11 @@ from kuberl_api.policies import (
     SelfPlay,
 )
 from kuberl_api.roles import LearnerSpec, PodSettings, Rollout
-from kuberl_api.storage import CheckpointSpec, SourceRun, StorageSpec
+from kuberl_api.storage import CheckpointSpec, DatasetSpec, SourceRun, StorageSpec
 from kuberl_api.trial import TrialSpec
 
 MAX_REQUIREMENTS = 256
+OFFLINE_EVALUATION_UPDATES = 1000
 EPISODE_CAP = 10_000
 ATARI_EPISODE_CAP = 27_000  # the standard 108,000 frames, at four to a step
 
@@ -164,6 +167,9 @@ class Evaluation(Section):
 
     every_env_steps: int = Field(50_000, ge=1, le=MAX_STEPS)
     """Environment steps between evaluations. If an evaluation is still running, the next one waits for it."""
+    every_updates: int | None = Field(None, ge=1, le=MAX_STEPS)
+    """Updates between evaluations, in place of everyEnvSteps. Default: 1000 for a job that trains only on a dataset
+    and leaves everyEnvSteps as it is."""
     episodes: int = Field(10, ge=1, le=100_000)
     """Episodes in each evaluation."""
     max_episode_steps: int | None = Field(None, ge=1, le=MAX_STEPS)
@@ -220,6 +226,9 @@ class JobSpec(Section):
     """What to train on, such as {id: CartPole-v1}."""
     algorithm: AlgorithmChoice
     """The algorithm and its settings, such as {ppo: {}}."""
+    dataset: DatasetSpec | None = None
+    """A Minari dataset. bc and iql train only on it, with no rollout pods. An algorithm with a replay buffer fills that
+    from it first."""
     model: Model = Model()
     """The architecture of the policy and value networks."""
     policies: list[PolicySpec] | None = Field(None, min_length=1, max_length=MAX_POLICIES)
@@ -274,6 +283,45 @@ class JobSpec(Section):
     ttl_seconds_after_finished: Annotated[int | None, Edit.LIVE] = Field(None, ge=0, le=MAX_SECONDS)
     """Delete the job this long after it ends. Its stored run stays."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _offline_jobs_have_no_rollout_pods(cls, data: Any) -> Any:
+        """The API server fills in one replica, so that cannot be told from a job that sets none."""
+        is_offline = value_at(data, "dataset") and any(
+            value_at(data, f"algorithm.{name}") is not None for name in ("bc", "iql")
+        )
+        if (
+            is_offline
+            and isinstance(rollout := data.get("rollout") or {}, dict)
+            and rollout.get("replicas") in (None, 1)
+        ):
+            return data | {"rollout": rollout | {"replicas": 0}}
+        return data
+
+    @property
+    def is_offline(self) -> bool:
+        """Whether the job trains only on its dataset, and uses its environment only for spaces and evaluations."""
+        return self.dataset is not None and isinstance(self.algorithm.settings, OfflineSettings)
+
+    @property
+    def teacher(self) -> Player | None:
+        return self.algorithm.bc.teacher if self.algorithm.bc else None
+
+    @property
+    def updates_between_evaluations(self) -> int | None:
+        """It is None if evaluations go by environment steps, or if there are none."""
+        if (settings := self.evaluation) is None:
+            return None
+        takes_default = self.is_offline and settings.every_env_steps == Evaluation().every_env_steps
+        return settings.every_updates or (OFFLINE_EVALUATION_UPDATES if takes_default else None)
+
+    def with_critic_warmup(self, env_steps: int | None) -> Self:
+        """Return the job with that value for criticWarmupEnvSteps, unless it sets its own."""
+        if env_steps is None or self.algorithm.settings.critic_warmup is not None:
+            return self
+        settings = self.algorithm.settings.model_copy(update={"critic_warmup_env_steps": env_steps})
+        return self.model_copy(update={"algorithm": self.algorithm.model_copy(update={self.algorithm.name: settings})})
+
     @property
     def evaluation_seed(self) -> int:
         return self.seed if self.trial is None or self.trial.evaluation_seed is None else self.trial.evaluation_seed
@@ -317,6 +365,7 @@ class JobSpec(Section):
         return {
             **{f"policies[{index}].fixed": each.fixed for index, each in enumerate(self.all_policies) if each.fixed},
             **{f"evaluation.opponents[{index}]": each for index, each in enumerate(opponents)},
+            **({"algorithm.bc.teacher": self.teacher} if self.teacher else {}),
         }
 
     def source_runs(self) -> dict[str, SourceRun]:

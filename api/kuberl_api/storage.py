@@ -1,4 +1,4 @@
-"""The `storage` and `checkpoint` sections: where a run is kept, how often, and what it starts from."""
+"""The `storage`, `checkpoint` and `dataset` sections: where a run is kept, how often, and what it reads."""
 
 from typing import Annotated, ClassVar
 
@@ -15,11 +15,12 @@ from kuberl_api.base import (
     ObjectName,
     Rule,
     Section,
+    at_least_one,
 )
 
 
 class Place(Section):
-    """A location for runs: a PersistentVolumeClaim or an S3 prefix."""
+    """A location for runs or data: a PersistentVolumeClaim or an S3 prefix."""
 
     rules: ClassVar[tuple[Rule, ...]] = (
         Rule(
@@ -82,7 +83,7 @@ class SourceRun(Place):
 
     @property
     def location(self) -> str:
-        return " ".join(filter(None, [self.uri, self.path, self.claim_name and f"on claim {self.claim_name}"]))
+        return _location(self, self.path)
 
 
 class ResumeFrom(SourceRun):
@@ -91,7 +92,38 @@ class ResumeFrom(SourceRun):
     checkpoint: str = Field("latest", pattern=CHECKPOINT_PATTERN, max_length=64)
     """Which checkpoint to load: `latest`, `best`, or a name such as `1-3` or `milestones/2-1`."""
     weights_only: bool = False
-    """Take only the policy and its normalisers. Counters, optimisers and everything else start afresh."""
+    """Take only the policy and its normalisers. Counters, optimisers and everything else start afresh. The policy may
+    come from another algorithm that has the same network, such as bc."""
+
+
+class DatasetSpec(Place):
+    """The `dataset` section."""
+
+    rules = (
+        *Place.rules,
+        Rule(
+            "!has(self.claimName) || !has(self.uri)",
+            lambda dataset: dataset.claim_name is None or dataset.uri is None,
+            "a dataset is in one place, so remove claimName or uri",
+        ),
+        at_least_one("path", "uri"),
+    )
+
+    path: str | None = Field(None, min_length=1, max_length=1024)
+    """The dataset's directory, on claimName or below uri. A local run takes it from the working directory, and ignores
+    claimName."""
+    claim_name: ObjectName | None = None
+    """A PersistentVolumeClaim in the job's namespace, which every learner pod mounts read-only."""
+    secret_name: ObjectName | None = None
+    """A Secret with the same keys as storage.secretName. The learner pods see it. Default: their own cloud identity."""
+
+    @property
+    def location(self) -> str:
+        return _location(self, self.path)
+
+
+def _location(place: Place, path: str | None) -> str:
+    return " ".join(filter(None, [place.uri, path, place.claim_name and f"on claim {place.claim_name}"]))
 
 
 class CheckpointSpec(Section):
@@ -104,6 +136,8 @@ class CheckpointSpec(Section):
     keep_every_env_steps: int | None = Field(None, ge=1, le=MAX_STEPS)
     """Store a milestone, a checkpoint that is never deleted, each time the environment steps reach a multiple of
     this."""
+    keep_every_updates: int | None = Field(None, ge=1, le=MAX_STEPS)
+    """Store a milestone each time the updates reach a multiple of this."""
     pause_after_seconds: int = Field(300, ge=1, le=MAX_SECONDS)
     """Pause training, as StorageUnavailable, once storage has failed for this long."""
     resume_from: Annotated[ResumeFrom | None, Edit.FIXED] = None

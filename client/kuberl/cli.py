@@ -12,6 +12,7 @@ try:
     from kuberl.commands.experiments import best
     from kuberl.commands.plan import plan
     from kuberl.commands.policy import evaluate, export
+    from kuberl.commands.record import record
     from kuberl.commands.repeats import note_repeats
     from kuberl.commands.results import compare, plot
     from kuberl.commands.run import run
@@ -40,6 +41,7 @@ _COMMANDS = [
     compare,
     best,
     export,
+    record,
     convert,
     schema,
     completion,

@@ -4,6 +4,7 @@ from importlib.util import find_spec
 
 _MODULES = {
     "trainer": ("torch", "gymnasium", "safetensors", "prometheus_client"),
+    "datasets": ("minari", "h5py", "PIL"),
     "onnx": ("onnx", "onnxscript"),
     "plot": ("matplotlib",),
     "tune": ("optuna",),

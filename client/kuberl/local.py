@@ -44,6 +44,8 @@ def prepared(
     except UnicodeEncodeError:
         raise refuse(str(code), "is not a UTF-8 path, so a run cannot record it. Rename it, or move the job.") from None
     extras.require("training", "trainer", *([] if serial else ["ray"]))
+    if job.spec.dataset:
+        extras.require("spec.dataset", "datasets")
     from kuberl_trainer.hardware.memory import check_machine
     from kuberl_trainer.local.checks import check_names
     from kuberl_trainer.local.gpus import choose_gpus

@@ -15,11 +15,11 @@ from kuberl_trainer.learner.learner import Learner
 from kuberl_trainer.learner.loop import TrainingLoop
 from kuberl_trainer.local.slots import LocalSlots
 from kuberl_trainer.models.actor_critic import Actor
-from kuberl_trainer.registry import ALGORITHMS, make_policy
+from kuberl_trainer.registry import make_policy
 from kuberl_trainer.rollout.sampler import Sampler
 from tests.devices.bench import TEST_GPU, drive, forbidding_waits, need_bf16, need_gpus, stored, succeeded
 from tests.game_jobs import GAME_JOBS
-from tests.jobs import CONTINUOUS_ONLY, ON_POLICY, build_algorithm, job, small
+from tests.jobs import CONTINUOUS_ONLY, ON_POLICY, ONLINE, build_algorithm, job, small
 from tests.robot_jobs import ROBOT_JOBS
 
 pytestmark = pytest.mark.gpu
@@ -74,7 +74,7 @@ def newest_state(directory):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", ONLINE)
 def test_an_algorithm_samples_updates_checkpoints_resumes_and_evaluates(name, shape, machine, watched, tmp_path):
     kwargs, spec = SHAPES[shape]
     first = drive(gpu_job(name, kwargs, **spec), tmp_path)
@@ -208,7 +208,7 @@ def test_fragments_reach_the_gpu_without_a_wait(machine, monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "precision"), [("ppo", "fp32"), ("ppo", "tf32"), *((name, "bf16") for name in ALGORITHMS)]
+    ("name", "precision"), [("ppo", "fp32"), ("ppo", "tf32"), *((name, "bf16") for name in ONLINE)]
 )
 def test_precision_changes_the_arithmetic_but_not_the_checkpoint(name, precision, machine, monkeypatch, tmp_path):
     if precision == "bf16":
@@ -275,7 +275,7 @@ def test_a_users_lstm_encoder_has_no_dropout(machine):
     assert torch.equal(encoder(obs), encoder(obs))
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", ONLINE)
 def test_every_weight_is_aligned_for_the_fastest_kernels(name, machine):
     spec = gpu_job(name).spec
     algorithm = build_algorithm(spec, build_envs(spec.environment, 1, 0, HOST).spaces, device=GPU)
@@ -301,7 +301,7 @@ def test_one_seed_gives_one_run(machine, tmp_path):
         np.testing.assert_allclose(newest_state(tmp_path / "b")[key], array, atol=1e-6, err_msg=key)
 
 
-@pytest.mark.parametrize("name", [name for name in ALGORITHMS if name not in ON_POLICY])
+@pytest.mark.parametrize("name", [name for name in ONLINE if name not in ON_POLICY])
 def test_replay_on_the_gpu_trains_as_on_the_host_and_never_waits(name, watched, monkeypatch, tmp_path):
     # Whether a last fragment is finished as the run stops would otherwise depend on the clock.
     monkeypatch.setattr("kuberl_trainer.learner.collectors._MAX_SAMPLING_SECONDS", 3600)

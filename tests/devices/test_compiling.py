@@ -5,9 +5,8 @@ import torch
 
 from kuberl_trainer.hardware.compile import Compiler
 from kuberl_trainer.models.distributions import Distribution
-from kuberl_trainer.registry import ALGORITHMS
 from tests.devices.bench import TEST_GPU, drive, succeeded
-from tests.jobs import CONTINUOUS_ONLY, job, latest_metrics, small
+from tests.jobs import CONTINUOUS_ONLY, ONLINE, job, latest_metrics, small
 from tests.robot_jobs import ROBOT_JOBS
 
 pytestmark = pytest.mark.gpu
@@ -19,7 +18,7 @@ def _nothing_compiled():
     torch.compiler.reset()
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", ONLINE)
 def test_an_algorithm_trains_and_acts_in_cuda_graphs(name, machine, tmp_path):
     """A CUDA graph is warmed up, recorded and then replayed, so each part must run at least three times."""
     factory = "tests.devices.environments:Drift" if name in CONTINUOUS_ONLY else "tensor_cartpole:TensorCartPole"

@@ -20,7 +20,7 @@ from kuberl_trainer.hardware.devices import HOST, to_array
 from kuberl_trainer.inference.load import open_policy
 from kuberl_trainer.learner.learner import Learner
 from kuberl_trainer.local.slots import LocalSlots
-from kuberl_trainer.registry import ALGORITHMS, make_policy
+from kuberl_trainer.registry import make_policy
 from kuberl_trainer.rollout.sampler import Sampler
 from tests.devices import on_ranks
 from tests.devices.bench import REAL, OnOneGpu, drive, need_gpus, stored, succeeded
@@ -31,7 +31,7 @@ from tests.devices.simulated.libraries import UTILIZATION_PERCENT
 from tests.devices.simulated.machine import gpu
 from tests.game_jobs import GAME_JOBS
 from tests.isolation import kuberl
-from tests.jobs import CONTINUOUS_ONLY, ON_POLICY, job, job_file, result_of, score, small
+from tests.jobs import CONTINUOUS_ONLY, ON_POLICY, ONLINE, job, job_file, result_of, score, small
 from tests.robot_jobs import ROBOT_JOBS
 
 
@@ -108,7 +108,7 @@ def test_any_number_of_ranks_learns_the_same_from_the_same_data(name, learner, l
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", sorted(ALGORITHMS.keys() - set(ON_POLICY)))
+@pytest.mark.parametrize("name", sorted(set(ONLINE) - set(ON_POLICY)))
 def test_ranks_that_replay_different_steps_stay_identical(name, learned):
     start, (first, second) = learned(name, gpusPerPod=2)
     np.testing.assert_equal(first, second)
@@ -116,7 +116,7 @@ def test_ranks_that_replay_different_steps_stay_identical(name, learned):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", ONLINE)
 def test_two_ranks_that_share_one_gpu_learn_together_over_gloo(name, learned, ranks_of):
     start, (first, second) = learned(name, OnOneGpu, gpusPerPod=2)
     assert ranks_of({"gpusPerPod": 2}, OnOneGpu).status.backend == "gloo"

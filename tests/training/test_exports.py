@@ -20,9 +20,9 @@ from kuberl_trainer.envs.actions import ActionDecoder
 from kuberl_trainer.envs.build import build_envs
 from kuberl_trainer.hardware.devices import HOST
 from kuberl_trainer.inference.load import open_policy
-from kuberl_trainer.registry import ALGORITHMS, make_policy
+from kuberl_trainer.registry import make_policy
 from kuberl_trainer.rollout.env_runner import EnvRunner
-from tests.jobs import small, train_serially
+from tests.jobs import ONLINE, small, train_serially
 
 PENDULUM = {"id": "Pendulum-v1", "kwargs": {"max_episode_steps": 40}}
 CARTPOLE = {"id": "CartPole-v1", "kwargs": {"max_episode_steps": 40}}
@@ -33,7 +33,7 @@ def puzzle(name, **kwargs):
 
 
 CASES = {
-    **{name: (name, CARTPOLE if name == "dqn" else PENDULUM, {}) for name in ALGORITHMS},
+    **{name: (name, CARTPOLE if name == "dqn" else PENDULUM, {}) for name in ONLINE},
     "lstm": ("ppo", PENDULUM, {"recurrent": {"type": "lstm", "size": 8}}),
     "gru": ("appo", CARTPOLE, {"recurrent": {"type": "gru", "size": 8}}),
     "from -1": ("ppo", puzzle("Act", kind="discrete from -1"), {}),

@@ -3,16 +3,17 @@
 import numpy as np
 import pytest
 
-from kuberl_api.algorithms import NAMES
 from kuberl_api.errors import InvalidSpec
 from kuberl_api.loading import overridden
 from kuberl_trainer.driver.status import JobVersion
 from kuberl_trainer.inference.load import open_policy
 from kuberl_trainer.learner.learner import Learner
 from kuberl_trainer.local.train import train
-from tests.jobs import CONTINUOUS_ONLY, TOYS, curve_of, job, small, train_serially
+from tests.jobs import CONTINUOUS_ONLY, ONLINE, TOYS, curve_of, job, small, train_serially
 
-EVERY_SETTING = [(name, key) for name in NAMES for key in job(algorithm={name: {}}).spec.algorithm.settings.live_values]
+EVERY_SETTING = [
+    (name, key) for name in ONLINE for key in job(algorithm={name: {}}).spec.algorithm.settings.live_values
+]
 
 
 def small_job(name, updates, **settings):

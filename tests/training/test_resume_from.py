@@ -14,12 +14,11 @@ from kuberl_trainer.common.rpc import Slot
 from kuberl_trainer.driver.warm_start import plan_warm_start
 from kuberl_trainer.inference.load import open_policy
 from kuberl_trainer.learner.learner import Learner
-from kuberl_trainer.registry import ALGORITHMS
 from kuberl_trainer.rollout.sampler import Sampler
 from kuberl_trainer.storage.checkpoints import Checkpoint
 from kuberl_trainer.storage.run_directory import RunDirectory
 from kuberl_trainer.storage.store import DiskStore
-from tests.jobs import CONTINUOUS_ONLY, job, small, train_serially
+from tests.jobs import CONTINUOUS_ONLY, ONLINE, job, small, train_serially
 from tests.killed_writer import checkpoint as any_checkpoint
 from tests.robot_jobs import ROBOT_JOBS
 from tests.runs import SMALL
@@ -74,7 +73,7 @@ def test_a_job_goes_on_from_the_named_checkpoint_and_then_needs_it_no_more(sourc
     )
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", ONLINE)
 def test_changed_settings_apply_and_weights_only_takes_just_the_policy(tmp_path, caplog, name):
     train_serially(tmp_path / "source", **quick(name), stop={"updates": 4})
     before, changed = open_policy(tmp_path / "source").checkpoint, quick(name, **dict.fromkeys(RATES, 0.125))
@@ -196,7 +195,7 @@ def test_a_policy_alone_can_take_a_critic_with_another_range_but_not_other_actio
         train_serially(tmp_path / "scaled", **spec(9, 2), **more)
 
 
-@pytest.mark.parametrize("name", [*ALGORITHMS, *ROBOT_JOBS])
+@pytest.mark.parametrize("name", [*ONLINE, *ROBOT_JOBS])
 def test_saving_and_loading_changes_nothing_about_the_next_updates(tmp_path, name):
     settings = {"replay": {"capacity": 8192, "saveInCheckpoints": True}, "targetUpdateEveryEnvSteps": 100}
     parts = ROBOT_JOBS.get(name) or quick(name, **settings, learningRateSchedule="linear", policyDelay=2)

@@ -11,8 +11,7 @@ from kuberl_trainer.inference.load import open_policy
 from kuberl_trainer.learner.learner import Learner
 from kuberl_trainer.local.run_lock import claimed
 from kuberl_trainer.local.train import train
-from kuberl_trainer.registry import ALGORITHMS
-from tests.jobs import CONTINUOUS_ONLY, ON_POLICY, ROOT, curve_of, job, result_of, score, small, train_serially
+from tests.jobs import CONTINUOUS_ONLY, ON_POLICY, ONLINE, ROOT, curve_of, job, result_of, score, small, train_serially
 
 SMALL = {"ppo": {"batchSize": 256, "minibatchSize": 128, "epochs": 2}}
 
@@ -31,7 +30,7 @@ def same(state, other):
 
 
 @pytest.mark.parametrize("workers", [0, 2])
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", ONLINE)
 def test_a_seed_gives_the_same_weights_bit_for_bit(tmp_path, name, workers):
     for directory, seed in (("first", 0), ("again", 0), ("other", 1)):
         spec = quick(name) | {"rollout": {"replicas": workers}, "stop": {"envSteps": 512}}
@@ -80,7 +79,7 @@ def test_an_endless_episode_is_capped_in_evaluation(tmp_path):
     assert (report.reason, report.mean_return, report.evaluation.mean_return) == ("BudgetExhausted", None, 30)
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", ONLINE)
 def test_a_resumed_rank_holds_all_that_the_checkpoint_did(tmp_path, name):
     spec = quick(name, learningRateSchedule="linear") | {"stop": {"envSteps": 2048}}
     bulletins = []

@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 
 from kuberl_trainer.inference.load import open_policy
-from kuberl_trainer.registry import ALGORITHMS
 from tests.isolation import kuberl
-from tests.jobs import CONTINUOUS_ONLY, job_file, result_of, small, train_serially
+from tests.jobs import CONTINUOUS_ONLY, ONLINE, job_file, result_of, small, train_serially
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", ONLINE)
 def test_an_algorithm_trains_is_evaluated_and_resumes(tmp_path, name):
     environment = {"id": "Pendulum-v1" if name in CONTINUOUS_ONLY else "CartPole-v1"}
     spec = {"environment": environment, "algorithm": small(name), "evaluation": {"episodes": 1}}

@@ -6,10 +6,12 @@ from typing import Any, cast
 
 from kuberl_api.spec import JobSpec, Model
 from kuberl_trainer.algorithms.base import Algorithm, Setup
+from kuberl_trainer.algorithms.bc import BC
 from kuberl_trainer.algorithms.ddpg import DDPG
 from kuberl_trainer.algorithms.dqn import DQN
 from kuberl_trainer.algorithms.dreamer.algorithm import DreamerV3
 from kuberl_trainer.algorithms.impala import APPO, IMPALA
+from kuberl_trainer.algorithms.iql import IQL
 from kuberl_trainer.algorithms.ppo import PPO
 from kuberl_trainer.algorithms.sac import SAC
 from kuberl_trainer.algorithms.state import load_state
@@ -29,6 +31,8 @@ ALGORITHMS: dict[str, type[Algorithm[Any]]] = {
     "ddpg": DDPG,
     "sac": SAC,
     "dreamerv3": DreamerV3,
+    "bc": BC,
+    "iql": IQL,
 }
 # Each replaces only that exact class, so a user's subclass always runs the reference code.
 FAST_PATHS: dict[type[Algorithm[Any]], type[Algorithm[Any]]] = {PPO: FastPPO, SAC: FastSAC}

@@ -1,7 +1,7 @@
 """An environment's spaces as plain data. Models are built from them, and checkpoints store them."""
 
 from collections.abc import Sequence
-from math import prod
+from math import inf, prod
 from typing import Any, Literal
 
 from kuberl_api.base import Document
@@ -100,8 +100,21 @@ class Spaces(Document):
         return sum(leaf.size for leaf in self.action if leaf.kind == "box")
 
     @property
+    def has_bounded_actions(self) -> bool:
+        """Whether every action is continuous, with finite bounds."""
+        return all(leaf.kind == "box" and None not in leaf.low + leaf.high for leaf in self.action)
+
+    @property
     def action_width(self) -> int:
         return len(self.choices) + self.continuous
+
+    def action_limits(self) -> tuple[list[float], list[float]]:
+        """Return the lowest and the highest value of each entry of an action vector."""
+        pairs = [(0.0, count - 1.0) for count in self.choices]
+        for low, high in (pair for leaf in self.action for pair in zip(leaf.low, leaf.high, strict=True)):
+            is_scaled = low is not None and high is not None
+            pairs.append((-1.0, 1.0) if is_scaled else (-inf if low is None else low, inf if high is None else high))
+        return [low for low, _ in pairs], [high for _, high in pairs]
 
     def summary(self) -> str:
         if self.policies and len(self.policies) > 1:

@@ -8,12 +8,13 @@ from pydantic import model_validator
 from kuberl_api.algorithms.base import AlgorithmSettings
 from kuberl_api.algorithms.dreamerv3 import DreamerV3Settings
 from kuberl_api.algorithms.impala import APPOSettings, IMPALASettings
+from kuberl_api.algorithms.offline import BCSettings, IQLSettings
 from kuberl_api.algorithms.ppo import PPOSettings
 from kuberl_api.algorithms.q_learning import DDPGSettings, DQNSettings, SACSettings
 from kuberl_api.base import Section, exactly_one
 from kuberl_api.factory import Factory
 
-NAMES = ("ppo", "appo", "impala", "dqn", "ddpg", "sac", "dreamerv3")
+NAMES = ("ppo", "appo", "impala", "dqn", "ddpg", "sac", "dreamerv3", "bc", "iql")
 _ONE = exactly_one(*NAMES)
 _NONE = " && ".join(f"!has(self.{name})" for name in NAMES)
 
@@ -37,6 +38,10 @@ class AlgorithmChoice(Section):
     """Soft actor-critic, for bounded Box actions."""
     dreamerv3: DreamerV3Settings | None = None
     """DreamerV3: learns a model of the environment, and trains the policy inside that model."""
+    bc: BCSettings | None = None
+    """Behaviour cloning of the job's `dataset`, or distillation of a teacher."""
+    iql: IQLSettings | None = None
+    """Implicit Q-learning: offline RL, which can do better than the job's `dataset` without acting."""
     custom: Factory | None = None
     """Your own subclass of Algorithm, called as (settings, setup, **kwargs). It takes its settings and batch sizes from
     the built-in algorithm that is set beside it, or else from `ppo: {}`."""

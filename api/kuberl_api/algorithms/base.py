@@ -6,6 +6,9 @@ from typing import ClassVar
 from kuberl_api.base import Edit, Section
 from kuberl_api.sizes import Layout, Sizes
 
+ACTOR, SQUASHED_ACTOR = "PPO's", "SAC's"
+"""The policy networks that several algorithms have, so that `weightsOnly` can pass between them."""
+
 
 class AlgorithmSettings(Section):
     """An algorithm's section of the job. A subclass adds its fields, and derives its batch sizes in `sizes`."""
@@ -25,6 +28,23 @@ class AlgorithmSettings(Section):
     @property
     def stores_replay(self) -> bool:
         return False
+
+    @property
+    def reads_datasets(self) -> bool:
+        return False
+
+    def policy_network(self, has_bounded_actions: bool) -> str | None:
+        """Return which of the shared networks the policy is, if any."""
+        return None
+
+    @property
+    def critic_warmup(self) -> int | None:
+        """The value of criticWarmupEnvSteps, in an algorithm that has it."""
+        return getattr(self, "critic_warmup_env_steps", None)
+
+    def default_critic_warmup(self, batch_size: int) -> int | None:
+        """Return criticWarmupEnvSteps for a job that starts from another algorithm's policy."""
+        return None
 
     @property
     def live_values(self) -> dict[str, float]:

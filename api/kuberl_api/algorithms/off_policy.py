@@ -98,6 +98,10 @@ class OffPolicySettings(AlgorithmSettings):
         return self.replay.save_in_checkpoints
 
     @property
+    def reads_datasets(self) -> bool:
+        return True
+
+    @property
     def prioritized(self) -> bool:
         return isinstance(self.replay, PrioritizedReplay) and self.replay.prioritized
 

@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from kuberl_api.algorithms.base import AlgorithmSettings
-from kuberl_api.base import LiveFloat
+from kuberl_api.algorithms.base import ACTOR, AlgorithmSettings
+from kuberl_api.base import MAX_STEPS, LiveFloat
 from kuberl_api.errors import refuse
 from kuberl_api.sizes import MAX_BATCH, closest, fit, multiples_around
 
@@ -34,6 +34,16 @@ class OnPolicySettings(AlgorithmSettings):
     """Multiplies rewards for learning. Reported returns stay raw."""
     clip_rewards: bool = False
     """Learn from the sign of each reward, as is usual for Atari. Reported returns stay raw."""
+    critic_warmup_env_steps: int | None = Field(None, ge=0, le=MAX_STEPS)
+    """With resumeFrom.weightsOnly, only the new critic learns for this many environment steps. The learning rate then
+    rises from zero over as many again. Default: 10000 or five batches, whichever is more, for a policy from another
+    algorithm, and otherwise 0."""
+
+    def policy_network(self, has_bounded_actions: bool) -> str:
+        return ACTOR
+
+    def default_critic_warmup(self, batch_size: int) -> int:
+        return max(10_000, 5 * batch_size)
 
 
 def on_ranks(ranks: int) -> str:

@@ -4,6 +4,7 @@ from typing import ClassVar, Literal
 
 from pydantic import Field
 
+from kuberl_api.algorithms.base import SQUASHED_ACTOR
 from kuberl_api.algorithms.off_policy import OffPolicySettings, PrioritizedReplay
 from kuberl_api.base import MAX_STEPS, LiveFloat, Rule, Section
 
@@ -131,3 +132,12 @@ class SACSettings(QLearningSettings):
     target_entropy: float | None = None
     """The entropy to aim for, in nats, with actions scaled to lie between -1 and 1. Default: minus the number of action
     dimensions."""
+    critic_warmup_env_steps: int | None = Field(None, ge=0, le=MAX_STEPS)
+    """With resumeFrom.weightsOnly, only the new critics learn for this many environment steps, and the policy acts
+    from the first step. Default: 5000 more than learningStarts for a policy from another algorithm, and otherwise 0."""
+
+    def policy_network(self, has_bounded_actions: bool) -> str:
+        return SQUASHED_ACTOR
+
+    def default_critic_warmup(self, batch_size: int) -> int:
+        return self.learning_starts + 5000

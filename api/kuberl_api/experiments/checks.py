@@ -135,6 +135,8 @@ def _check_metric(metric: str, job: JobSpec) -> None:
         advice = "Only self-play has a rating."
     elif metric == "meanReturn" and job.self_play:
         raise refuse("spec.objective.metric", "meanReturn does not show skill in self-play. Use evaluationReturn.")
+    elif metric == "meanReturn" and job.is_offline:
+        advice = "A job that trains only on a dataset plays no training episodes. Use evaluationReturn."
     elif group == "info" and name not in job.environment.info_metrics:
         advice = f"Add {name} to environment.infoMetrics in the template's spec."
     elif group in ("episode", "evaluation") and name and not any(each.matches(name) for each in per_episode):

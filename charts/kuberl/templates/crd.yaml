@@ -154,6 +154,13 @@ spec:
               fieldPath: .algorithm.ppo.clipRewards
               reason: FieldValueForbidden
               message: is immutable. Create a new job to change it
+            - rule: 'has(self.algorithm) && has(self.algorithm.ppo) && has(self.algorithm.ppo.criticWarmupEnvSteps)
+                ? has(oldSelf.algorithm) && has(oldSelf.algorithm.ppo) && has(oldSelf.algorithm.ppo.criticWarmupEnvSteps)
+                && self.algorithm.ppo.criticWarmupEnvSteps == oldSelf.algorithm.ppo.criticWarmupEnvSteps : !(has(oldSelf.algorithm)
+                && has(oldSelf.algorithm.ppo) && has(oldSelf.algorithm.ppo.criticWarmupEnvSteps))'
+              fieldPath: .algorithm.ppo.criticWarmupEnvSteps
+              reason: FieldValueForbidden
+              message: is immutable. Create a new job to change it
             - rule: 'has(self.algorithm) && has(self.algorithm.ppo) && has(self.algorithm.ppo.batchSize) ? has(oldSelf.algorithm)
                 && has(oldSelf.algorithm.ppo) && has(oldSelf.algorithm.ppo.batchSize) && self.algorithm.ppo.batchSize
                 == oldSelf.algorithm.ppo.batchSize : !(has(oldSelf.algorithm) && has(oldSelf.algorithm.ppo) && has(oldSelf.algorithm.ppo.batchSize))'
@@ -270,6 +277,13 @@ spec:
                 == oldSelf.algorithm.appo.clipRewards : !(has(oldSelf.algorithm) && has(oldSelf.algorithm.appo)
                 && has(oldSelf.algorithm.appo.clipRewards))'
               fieldPath: .algorithm.appo.clipRewards
+              reason: FieldValueForbidden
+              message: is immutable. Create a new job to change it
+            - rule: 'has(self.algorithm) && has(self.algorithm.appo) && has(self.algorithm.appo.criticWarmupEnvSteps)
+                ? has(oldSelf.algorithm) && has(oldSelf.algorithm.appo) && has(oldSelf.algorithm.appo.criticWarmupEnvSteps)
+                && self.algorithm.appo.criticWarmupEnvSteps == oldSelf.algorithm.appo.criticWarmupEnvSteps : !(has(oldSelf.algorithm)
+                && has(oldSelf.algorithm.appo) && has(oldSelf.algorithm.appo.criticWarmupEnvSteps))'
+              fieldPath: .algorithm.appo.criticWarmupEnvSteps
               reason: FieldValueForbidden
               message: is immutable. Create a new job to change it
             - rule: 'has(self.algorithm) && has(self.algorithm.appo) && has(self.algorithm.appo.batchSize) ? has(oldSelf.algorithm)
@@ -391,6 +405,13 @@ spec:
                 && self.algorithm.impala.clipRewards == oldSelf.algorithm.impala.clipRewards : !(has(oldSelf.algorithm)
                 && has(oldSelf.algorithm.impala) && has(oldSelf.algorithm.impala.clipRewards))'
               fieldPath: .algorithm.impala.clipRewards
+              reason: FieldValueForbidden
+              message: is immutable. Create a new job to change it
+            - rule: 'has(self.algorithm) && has(self.algorithm.impala) && has(self.algorithm.impala.criticWarmupEnvSteps)
+                ? has(oldSelf.algorithm) && has(oldSelf.algorithm.impala) && has(oldSelf.algorithm.impala.criticWarmupEnvSteps)
+                && self.algorithm.impala.criticWarmupEnvSteps == oldSelf.algorithm.impala.criticWarmupEnvSteps :
+                !(has(oldSelf.algorithm) && has(oldSelf.algorithm.impala) && has(oldSelf.algorithm.impala.criticWarmupEnvSteps))'
+              fieldPath: .algorithm.impala.criticWarmupEnvSteps
               reason: FieldValueForbidden
               message: is immutable. Create a new job to change it
             - rule: 'has(self.algorithm) && has(self.algorithm.impala) && has(self.algorithm.impala.batchSize) ?
@@ -784,6 +805,13 @@ spec:
               fieldPath: .algorithm.sac.targetEntropy
               reason: FieldValueForbidden
               message: is immutable. Create a new job to change it
+            - rule: 'has(self.algorithm) && has(self.algorithm.sac) && has(self.algorithm.sac.criticWarmupEnvSteps)
+                ? has(oldSelf.algorithm) && has(oldSelf.algorithm.sac) && has(oldSelf.algorithm.sac.criticWarmupEnvSteps)
+                && self.algorithm.sac.criticWarmupEnvSteps == oldSelf.algorithm.sac.criticWarmupEnvSteps : !(has(oldSelf.algorithm)
+                && has(oldSelf.algorithm.sac) && has(oldSelf.algorithm.sac.criticWarmupEnvSteps))'
+              fieldPath: .algorithm.sac.criticWarmupEnvSteps
+              reason: FieldValueForbidden
+              message: is immutable. Create a new job to change it
             - rule: (has(self.algorithm) && has(self.algorithm.dreamerv3)) == (has(oldSelf.algorithm) && has(oldSelf.algorithm.dreamerv3))
               fieldPath: .algorithm.dreamerv3
               reason: FieldValueForbidden
@@ -872,9 +900,163 @@ spec:
               fieldPath: .algorithm.dreamerv3.horizon
               reason: FieldValueForbidden
               message: is immutable. Create a new job to change it
+            - rule: (has(self.algorithm) && has(self.algorithm.bc)) == (has(oldSelf.algorithm) && has(oldSelf.algorithm.bc))
+              fieldPath: .algorithm.bc
+              reason: FieldValueForbidden
+              message: is immutable. Create a new job to change it
+            - rule: 'has(self.algorithm) && has(self.algorithm.bc) && has(self.algorithm.bc.batchSize) ? has(oldSelf.algorithm)
+                && has(oldSelf.algorithm.bc) && has(oldSelf.algorithm.bc.batchSize) && self.algorithm.bc.batchSize
+                == oldSelf.algorithm.bc.batchSize : !(has(oldSelf.algorithm) && has(oldSelf.algorithm.bc) && has(oldSelf.algorithm.bc.batchSize))'
+              fieldPath: .algorithm.bc.batchSize
+              reason: FieldValueForbidden
+              message: is immutable. Create a new job to change it
+            - rule: 'has(self.algorithm) && has(self.algorithm.bc) && has(self.algorithm.bc.learningRateSchedule)
+                ? has(oldSelf.algorithm) && has(oldSelf.algorithm.bc) && has(oldSelf.algorithm.bc.learningRateSchedule)
+                && self.algorithm.bc.learningRateSchedule == oldSelf.algorithm.bc.learningRateSchedule : !(has(oldSelf.algorithm)
+                && has(oldSelf.algorithm.bc) && has(oldSelf.algorithm.bc.learningRateSchedule))'
+              fieldPath: .algorithm.bc.learningRateSchedule
+              reason: FieldValueForbidden
+              message: is immutable. Create a new job to change it
+            - rule: 'has(self.algorithm) && has(self.algorithm.bc) && has(self.algorithm.bc.maxGradientNorm) ? has(oldSelf.algorithm)
+                && has(oldSelf.algorithm.bc) && has(oldSelf.algorithm.bc.maxGradientNorm) && self.algorithm.bc.maxGradientNorm
+                == oldSelf.algorithm.bc.maxGradientNorm : !(has(oldSelf.algorithm) && has(oldSelf.algorithm.bc)
+                && has(oldSelf.algorithm.bc.maxGradientNorm))'
+              fieldPath: .algorithm.bc.maxGradientNorm
+              reason: FieldValueForbidden
+              message: is immutable. Create a new job to change it
+            - rule: 'has(self.algorithm) && has(self.algorithm.bc) && has(self.algorithm.bc.bufferSteps) ? has(oldSelf.algorithm)
+                && has(oldSelf.algorithm.bc) && has(oldSelf.algorithm.bc.bufferSteps) && self.algorithm.bc.bufferSteps
+                == oldSelf.algorithm.bc.bufferSteps : !(has(oldSelf.algorithm) && has(oldSelf.algorithm.bc) && has(oldSelf.algorithm.bc.bufferSteps))'
+              fieldPath: .algorithm.bc.bufferSteps
+              reason: FieldValueForbidden
+              message: is immutable. Create a new job to change it
+            - rule: 'has(self.algorithm) && has(self.algorithm.bc) && has(self.algorithm.bc.replayRatio) ? has(oldSelf.algorithm)
+                && has(oldSelf.algorithm.bc) && has(oldSelf.algorithm.bc.replayRatio) && self.algorithm.bc.replayRatio
+                == oldSelf.algorithm.bc.replayRatio : !(has(oldSelf.algorithm) && has(oldSelf.algorithm.bc) && has(oldSelf.algorithm.bc.replayRatio))'
+              fieldPath: .algorithm.bc.replayRatio
+              reason: FieldValueForbidden
+              message: is immutable. Create a new job to change it
+            - rule: 'has(self.algorithm) && has(self.algorithm.bc) && has(self.algorithm.bc.minStd) ? has(oldSelf.algorithm)
+                && has(oldSelf.algorithm.bc) && has(oldSelf.algorithm.bc.minStd) && self.algorithm.bc.minStd ==
+                oldSelf.algorithm.bc.minStd : !(has(oldSelf.algorithm) && has(oldSelf.algorithm.bc) && has(oldSelf.algorithm.bc.minStd))'
+              fieldPath: .algorithm.bc.minStd
+              reason: FieldValueForbidden
+              message: is immutable. Create a new job to change it
+            - rule: 'has(self.algorithm) && has(self.algorithm.bc) && has(self.algorithm.bc.squash) ? has(oldSelf.algorithm)
+                && has(oldSelf.algorithm.bc) && has(oldSelf.algorithm.bc.squash) && self.algorithm.bc.squash ==
+                oldSelf.algorithm.bc.squash : !(has(oldSelf.algorithm) && has(oldSelf.algorithm.bc) && has(oldSelf.algorithm.bc.squash))'
+              fieldPath: .algorithm.bc.squash
+              reason: FieldValueForbidden
+              message: is immutable. Create a new job to change it
+            - rule: 'has(self.algorithm) && has(self.algorithm.bc) && has(self.algorithm.bc.teacher) ? has(oldSelf.algorithm)
+                && has(oldSelf.algorithm.bc) && has(oldSelf.algorithm.bc.teacher) && self.algorithm.bc.teacher ==
+                oldSelf.algorithm.bc.teacher : !(has(oldSelf.algorithm) && has(oldSelf.algorithm.bc) && has(oldSelf.algorithm.bc.teacher))'
+              fieldPath: .algorithm.bc.teacher
+              reason: FieldValueForbidden
+              message: is immutable. Create a new job to change it
+            - rule: 'has(self.algorithm) && has(self.algorithm.bc) && has(self.algorithm.bc.heldOutShare) ? has(oldSelf.algorithm)
+                && has(oldSelf.algorithm.bc) && has(oldSelf.algorithm.bc.heldOutShare) && self.algorithm.bc.heldOutShare
+                == oldSelf.algorithm.bc.heldOutShare : !(has(oldSelf.algorithm) && has(oldSelf.algorithm.bc) &&
+                has(oldSelf.algorithm.bc.heldOutShare))'
+              fieldPath: .algorithm.bc.heldOutShare
+              reason: FieldValueForbidden
+              message: is immutable. Create a new job to change it
+            - rule: 'has(self.algorithm) && has(self.algorithm.bc) && has(self.algorithm.bc.sequenceLength) ? has(oldSelf.algorithm)
+                && has(oldSelf.algorithm.bc) && has(oldSelf.algorithm.bc.sequenceLength) && self.algorithm.bc.sequenceLength
+                == oldSelf.algorithm.bc.sequenceLength : !(has(oldSelf.algorithm) && has(oldSelf.algorithm.bc) &&
+                has(oldSelf.algorithm.bc.sequenceLength))'
+              fieldPath: .algorithm.bc.sequenceLength
+              reason: FieldValueForbidden
+              message: is immutable. Create a new job to change it
+            - rule: 'has(self.algorithm) && has(self.algorithm.bc) && has(self.algorithm.bc.burnIn) ? has(oldSelf.algorithm)
+                && has(oldSelf.algorithm.bc) && has(oldSelf.algorithm.bc.burnIn) && self.algorithm.bc.burnIn ==
+                oldSelf.algorithm.bc.burnIn : !(has(oldSelf.algorithm) && has(oldSelf.algorithm.bc) && has(oldSelf.algorithm.bc.burnIn))'
+              fieldPath: .algorithm.bc.burnIn
+              reason: FieldValueForbidden
+              message: is immutable. Create a new job to change it
+            - rule: (has(self.algorithm) && has(self.algorithm.iql)) == (has(oldSelf.algorithm) && has(oldSelf.algorithm.iql))
+              fieldPath: .algorithm.iql
+              reason: FieldValueForbidden
+              message: is immutable. Create a new job to change it
+            - rule: 'has(self.algorithm) && has(self.algorithm.iql) && has(self.algorithm.iql.batchSize) ? has(oldSelf.algorithm)
+                && has(oldSelf.algorithm.iql) && has(oldSelf.algorithm.iql.batchSize) && self.algorithm.iql.batchSize
+                == oldSelf.algorithm.iql.batchSize : !(has(oldSelf.algorithm) && has(oldSelf.algorithm.iql) && has(oldSelf.algorithm.iql.batchSize))'
+              fieldPath: .algorithm.iql.batchSize
+              reason: FieldValueForbidden
+              message: is immutable. Create a new job to change it
+            - rule: 'has(self.algorithm) && has(self.algorithm.iql) && has(self.algorithm.iql.learningRateSchedule)
+                ? has(oldSelf.algorithm) && has(oldSelf.algorithm.iql) && has(oldSelf.algorithm.iql.learningRateSchedule)
+                && self.algorithm.iql.learningRateSchedule == oldSelf.algorithm.iql.learningRateSchedule : !(has(oldSelf.algorithm)
+                && has(oldSelf.algorithm.iql) && has(oldSelf.algorithm.iql.learningRateSchedule))'
+              fieldPath: .algorithm.iql.learningRateSchedule
+              reason: FieldValueForbidden
+              message: is immutable. Create a new job to change it
+            - rule: 'has(self.algorithm) && has(self.algorithm.iql) && has(self.algorithm.iql.maxGradientNorm) ?
+                has(oldSelf.algorithm) && has(oldSelf.algorithm.iql) && has(oldSelf.algorithm.iql.maxGradientNorm)
+                && self.algorithm.iql.maxGradientNorm == oldSelf.algorithm.iql.maxGradientNorm : !(has(oldSelf.algorithm)
+                && has(oldSelf.algorithm.iql) && has(oldSelf.algorithm.iql.maxGradientNorm))'
+              fieldPath: .algorithm.iql.maxGradientNorm
+              reason: FieldValueForbidden
+              message: is immutable. Create a new job to change it
+            - rule: 'has(self.algorithm) && has(self.algorithm.iql) && has(self.algorithm.iql.bufferSteps) ? has(oldSelf.algorithm)
+                && has(oldSelf.algorithm.iql) && has(oldSelf.algorithm.iql.bufferSteps) && self.algorithm.iql.bufferSteps
+                == oldSelf.algorithm.iql.bufferSteps : !(has(oldSelf.algorithm) && has(oldSelf.algorithm.iql) &&
+                has(oldSelf.algorithm.iql.bufferSteps))'
+              fieldPath: .algorithm.iql.bufferSteps
+              reason: FieldValueForbidden
+              message: is immutable. Create a new job to change it
+            - rule: 'has(self.algorithm) && has(self.algorithm.iql) && has(self.algorithm.iql.replayRatio) ? has(oldSelf.algorithm)
+                && has(oldSelf.algorithm.iql) && has(oldSelf.algorithm.iql.replayRatio) && self.algorithm.iql.replayRatio
+                == oldSelf.algorithm.iql.replayRatio : !(has(oldSelf.algorithm) && has(oldSelf.algorithm.iql) &&
+                has(oldSelf.algorithm.iql.replayRatio))'
+              fieldPath: .algorithm.iql.replayRatio
+              reason: FieldValueForbidden
+              message: is immutable. Create a new job to change it
+            - rule: 'has(self.algorithm) && has(self.algorithm.iql) && has(self.algorithm.iql.minStd) ? has(oldSelf.algorithm)
+                && has(oldSelf.algorithm.iql) && has(oldSelf.algorithm.iql.minStd) && self.algorithm.iql.minStd
+                == oldSelf.algorithm.iql.minStd : !(has(oldSelf.algorithm) && has(oldSelf.algorithm.iql) && has(oldSelf.algorithm.iql.minStd))'
+              fieldPath: .algorithm.iql.minStd
+              reason: FieldValueForbidden
+              message: is immutable. Create a new job to change it
+            - rule: 'has(self.algorithm) && has(self.algorithm.iql) && has(self.algorithm.iql.squash) ? has(oldSelf.algorithm)
+                && has(oldSelf.algorithm.iql) && has(oldSelf.algorithm.iql.squash) && self.algorithm.iql.squash
+                == oldSelf.algorithm.iql.squash : !(has(oldSelf.algorithm) && has(oldSelf.algorithm.iql) && has(oldSelf.algorithm.iql.squash))'
+              fieldPath: .algorithm.iql.squash
+              reason: FieldValueForbidden
+              message: is immutable. Create a new job to change it
+            - rule: 'has(self.algorithm) && has(self.algorithm.iql) && has(self.algorithm.iql.rewardScale) ? has(oldSelf.algorithm)
+                && has(oldSelf.algorithm.iql) && has(oldSelf.algorithm.iql.rewardScale) && self.algorithm.iql.rewardScale
+                == oldSelf.algorithm.iql.rewardScale : !(has(oldSelf.algorithm) && has(oldSelf.algorithm.iql) &&
+                has(oldSelf.algorithm.iql.rewardScale))'
+              fieldPath: .algorithm.iql.rewardScale
+              reason: FieldValueForbidden
+              message: is immutable. Create a new job to change it
+            - rule: 'has(self.algorithm) && has(self.algorithm.iql) && has(self.algorithm.iql.expectile) ? has(oldSelf.algorithm)
+                && has(oldSelf.algorithm.iql) && has(oldSelf.algorithm.iql.expectile) && self.algorithm.iql.expectile
+                == oldSelf.algorithm.iql.expectile : !(has(oldSelf.algorithm) && has(oldSelf.algorithm.iql) && has(oldSelf.algorithm.iql.expectile))'
+              fieldPath: .algorithm.iql.expectile
+              reason: FieldValueForbidden
+              message: is immutable. Create a new job to change it
+            - rule: 'has(self.algorithm) && has(self.algorithm.iql) && has(self.algorithm.iql.inverseTemperature)
+                ? has(oldSelf.algorithm) && has(oldSelf.algorithm.iql) && has(oldSelf.algorithm.iql.inverseTemperature)
+                && self.algorithm.iql.inverseTemperature == oldSelf.algorithm.iql.inverseTemperature : !(has(oldSelf.algorithm)
+                && has(oldSelf.algorithm.iql) && has(oldSelf.algorithm.iql.inverseTemperature))'
+              fieldPath: .algorithm.iql.inverseTemperature
+              reason: FieldValueForbidden
+              message: is immutable. Create a new job to change it
+            - rule: 'has(self.algorithm) && has(self.algorithm.iql) && has(self.algorithm.iql.maxWeight) ? has(oldSelf.algorithm)
+                && has(oldSelf.algorithm.iql) && has(oldSelf.algorithm.iql.maxWeight) && self.algorithm.iql.maxWeight
+                == oldSelf.algorithm.iql.maxWeight : !(has(oldSelf.algorithm) && has(oldSelf.algorithm.iql) && has(oldSelf.algorithm.iql.maxWeight))'
+              fieldPath: .algorithm.iql.maxWeight
+              reason: FieldValueForbidden
+              message: is immutable. Create a new job to change it
             - rule: 'has(self.algorithm) && has(self.algorithm.custom) ? has(oldSelf.algorithm) && has(oldSelf.algorithm.custom)
                 && self.algorithm.custom == oldSelf.algorithm.custom : !(has(oldSelf.algorithm) && has(oldSelf.algorithm.custom))'
               fieldPath: .algorithm.custom
+              reason: FieldValueForbidden
+              message: is immutable. Create a new job to change it
+            - rule: 'has(self.dataset) ? has(oldSelf.dataset) && self.dataset == oldSelf.dataset : !(has(oldSelf.dataset))'
+              fieldPath: .dataset
               reason: FieldValueForbidden
               message: is immutable. Create a new job to change it
             - rule: 'has(self.model) ? has(oldSelf.model) && self.model == oldSelf.model : !(has(oldSelf.model))'
@@ -1084,11 +1266,12 @@ spec:
                 description: 'The algorithm and its settings, such as {ppo: {}}.'
                 type: object
                 x-kubernetes-validations:
-                - message: 'set exactly one of: ppo, appo, impala, dqn, ddpg, sac, dreamerv3'
+                - message: 'set exactly one of: ppo, appo, impala, dqn, ddpg, sac, dreamerv3, bc, iql'
                   rule: '(has(self.ppo) ? 1 : 0) + (has(self.appo) ? 1 : 0) + (has(self.impala) ? 1 : 0) + (has(self.dqn)
                     ? 1 : 0) + (has(self.ddpg) ? 1 : 0) + (has(self.sac) ? 1 : 0) + (has(self.dreamerv3) ? 1 : 0)
-                    == 1 || has(self.custom) && !has(self.ppo) && !has(self.appo) && !has(self.impala) && !has(self.dqn)
-                    && !has(self.ddpg) && !has(self.sac) && !has(self.dreamerv3)'
+                    + (has(self.bc) ? 1 : 0) + (has(self.iql) ? 1 : 0) == 1 || has(self.custom) && !has(self.ppo)
+                    && !has(self.appo) && !has(self.impala) && !has(self.dqn) && !has(self.ddpg) && !has(self.sac)
+                    && !has(self.dreamerv3) && !has(self.bc) && !has(self.iql)'
                 properties:
                   ppo:
                     description: 'Proximal policy optimisation. `ppo: {}` takes the defaults.'
@@ -1167,6 +1350,14 @@ spec:
                         description: 'Learn from the sign of each reward, as is usual for Atari. Reported returns
                           stay raw. Immutable. Default: false.'
                         type: boolean
+                      criticWarmupEnvSteps:
+                        maximum: 1000000000000000
+                        minimum: 0
+                        type: integer
+                        description: 'With resumeFrom.weightsOnly, only the new critic learns for this many environment
+                          steps. The learning rate then rises from zero over as many again. Default: 10000 or five
+                          batches, whichever is more, for a policy from another algorithm, and otherwise 0. Immutable.'
+                        format: int64
                       batchSize:
                         maximum: 67108864
                         minimum: 1
@@ -1347,6 +1538,14 @@ spec:
                         description: 'Learn from the sign of each reward, as is usual for Atari. Reported returns
                           stay raw. Immutable. Default: false.'
                         type: boolean
+                      criticWarmupEnvSteps:
+                        maximum: 1000000000000000
+                        minimum: 0
+                        type: integer
+                        description: 'With resumeFrom.weightsOnly, only the new critic learns for this many environment
+                          steps. The learning rate then rises from zero over as many again. Default: 10000 or five
+                          batches, whichever is more, for a policy from another algorithm, and otherwise 0. Immutable.'
+                        format: int64
                       batchSize:
                         maximum: 67108864
                         minimum: 1
@@ -1499,6 +1698,14 @@ spec:
                         description: 'Learn from the sign of each reward, as is usual for Atari. Reported returns
                           stay raw. Immutable. Default: false.'
                         type: boolean
+                      criticWarmupEnvSteps:
+                        maximum: 1000000000000000
+                        minimum: 0
+                        type: integer
+                        description: 'With resumeFrom.weightsOnly, only the new critic learns for this many environment
+                          steps. The learning rate then rises from zero over as many again. Default: 10000 or five
+                          batches, whichever is more, for a policy from another algorithm, and otherwise 0. Immutable.'
+                        format: int64
                       batchSize:
                         maximum: 67108864
                         minimum: 1
@@ -2193,6 +2400,14 @@ spec:
                         type: number
                         description: 'The entropy to aim for, in nats, with actions scaled to lie between -1 and
                           1. Default: minus the number of action dimensions. Immutable.'
+                      criticWarmupEnvSteps:
+                        maximum: 1000000000000000
+                        minimum: 0
+                        type: integer
+                        description: 'With resumeFrom.weightsOnly, only the new critics learn for this many environment
+                          steps, and the policy acts from the first step. Default: 5000 more than learningStarts
+                          for a policy from another algorithm, and otherwise 0. Immutable.'
+                        format: int64
                   dreamerv3:
                     description: 'DreamerV3: learns a model of the environment, and trains the policy inside that
                       model.'
@@ -2324,6 +2539,277 @@ spec:
                         maximum: 100
                         minimum: 0
                         type: number
+                  bc:
+                    description: Behaviour cloning of the job's `dataset`, or distillation of a teacher.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: a random teacher has nothing to teach, so name a run or a factory
+                      rule: '!has(self.teacher) || !has(self.teacher.random)'
+                    properties:
+                      batchSize:
+                        description: 'Steps in one update, over all ranks. Immutable. Default: 256.'
+                        maximum: 67108864
+                        minimum: 1
+                        type: integer
+                        format: int64
+                      learningRate:
+                        description: 'Adam''s learning rate, for every network. An edit applies to the running job.
+                          Default: 0.001.'
+                        maximum: 1
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      learningRateSchedule:
+                        description: 'With `linear` or `cosine`, the policy''s rate falls to zero at stop.updates
+                          (or stop.envSteps). Immutable. Default: "constant".'
+                        enum:
+                        - constant
+                        - linear
+                        - cosine
+                        type: string
+                        maxLength: 8
+                      maxGradientNorm:
+                        description: 'Gradients are clipped to this norm, after they are averaged over the ranks.
+                          Immutable. Default: 10.0.'
+                        maximum: 1000000000.0
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      bufferSteps:
+                        maximum: 2147483647
+                        minimum: 1024
+                        type: integer
+                        description: 'Steps that are held in memory, over all ranks. A larger dataset streams through
+                          them. Default: 1000000, or as many as fit in 512 MB. Immutable.'
+                        format: int64
+                      replayRatio:
+                        maximum: 1000000000.0
+                        type: number
+                        description: 'Steps trained on for each new step, while a dataset streams or a teacher labels.
+                          Default: 4 for a dataset, and 32 for a teacher. Immutable.'
+                        minimum: 0
+                        exclusiveMinimum: true
+                      minStd:
+                        description: 'The least standard deviation of continuous actions, where 1 is half the range
+                          between their bounds. A job that starts from this policy explores with the deviation that
+                          it learned. Immutable. Default: 0.1.'
+                        maximum: 100
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      squash:
+                        type: boolean
+                        description: 'Train SAC''s policy network, whose actions pass through a tanh, so that sac
+                          can start from it. With false, train PPO''s, so that ppo, appo and impala can. Default:
+                          false, but true for iql with bounded Box actions. Immutable.'
+                      teacher:
+                        description: Distil this player instead of cloning a dataset. The policy acts, and learns
+                          what the teacher would have done. The teacher may read parts of the observation that model.inputs
+                          leaves out. Immutable.
+                        type: object
+                        x-kubernetes-validations:
+                        - message: 'set exactly one of: random, factory, run'
+                          rule: '(has(self.random) ? 1 : 0) + (has(self.factory) ? 1 : 0) + (has(self.run) ? 1 :
+                            0) == 1'
+                        - message: kwargs are for a factory, so set factory or remove them
+                          rule: '!has(self.kwargs) || has(self.factory)'
+                        properties:
+                          random:
+                            description: 'Written as `random: {}`. It chooses uniformly among the allowed actions.
+                              Immutable.'
+                            type: object
+                            properties: {}
+                          factory:
+                            maxLength: 256
+                            pattern: ^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$
+                            type: string
+                            description: '`module:callable`, called as (observation_space, action_space, **kwargs).
+                              It returns an object with `act(obs, info)`, and optionally `reset()`, which is called
+                              before each episode. Immutable.'
+                          kwargs:
+                            type: object
+                            description: Keyword arguments for the factory. Immutable.
+                            x-kubernetes-preserve-unknown-fields: true
+                          run:
+                            description: A policy that another run trained. The job keeps a copy, so that run may
+                              be deleted once training has begun. Immutable.
+                            type: object
+                            x-kubernetes-validations:
+                            - message: endpoint, region and secretName are for S3, so set uri too, or remove them
+                              rule: has(self.uri) || !has(self.endpoint) && !has(self.region) && !has(self.secretName)
+                            - message: a run is in one place, so remove claimName or uri
+                              rule: '!has(self.claimName) || !has(self.uri)'
+                            - message: name the run with path or uri, as in its job's status.runDirectory
+                              rule: has(self.path) || has(self.uri)
+                            properties:
+                              claimName:
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                                description: A PersistentVolumeClaim in the job's namespace. Only the driver pod
+                                  mounts it. Immutable.
+                              uri:
+                                maxLength: 128
+                                pattern: ^s3://[a-z0-9][-a-z0-9.]{1,61}[a-z0-9](/[-A-Za-z0-9_=+@][-A-Za-z0-9_=+@.]*)*/?$
+                                type: string
+                                description: An S3 location, as `s3://bucket/prefix`. The bucket must exist. Immutable.
+                              endpoint:
+                                maxLength: 256
+                                pattern: ^https?://([-A-Za-z0-9.]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?/?$
+                                type: string
+                                description: The URL of an S3 server other than Amazon's. Immutable.
+                              region:
+                                maxLength: 63
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                type: string
+                                description: The bucket's region. Immutable.
+                              secretName:
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                                description: 'A Secret with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and optionally
+                                  AWS_SESSION_TOKEN. Only the driver pod sees it. Default: the driver pod''s own
+                                  cloud identity. Immutable.'
+                              path:
+                                maxLength: 1024
+                                minLength: 1
+                                type: string
+                                description: The run's directory, on claimName or below uri. With neither, the path
+                                  is in this job's own `storage`, or is a local directory in a local run. Immutable.
+                              checkpoint:
+                                maxLength: 64
+                                pattern: ^(latest|best|((checkpoints|best|milestones)/)?[0-9]+-[0-9]+)$
+                                type: string
+                                description: 'Which checkpoint to load: `latest`, `best`, or a name such as `1-3`.
+                                  Default: the best, or else the latest. Immutable.'
+                              policy:
+                                maxLength: 32
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                type: string
+                                description: 'Which of that run''s policies plays. Default: for each agent, the
+                                  one that played it there, or else the first. Immutable.'
+                              explore:
+                                description: 'Sample actions, as in training, instead of taking the best one. Immutable.
+                                  Default: false.'
+                                type: boolean
+                      heldOutShare:
+                        description: 'The share of the dataset''s episodes that are never trained on, and give heldOutLoss.
+                          Immutable. Default: 0.05.'
+                        maximum: 0.5
+                        minimum: 0
+                        type: number
+                      sequenceLength:
+                        description: 'With model.recurrent, the consecutive steps in one sample. The policy cannot
+                          learn to remember for longer. Immutable. Default: 32.'
+                        maximum: 4096
+                        minimum: 2
+                        type: integer
+                        format: int64
+                      burnIn:
+                        description: 'With model.recurrent, the first steps of a sequence that begins in mid-episode
+                          only warm up the memory. Immutable. Default: 8.'
+                        maximum: 4095
+                        minimum: 0
+                        type: integer
+                        format: int64
+                  iql:
+                    description: 'Implicit Q-learning: offline RL, which can do better than the job''s `dataset`
+                      without acting.'
+                    type: object
+                    properties:
+                      batchSize:
+                        description: 'Steps in one update, over all ranks. Immutable. Default: 256.'
+                        maximum: 67108864
+                        minimum: 1
+                        type: integer
+                        format: int64
+                      learningRate:
+                        description: 'Adam''s learning rate, for every network. An edit applies to the running job.
+                          Default: 0.0003.'
+                        maximum: 1
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      learningRateSchedule:
+                        description: 'With `linear` or `cosine`, the policy''s rate falls to zero at stop.updates
+                          (or stop.envSteps). Immutable. Default: "constant".'
+                        enum:
+                        - constant
+                        - linear
+                        - cosine
+                        type: string
+                        maxLength: 8
+                      maxGradientNorm:
+                        description: 'Gradients are clipped to this norm, after they are averaged over the ranks.
+                          Immutable. Default: 10.0.'
+                        maximum: 1000000000.0
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      bufferSteps:
+                        maximum: 2147483647
+                        minimum: 1024
+                        type: integer
+                        description: 'Steps that are held in memory, over all ranks. A larger dataset streams through
+                          them. Default: 1000000, or as many as fit in 512 MB. Immutable.'
+                        format: int64
+                      replayRatio:
+                        maximum: 1000000000.0
+                        type: number
+                        description: 'Steps trained on for each new step, while a dataset streams or a teacher labels.
+                          Default: 4 for a dataset, and 32 for a teacher. Immutable.'
+                        minimum: 0
+                        exclusiveMinimum: true
+                      minStd:
+                        description: 'The least standard deviation of continuous actions, where 1 is half the range
+                          between their bounds. A job that starts from this policy explores with the deviation that
+                          it learned. Immutable. Default: 0.1.'
+                        maximum: 100
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      squash:
+                        type: boolean
+                        description: 'Train SAC''s policy network, whose actions pass through a tanh, so that sac
+                          can start from it. With false, train PPO''s, so that ppo, appo and impala can. Default:
+                          false, but true for iql with bounded Box actions. Immutable.'
+                      gamma:
+                        description: 'The discount factor. An edit applies to the running job. Default: 0.99.'
+                        maximum: 1
+                        minimum: 0
+                        type: number
+                      rewardScale:
+                        description: 'Multiplies rewards for learning. It is usual to make the dataset''s best and
+                          worst returns differ by 1000. Immutable. Default: 1.0.'
+                        maximum: 1000000000.0
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      tau:
+                        description: 'The Polyak coefficient: how far each update moves the target critics towards
+                          the trained ones. An edit applies to the running job. Default: 0.005.'
+                        maximum: 1
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      expectile:
+                        description: 'A state''s value is this expectile of its actions'' values: their mean at
+                          0.5, and their maximum towards 1. Immutable. Default: 0.7.'
+                        minimum: 0.5
+                        type: number
+                        maximum: 1
+                        exclusiveMaximum: true
+                      inverseTemperature:
+                        description: 'The policy clones each action with the weight exp(inverseTemperature * advantage).
+                          With 0, it clones all. Immutable. Default: 3.0.'
+                        maximum: 1000
+                        minimum: 0
+                        type: number
+                      maxWeight:
+                        description: 'The largest such weight. Immutable. Default: 100.0.'
+                        maximum: 1000000000.0
+                        minimum: 1
+                        type: number
                   custom:
                     description: 'Your own subclass of Algorithm, called as (settings, setup, **kwargs). It takes
                       its settings and batch sizes from the built-in algorithm that is set beside it, or else from
@@ -2341,6 +2827,51 @@ spec:
                         description: Keyword arguments for the callable. Immutable.
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
+              dataset:
+                description: A Minari dataset. bc and iql train only on it, with no rollout pods. An algorithm with
+                  a replay buffer fills that from it first. Immutable.
+                type: object
+                x-kubernetes-validations:
+                - message: endpoint, region and secretName are for S3, so set uri too, or remove them
+                  rule: has(self.uri) || !has(self.endpoint) && !has(self.region) && !has(self.secretName)
+                - message: a dataset is in one place, so remove claimName or uri
+                  rule: '!has(self.claimName) || !has(self.uri)'
+                - message: 'set at least one of: path, uri'
+                  rule: '(has(self.path) ? 1 : 0) + (has(self.uri) ? 1 : 0) >= 1'
+                properties:
+                  claimName:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                    description: A PersistentVolumeClaim in the job's namespace, which every learner pod mounts
+                      read-only. Immutable.
+                  uri:
+                    maxLength: 128
+                    pattern: ^s3://[a-z0-9][-a-z0-9.]{1,61}[a-z0-9](/[-A-Za-z0-9_=+@][-A-Za-z0-9_=+@.]*)*/?$
+                    type: string
+                    description: An S3 location, as `s3://bucket/prefix`. The bucket must exist. Immutable.
+                  endpoint:
+                    maxLength: 256
+                    pattern: ^https?://([-A-Za-z0-9.]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?/?$
+                    type: string
+                    description: The URL of an S3 server other than Amazon's. Immutable.
+                  region:
+                    maxLength: 63
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                    description: The bucket's region. Immutable.
+                  secretName:
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                    description: 'A Secret with the same keys as storage.secretName. The learner pods see it. Default:
+                      their own cloud identity. Immutable.'
+                  path:
+                    maxLength: 1024
+                    minLength: 1
+                    type: string
+                    description: The dataset's directory, on claimName or below uri. A local run takes it from the
+                      working directory, and ignores claimName. Immutable.
               model:
                 description: The architecture of the policy and value networks. Immutable.
                 type: object
@@ -2361,7 +2892,8 @@ spec:
                     type: array
                     description: 'The widths of the hidden layers, which follow any encoder and recurrent cell.
                       The policy and the value function each have their own. Default: [64, 64], but [256, 256] for
-                      dqn, ddpg and sac; or none when every observation is an image. Immutable.'
+                      dqn, ddpg, sac, iql''s critics and a policy with `squash`; or none when every observation
+                      is an image. Immutable.'
                     items:
                       maximum: 16384
                       minimum: 1
@@ -2375,8 +2907,8 @@ spec:
                     - gelu
                     - silu
                     type: string
-                    description: 'The activation function after each hidden layer. Default: tanh, but relu for dqn,
-                      ddpg and sac. Immutable.'
+                    description: 'The activation after each hidden layer. Default: tanh, but relu where `hidden`
+                      defaults to [256, 256]. Immutable.'
                     maxLength: 4
                   layerNorm:
                     type: boolean
@@ -2443,7 +2975,7 @@ spec:
                         type: integer
                         format: int64
                   critic:
-                    description: The critic's own inputs and layers, for ppo, appo, impala, sac and ddpg. Immutable.
+                    description: The critic's own inputs and layers, for ppo, appo, impala, sac, ddpg and iql. Immutable.
                     type: object
                     properties:
                       inputs:
@@ -2522,7 +3054,8 @@ spec:
                           type: array
                           description: 'The widths of the hidden layers, which follow any encoder and recurrent
                             cell. The policy and the value function each have their own. Default: [64, 64], but
-                            [256, 256] for dqn, ddpg and sac; or none when every observation is an image.'
+                            [256, 256] for dqn, ddpg, sac, iql''s critics and a policy with `squash`; or none when
+                            every observation is an image.'
                           items:
                             maximum: 16384
                             minimum: 1
@@ -2536,8 +3069,8 @@ spec:
                           - gelu
                           - silu
                           type: string
-                          description: 'The activation function after each hidden layer. Default: tanh, but relu
-                            for dqn, ddpg and sac.'
+                          description: 'The activation after each hidden layer. Default: tanh, but relu where `hidden`
+                            defaults to [256, 256].'
                           maxLength: 4
                         layerNorm:
                           type: boolean
@@ -2603,7 +3136,8 @@ spec:
                               type: integer
                               format: int64
                         critic:
-                          description: The critic's own inputs and layers, for ppo, appo, impala, sac and ddpg.
+                          description: The critic's own inputs and layers, for ppo, appo, impala, sac, ddpg and
+                            iql.
                           type: object
                           properties:
                             inputs:
@@ -3185,6 +3719,14 @@ spec:
                     minimum: 1
                     type: integer
                     format: int64
+                  everyUpdates:
+                    maximum: 1000000000000000
+                    minimum: 1
+                    type: integer
+                    description: 'Updates between evaluations, in place of everyEnvSteps. Default: 1000 for a job
+                      that trains only on a dataset and leaves everyEnvSteps as it is. An edit applies to the running
+                      job.'
+                    format: int64
                   episodes:
                     description: 'Episodes in each evaluation. An edit applies to the running job. Default: 10.'
                     maximum: 100000
@@ -3363,6 +3905,13 @@ spec:
                     description: Store a milestone, a checkpoint that is never deleted, each time the environment
                       steps reach a multiple of this. An edit applies to the running job.
                     format: int64
+                  keepEveryUpdates:
+                    maximum: 1000000000000000
+                    minimum: 1
+                    type: integer
+                    description: Store a milestone each time the updates reach a multiple of this. An edit applies
+                      to the running job.
+                    format: int64
                   pauseAfterSeconds:
                     description: 'Pause training, as StorageUnavailable, once storage has failed for this long.
                       An edit applies to the running job. Default: 300.'
@@ -3423,7 +3972,8 @@ spec:
                         type: string
                       weightsOnly:
                         description: 'Take only the policy and its normalisers. Counters, optimisers and everything
-                          else start afresh. Immutable. Default: false.'
+                          else start afresh. The policy may come from another algorithm that has the same network,
+                          such as bc. Immutable. Default: false.'
                         type: boolean
               storage:
                 description: 'Where a cluster keeps the run. Default: a new claim of the default StorageClass, which
@@ -3573,7 +4123,8 @@ spec:
             type: object
             properties:
               envSteps:
-                description: Environment steps trained on. After a restart this goes back to the checkpoint's.
+                description: Environment steps trained on. After a restart this goes back to the checkpoint's. A
+                  job that trains only on a dataset counts a step each time that it is in a batch.
                 minimum: 0
                 type: integer
                 format: int64
@@ -3613,6 +4164,9 @@ spec:
               envStepsPerSecond:
                 type: number
                 description: Recent training throughput, in environment steps per second.
+              updatesPerSecond:
+                type: number
+                description: Recent training throughput of a job that trains only on a dataset.
               evaluation:
                 description: The latest evaluation.
                 required:
@@ -3636,6 +4190,11 @@ spec:
                     description: The environment steps that the evaluated policy had been trained on.
                     minimum: 0
                     type: integer
+                    format: int64
+                  updates:
+                    minimum: 0
+                    type: integer
+                    description: Its updates, if the job trains only on a dataset.
                     format: int64
                   meanReturn:
                     description: The mean return of the episodes.
@@ -3717,6 +4276,11 @@ spec:
                     description: The environment steps that the evaluated policy had been trained on.
                     minimum: 0
                     type: integer
+                    format: int64
+                  updates:
+                    minimum: 0
+                    type: integer
+                    description: Its updates, if the job trains only on a dataset.
                     format: int64
                   meanReturn:
                     description: The mean return of the episodes.
@@ -4754,11 +5318,12 @@ spec:
                         description: 'The algorithm and its settings, such as {ppo: {}}.'
                         type: object
                         x-kubernetes-validations:
-                        - message: 'set exactly one of: ppo, appo, impala, dqn, ddpg, sac, dreamerv3'
+                        - message: 'set exactly one of: ppo, appo, impala, dqn, ddpg, sac, dreamerv3, bc, iql'
                           rule: '(has(self.ppo) ? 1 : 0) + (has(self.appo) ? 1 : 0) + (has(self.impala) ? 1 : 0)
                             + (has(self.dqn) ? 1 : 0) + (has(self.ddpg) ? 1 : 0) + (has(self.sac) ? 1 : 0) + (has(self.dreamerv3)
-                            ? 1 : 0) == 1 || has(self.custom) && !has(self.ppo) && !has(self.appo) && !has(self.impala)
-                            && !has(self.dqn) && !has(self.ddpg) && !has(self.sac) && !has(self.dreamerv3)'
+                            ? 1 : 0) + (has(self.bc) ? 1 : 0) + (has(self.iql) ? 1 : 0) == 1 || has(self.custom)
+                            && !has(self.ppo) && !has(self.appo) && !has(self.impala) && !has(self.dqn) && !has(self.ddpg)
+                            && !has(self.sac) && !has(self.dreamerv3) && !has(self.bc) && !has(self.iql)'
                         properties:
                           ppo:
                             description: 'Proximal policy optimisation. `ppo: {}` takes the defaults.'
@@ -4835,6 +5400,15 @@ spec:
                                 description: 'Learn from the sign of each reward, as is usual for Atari. Reported
                                   returns stay raw. Default: false.'
                                 type: boolean
+                              criticWarmupEnvSteps:
+                                maximum: 1000000000000000
+                                minimum: 0
+                                type: integer
+                                description: 'With resumeFrom.weightsOnly, only the new critic learns for this many
+                                  environment steps. The learning rate then rises from zero over as many again.
+                                  Default: 10000 or five batches, whichever is more, for a policy from another algorithm,
+                                  and otherwise 0.'
+                                format: int64
                               batchSize:
                                 maximum: 67108864
                                 minimum: 1
@@ -5015,6 +5589,15 @@ spec:
                                 description: 'Learn from the sign of each reward, as is usual for Atari. Reported
                                   returns stay raw. Default: false.'
                                 type: boolean
+                              criticWarmupEnvSteps:
+                                maximum: 1000000000000000
+                                minimum: 0
+                                type: integer
+                                description: 'With resumeFrom.weightsOnly, only the new critic learns for this many
+                                  environment steps. The learning rate then rises from zero over as many again.
+                                  Default: 10000 or five batches, whichever is more, for a policy from another algorithm,
+                                  and otherwise 0.'
+                                format: int64
                               batchSize:
                                 maximum: 67108864
                                 minimum: 1
@@ -5164,6 +5747,15 @@ spec:
                                 description: 'Learn from the sign of each reward, as is usual for Atari. Reported
                                   returns stay raw. Default: false.'
                                 type: boolean
+                              criticWarmupEnvSteps:
+                                maximum: 1000000000000000
+                                minimum: 0
+                                type: integer
+                                description: 'With resumeFrom.weightsOnly, only the new critic learns for this many
+                                  environment steps. The learning rate then rises from zero over as many again.
+                                  Default: 10000 or five batches, whichever is more, for a policy from another algorithm,
+                                  and otherwise 0.'
+                                format: int64
                               batchSize:
                                 maximum: 67108864
                                 minimum: 1
@@ -5854,6 +6446,14 @@ spec:
                                 type: number
                                 description: 'The entropy to aim for, in nats, with actions scaled to lie between
                                   -1 and 1. Default: minus the number of action dimensions.'
+                              criticWarmupEnvSteps:
+                                maximum: 1000000000000000
+                                minimum: 0
+                                type: integer
+                                description: 'With resumeFrom.weightsOnly, only the new critics learn for this many
+                                  environment steps, and the policy acts from the first step. Default: 5000 more
+                                  than learningStarts for a policy from another algorithm, and otherwise 0.'
+                                format: int64
                           dreamerv3:
                             description: 'DreamerV3: learns a model of the environment, and trains the policy inside
                               that model.'
@@ -5982,6 +6582,277 @@ spec:
                                 maximum: 100
                                 minimum: 0
                                 type: number
+                          bc:
+                            description: Behaviour cloning of the job's `dataset`, or distillation of a teacher.
+                            type: object
+                            x-kubernetes-validations:
+                            - message: a random teacher has nothing to teach, so name a run or a factory
+                              rule: '!has(self.teacher) || !has(self.teacher.random)'
+                            properties:
+                              batchSize:
+                                description: 'Steps in one update, over all ranks. Default: 256.'
+                                maximum: 67108864
+                                minimum: 1
+                                type: integer
+                                format: int64
+                              learningRate:
+                                description: 'Adam''s learning rate, for every network. Default: 0.001.'
+                                maximum: 1
+                                type: number
+                                minimum: 0
+                                exclusiveMinimum: true
+                              learningRateSchedule:
+                                description: 'With `linear` or `cosine`, the policy''s rate falls to zero at stop.updates
+                                  (or stop.envSteps). Default: "constant".'
+                                enum:
+                                - constant
+                                - linear
+                                - cosine
+                                type: string
+                                maxLength: 8
+                              maxGradientNorm:
+                                description: 'Gradients are clipped to this norm, after they are averaged over the
+                                  ranks. Default: 10.0.'
+                                maximum: 1000000000.0
+                                type: number
+                                minimum: 0
+                                exclusiveMinimum: true
+                              bufferSteps:
+                                maximum: 2147483647
+                                minimum: 1024
+                                type: integer
+                                description: 'Steps that are held in memory, over all ranks. A larger dataset streams
+                                  through them. Default: 1000000, or as many as fit in 512 MB.'
+                                format: int64
+                              replayRatio:
+                                maximum: 1000000000.0
+                                type: number
+                                description: 'Steps trained on for each new step, while a dataset streams or a teacher
+                                  labels. Default: 4 for a dataset, and 32 for a teacher.'
+                                minimum: 0
+                                exclusiveMinimum: true
+                              minStd:
+                                description: 'The least standard deviation of continuous actions, where 1 is half
+                                  the range between their bounds. A job that starts from this policy explores with
+                                  the deviation that it learned. Default: 0.1.'
+                                maximum: 100
+                                type: number
+                                minimum: 0
+                                exclusiveMinimum: true
+                              squash:
+                                type: boolean
+                                description: 'Train SAC''s policy network, whose actions pass through a tanh, so
+                                  that sac can start from it. With false, train PPO''s, so that ppo, appo and impala
+                                  can. Default: false, but true for iql with bounded Box actions.'
+                              teacher:
+                                description: Distil this player instead of cloning a dataset. The policy acts, and
+                                  learns what the teacher would have done. The teacher may read parts of the observation
+                                  that model.inputs leaves out.
+                                type: object
+                                x-kubernetes-validations:
+                                - message: 'set exactly one of: random, factory, run'
+                                  rule: '(has(self.random) ? 1 : 0) + (has(self.factory) ? 1 : 0) + (has(self.run)
+                                    ? 1 : 0) == 1'
+                                - message: kwargs are for a factory, so set factory or remove them
+                                  rule: '!has(self.kwargs) || has(self.factory)'
+                                properties:
+                                  random:
+                                    description: 'Written as `random: {}`. It chooses uniformly among the allowed
+                                      actions.'
+                                    type: object
+                                    properties: {}
+                                  factory:
+                                    maxLength: 256
+                                    pattern: ^[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*:[A-Za-z_][A-Za-z0-9_]*(\.[A-Za-z_][A-Za-z0-9_]*)*$
+                                    type: string
+                                    description: '`module:callable`, called as (observation_space, action_space,
+                                      **kwargs). It returns an object with `act(obs, info)`, and optionally `reset()`,
+                                      which is called before each episode.'
+                                  kwargs:
+                                    type: object
+                                    description: Keyword arguments for the factory.
+                                    x-kubernetes-preserve-unknown-fields: true
+                                  run:
+                                    description: A policy that another run trained. The job keeps a copy, so that
+                                      run may be deleted once training has begun.
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: endpoint, region and secretName are for S3, so set uri too, or remove
+                                        them
+                                      rule: has(self.uri) || !has(self.endpoint) && !has(self.region) && !has(self.secretName)
+                                    - message: a run is in one place, so remove claimName or uri
+                                      rule: '!has(self.claimName) || !has(self.uri)'
+                                    - message: name the run with path or uri, as in its job's status.runDirectory
+                                      rule: has(self.path) || has(self.uri)
+                                    properties:
+                                      claimName:
+                                        maxLength: 253
+                                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                        type: string
+                                        description: A PersistentVolumeClaim in the job's namespace. Only the driver
+                                          pod mounts it.
+                                      uri:
+                                        maxLength: 128
+                                        pattern: ^s3://[a-z0-9][-a-z0-9.]{1,61}[a-z0-9](/[-A-Za-z0-9_=+@][-A-Za-z0-9_=+@.]*)*/?$
+                                        type: string
+                                        description: An S3 location, as `s3://bucket/prefix`. The bucket must exist.
+                                      endpoint:
+                                        maxLength: 256
+                                        pattern: ^https?://([-A-Za-z0-9.]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?/?$
+                                        type: string
+                                        description: The URL of an S3 server other than Amazon's.
+                                      region:
+                                        maxLength: 63
+                                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                        type: string
+                                        description: The bucket's region.
+                                      secretName:
+                                        maxLength: 253
+                                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                        type: string
+                                        description: 'A Secret with AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and
+                                          optionally AWS_SESSION_TOKEN. Only the driver pod sees it. Default: the
+                                          driver pod''s own cloud identity.'
+                                      path:
+                                        maxLength: 1024
+                                        minLength: 1
+                                        type: string
+                                        description: The run's directory, on claimName or below uri. With neither,
+                                          the path is in this job's own `storage`, or is a local directory in a
+                                          local run.
+                                      checkpoint:
+                                        maxLength: 64
+                                        pattern: ^(latest|best|((checkpoints|best|milestones)/)?[0-9]+-[0-9]+)$
+                                        type: string
+                                        description: 'Which checkpoint to load: `latest`, `best`, or a name such
+                                          as `1-3`. Default: the best, or else the latest.'
+                                      policy:
+                                        maxLength: 32
+                                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                                        type: string
+                                        description: 'Which of that run''s policies plays. Default: for each agent,
+                                          the one that played it there, or else the first.'
+                                      explore:
+                                        description: 'Sample actions, as in training, instead of taking the best
+                                          one. Default: false.'
+                                        type: boolean
+                              heldOutShare:
+                                description: 'The share of the dataset''s episodes that are never trained on, and
+                                  give heldOutLoss. Default: 0.05.'
+                                maximum: 0.5
+                                minimum: 0
+                                type: number
+                              sequenceLength:
+                                description: 'With model.recurrent, the consecutive steps in one sample. The policy
+                                  cannot learn to remember for longer. Default: 32.'
+                                maximum: 4096
+                                minimum: 2
+                                type: integer
+                                format: int64
+                              burnIn:
+                                description: 'With model.recurrent, the first steps of a sequence that begins in
+                                  mid-episode only warm up the memory. Default: 8.'
+                                maximum: 4095
+                                minimum: 0
+                                type: integer
+                                format: int64
+                          iql:
+                            description: 'Implicit Q-learning: offline RL, which can do better than the job''s `dataset`
+                              without acting.'
+                            type: object
+                            properties:
+                              batchSize:
+                                description: 'Steps in one update, over all ranks. Default: 256.'
+                                maximum: 67108864
+                                minimum: 1
+                                type: integer
+                                format: int64
+                              learningRate:
+                                description: 'Adam''s learning rate, for every network. Default: 0.0003.'
+                                maximum: 1
+                                type: number
+                                minimum: 0
+                                exclusiveMinimum: true
+                              learningRateSchedule:
+                                description: 'With `linear` or `cosine`, the policy''s rate falls to zero at stop.updates
+                                  (or stop.envSteps). Default: "constant".'
+                                enum:
+                                - constant
+                                - linear
+                                - cosine
+                                type: string
+                                maxLength: 8
+                              maxGradientNorm:
+                                description: 'Gradients are clipped to this norm, after they are averaged over the
+                                  ranks. Default: 10.0.'
+                                maximum: 1000000000.0
+                                type: number
+                                minimum: 0
+                                exclusiveMinimum: true
+                              bufferSteps:
+                                maximum: 2147483647
+                                minimum: 1024
+                                type: integer
+                                description: 'Steps that are held in memory, over all ranks. A larger dataset streams
+                                  through them. Default: 1000000, or as many as fit in 512 MB.'
+                                format: int64
+                              replayRatio:
+                                maximum: 1000000000.0
+                                type: number
+                                description: 'Steps trained on for each new step, while a dataset streams or a teacher
+                                  labels. Default: 4 for a dataset, and 32 for a teacher.'
+                                minimum: 0
+                                exclusiveMinimum: true
+                              minStd:
+                                description: 'The least standard deviation of continuous actions, where 1 is half
+                                  the range between their bounds. A job that starts from this policy explores with
+                                  the deviation that it learned. Default: 0.1.'
+                                maximum: 100
+                                type: number
+                                minimum: 0
+                                exclusiveMinimum: true
+                              squash:
+                                type: boolean
+                                description: 'Train SAC''s policy network, whose actions pass through a tanh, so
+                                  that sac can start from it. With false, train PPO''s, so that ppo, appo and impala
+                                  can. Default: false, but true for iql with bounded Box actions.'
+                              gamma:
+                                description: 'The discount factor. Default: 0.99.'
+                                maximum: 1
+                                minimum: 0
+                                type: number
+                              rewardScale:
+                                description: 'Multiplies rewards for learning. It is usual to make the dataset''s
+                                  best and worst returns differ by 1000. Default: 1.0.'
+                                maximum: 1000000000.0
+                                type: number
+                                minimum: 0
+                                exclusiveMinimum: true
+                              tau:
+                                description: 'The Polyak coefficient: how far each update moves the target critics
+                                  towards the trained ones. Default: 0.005.'
+                                maximum: 1
+                                type: number
+                                minimum: 0
+                                exclusiveMinimum: true
+                              expectile:
+                                description: 'A state''s value is this expectile of its actions'' values: their
+                                  mean at 0.5, and their maximum towards 1. Default: 0.7.'
+                                minimum: 0.5
+                                type: number
+                                maximum: 1
+                                exclusiveMaximum: true
+                              inverseTemperature:
+                                description: 'The policy clones each action with the weight exp(inverseTemperature
+                                  * advantage). With 0, it clones all. Default: 3.0.'
+                                maximum: 1000
+                                minimum: 0
+                                type: number
+                              maxWeight:
+                                description: 'The largest such weight. Default: 100.0.'
+                                maximum: 1000000000.0
+                                minimum: 1
+                                type: number
                           custom:
                             description: 'Your own subclass of Algorithm, called as (settings, setup, **kwargs).
                               It takes its settings and batch sizes from the built-in algorithm that is set beside
@@ -5999,6 +6870,51 @@ spec:
                                 description: Keyword arguments for the callable.
                                 type: object
                                 x-kubernetes-preserve-unknown-fields: true
+                      dataset:
+                        description: A Minari dataset. bc and iql train only on it, with no rollout pods. An algorithm
+                          with a replay buffer fills that from it first.
+                        type: object
+                        x-kubernetes-validations:
+                        - message: endpoint, region and secretName are for S3, so set uri too, or remove them
+                          rule: has(self.uri) || !has(self.endpoint) && !has(self.region) && !has(self.secretName)
+                        - message: a dataset is in one place, so remove claimName or uri
+                          rule: '!has(self.claimName) || !has(self.uri)'
+                        - message: 'set at least one of: path, uri'
+                          rule: '(has(self.path) ? 1 : 0) + (has(self.uri) ? 1 : 0) >= 1'
+                        properties:
+                          claimName:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                            description: A PersistentVolumeClaim in the job's namespace, which every learner pod
+                              mounts read-only.
+                          uri:
+                            maxLength: 128
+                            pattern: ^s3://[a-z0-9][-a-z0-9.]{1,61}[a-z0-9](/[-A-Za-z0-9_=+@][-A-Za-z0-9_=+@.]*)*/?$
+                            type: string
+                            description: An S3 location, as `s3://bucket/prefix`. The bucket must exist.
+                          endpoint:
+                            maxLength: 256
+                            pattern: ^https?://([-A-Za-z0-9.]+|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?/?$
+                            type: string
+                            description: The URL of an S3 server other than Amazon's.
+                          region:
+                            maxLength: 63
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                            type: string
+                            description: The bucket's region.
+                          secretName:
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                            description: 'A Secret with the same keys as storage.secretName. The learner pods see
+                              it. Default: their own cloud identity.'
+                          path:
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                            description: The dataset's directory, on claimName or below uri. A local run takes it
+                              from the working directory, and ignores claimName.
                       model:
                         description: The architecture of the policy and value networks.
                         type: object
@@ -6019,7 +6935,8 @@ spec:
                             type: array
                             description: 'The widths of the hidden layers, which follow any encoder and recurrent
                               cell. The policy and the value function each have their own. Default: [64, 64], but
-                              [256, 256] for dqn, ddpg and sac; or none when every observation is an image.'
+                              [256, 256] for dqn, ddpg, sac, iql''s critics and a policy with `squash`; or none
+                              when every observation is an image.'
                             items:
                               maximum: 16384
                               minimum: 1
@@ -6033,8 +6950,8 @@ spec:
                             - gelu
                             - silu
                             type: string
-                            description: 'The activation function after each hidden layer. Default: tanh, but relu
-                              for dqn, ddpg and sac.'
+                            description: 'The activation after each hidden layer. Default: tanh, but relu where
+                              `hidden` defaults to [256, 256].'
                             maxLength: 4
                           layerNorm:
                             type: boolean
@@ -6101,7 +7018,8 @@ spec:
                                 type: integer
                                 format: int64
                           critic:
-                            description: The critic's own inputs and layers, for ppo, appo, impala, sac and ddpg.
+                            description: The critic's own inputs and layers, for ppo, appo, impala, sac, ddpg and
+                              iql.
                             type: object
                             properties:
                               inputs:
@@ -6180,7 +7098,8 @@ spec:
                                   type: array
                                   description: 'The widths of the hidden layers, which follow any encoder and recurrent
                                     cell. The policy and the value function each have their own. Default: [64, 64],
-                                    but [256, 256] for dqn, ddpg and sac; or none when every observation is an image.'
+                                    but [256, 256] for dqn, ddpg, sac, iql''s critics and a policy with `squash`;
+                                    or none when every observation is an image.'
                                   items:
                                     maximum: 16384
                                     minimum: 1
@@ -6194,8 +7113,8 @@ spec:
                                   - gelu
                                   - silu
                                   type: string
-                                  description: 'The activation function after each hidden layer. Default: tanh,
-                                    but relu for dqn, ddpg and sac.'
+                                  description: 'The activation after each hidden layer. Default: tanh, but relu
+                                    where `hidden` defaults to [256, 256].'
                                   maxLength: 4
                                 layerNorm:
                                   type: boolean
@@ -6262,8 +7181,8 @@ spec:
                                       type: integer
                                       format: int64
                                 critic:
-                                  description: The critic's own inputs and layers, for ppo, appo, impala, sac and
-                                    ddpg.
+                                  description: The critic's own inputs and layers, for ppo, appo, impala, sac, ddpg
+                                    and iql.
                                   type: object
                                   properties:
                                     inputs:
@@ -6829,6 +7748,13 @@ spec:
                             minimum: 1
                             type: integer
                             format: int64
+                          everyUpdates:
+                            maximum: 1000000000000000
+                            minimum: 1
+                            type: integer
+                            description: 'Updates between evaluations, in place of everyEnvSteps. Default: 1000
+                              for a job that trains only on a dataset and leaves everyEnvSteps as it is.'
+                            format: int64
                           episodes:
                             description: 'Episodes in each evaluation. Default: 10.'
                             maximum: 100000
@@ -7009,6 +7935,12 @@ spec:
                             description: Store a milestone, a checkpoint that is never deleted, each time the environment
                               steps reach a multiple of this.
                             format: int64
+                          keepEveryUpdates:
+                            maximum: 1000000000000000
+                            minimum: 1
+                            type: integer
+                            description: Store a milestone each time the updates reach a multiple of this.
+                            format: int64
                           pauseAfterSeconds:
                             description: 'Pause training, as StorageUnavailable, once storage has failed for this
                               long. Default: 300.'
@@ -7070,7 +8002,8 @@ spec:
                                 type: string
                               weightsOnly:
                                 description: 'Take only the policy and its normalisers. Counters, optimisers and
-                                  everything else start afresh. Default: false.'
+                                  everything else start afresh. The policy may come from another algorithm that
+                                  has the same network, such as bc. Default: false.'
                                 type: boolean
                       storage:
                         description: 'Where a cluster keeps the run. Default: a new claim of the default StorageClass,

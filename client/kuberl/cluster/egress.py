@@ -27,10 +27,11 @@ def denied_egress(
         yield Finding("warning", "network", f"{cause} Set the chart's networkPolicy.egress.enabled to true.")
     if egress.get("enabled"):
         rules += egress.get("extraRules", [])
-    storage, is_limited = spec.storage, limiting or egress.get("enabled")
-    if storage and storage.uri and is_limited and not any(_allows_s3(rule, storage.endpoint) for rule in rules):
-        cause = f"Egress is limited, and no rule lets the driver reach {storage.uri}."
-        yield Finding("warning", "network", f"{cause} Add one to the chart's networkPolicy.egress.extraRules.")
+    is_limited = limiting or egress.get("enabled")
+    for role, place in (("driver", spec.storage), ("learner", spec.dataset)):
+        if place and place.uri and is_limited and not any(_allows_s3(rule, place.endpoint) for rule in rules):
+            cause = f"Egress is limited, and no rule lets the {role} reach {place.uri}."
+            yield Finding("warning", "network", f"{cause} Add one to the chart's networkPolicy.egress.extraRules.")
 
 
 def _limits_egress_of_jobs(policy: Manifest) -> bool:

@@ -98,6 +98,11 @@ sweep_options = options(
         "--sweep", "sweeps", multiple=True, metavar="PATH=A,B", help="Make a job for each of these values of a field."
     ),
 )
+code_directory = click.option(
+    "--code",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True),
+    help="The directory of your modules, if they have moved since the run.",
+)
 stored_policy = options(
     click.argument("directory", metavar="DIR", type=click.Path()),
     click.option(
@@ -105,11 +110,7 @@ stored_policy = options(
         metavar="NAME",
         help="The checkpoint to load: best, latest, or a name such as 1-3. Default: best, or else latest.",
     ),
-    click.option(
-        "--code",
-        type=click.Path(exists=True, file_okay=False, resolve_path=True),
-        help="The directory of your modules, if they have moved since the run.",
-    ),
+    code_directory,
 )
 run_directories = click.argument("directories", metavar="DIR...", nargs=-1, required=True, type=click.Path())
 all_namespaces = click.option("--all-namespaces", "-A", is_flag=True, help="Cover every namespace.")

@@ -69,12 +69,14 @@ def describe_plan(name: str, spec: "JobSpec", planned: "Plan") -> list[str]:
 
     environment, envs = spec.environment, counted(planned.envs_per_worker, "environment")
     samplers = f"{counted(planned.workers, 'worker')} of {envs}" if planned.workers else f"each sampling {envs} itself"
+    other_sizes = f", fragmentLength {planned.fragment_length}, minibatchSize {planned.minibatch_size}"
+    if spec.is_offline:
+        samplers, other_sizes = "training only on the dataset", ""
     algorithm = spec.algorithm.custom.factory if spec.algorithm.custom else spec.algorithm.name
     return [
         f"{name}: {algorithm} on {environment.id or environment.factory or environment.vector_factory}",
         f"  {counted(planned.ranks, 'rank')}, {samplers}",
-        f"  batchSize {planned.batch_size}, fragmentLength {planned.fragment_length}, "
-        f"minibatchSize {planned.minibatch_size}",
+        f"  batchSize {planned.batch_size}{other_sizes}",
         *_describe_policies(spec),
         *(
             ["  learner.compile: the first updates wait for the compiler, for up to minutes"]
@@ -94,6 +96,10 @@ def _describe_policies(spec: "JobSpec") -> list[str]:
     ]
     if pool := spec.self_play:
         lines.append(f"self-play against {pool.pool_size} snapshots, one every {pool.snapshot_every_env_steps:,} steps")
+    if spec.dataset:
+        lines.append(f"{'trains on' if spec.is_offline else 'fills its replay from'} {spec.dataset.location}")
+    if spec.teacher:
+        lines.append(f"learns from the teacher {spec.teacher.label}")
     if source := spec.checkpoint.resume_from:
         lines.append(f"starts from {'the weights of ' * source.weights_only}{source.checkpoint} in {source.location}")
     return [f"  {printable(line)}" for line in lines]

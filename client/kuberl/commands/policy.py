@@ -117,7 +117,7 @@ def evaluate(
         scored = {"checkpoint": policy.path} if player is None else {"player": player, "envSteps": None}
         click.echo(json.dumps({**result.to_dict(), **scored, "changedFiles": policy.changed_files}))
     else:
-        source = f"{_named(policy.path, policy.spec, policy.name)} at {result.env_steps:,} steps"
+        source = f"{_named(policy.path, policy.spec, policy.name)} at {result.progress_text}"
         source = source if player is None else f"the player {printable(player)}"
         click.echo(
             f"Mean return {result.mean_return:.2f} (standard deviation {result.std_return:.2f}) over "

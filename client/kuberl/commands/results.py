@@ -122,12 +122,10 @@ def _read_directories(
     "--x",
     "axis",
     type=click.Choice(["envSteps", "seconds", "updates"]),
-    default="envSteps",
-    show_default=True,
-    help="The x axis.",
+    help="The x axis. Default: envSteps, or updates for jobs that train only on a dataset.",
 )
 @common.cluster_options
-def plot(directories: tuple[str, ...], output: Path, metrics: list[str], axis: str, **where: str | None) -> None:
+def plot(directories: tuple[str, ...], output: Path, metrics: list[str], axis: str | None, **where: str | None) -> None:
     """Draw learning curves, with bands over seeds.
 
     Each DIR is a run or a directory of runs, on this machine or at an s3:// URI, or else the name of a job, a
@@ -139,16 +137,17 @@ def plot(directories: tuple[str, ...], output: Path, metrics: list[str], axis: s
     with common.refusals():
         extras.require("kuberl plot", "plot")
         from kuberl.results.plots import draw
+        from kuberl.results.runs import default_axis
 
-        if _is_of_an_experiment(directories, metrics) and axis == "envSteps":
+        if _is_of_an_experiment(directories, metrics) and axis in (None, "envSteps"):
             from kuberl.experiments.plots import draw_search
             from kuberl_api.experiments.stored import StoredExperiment
 
             stored, runs = StoredExperiment.read(directories[0]), list["Run"]()
             figure = draw_search(stored.experiment.spec, stored.status, stored.experiment.metadata.name)
         else:
-            runs, metrics, _ = _read(directories, metrics, axis, where)
-            figure = draw(runs, metrics, axis)
+            runs, metrics, _ = _read(directories, metrics, axis or "updates", where)
+            figure = draw(runs, metrics, axis or default_axis(runs))
         with common.writing(output, ".png", ".svg", ".pdf"):
             output.parent.mkdir(parents=True, exist_ok=True)
             figure.savefig(output)

@@ -185,7 +185,13 @@ def default_metrics(runs: Sequence[Run]) -> list[str]:
     wanted = [EVALUATION] * all(spec.opponents for spec in specs) + (
         [f"policy/{name}/{score}" for name in names] or [score]
     )
+    if all(spec.is_offline for spec in specs):
+        wanted = [EVALUATION] if EVALUATION in known else ["heldOutLoss" if "heldOutLoss" in known else "policyLoss"]
     return [name for name in wanted if name in known] or ["meanReturn"]
+
+
+def default_axis(runs: Sequence[Run]) -> str:
+    return "updates" if runs and all(run.job.spec.is_offline for run in runs) else "envSteps"
 
 
 def require_metric(runs: Iterable[Run], metric: str) -> None:

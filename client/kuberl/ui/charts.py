@@ -7,7 +7,7 @@ from typing import Any
 
 from kuberl.experiments.display import latest_value
 from kuberl.results.bands import axis_label, band_of
-from kuberl.results.runs import EVALUATION, Run, default_metrics
+from kuberl.results.runs import EVALUATION, Run, default_axis, default_metrics
 from kuberl_api.errors import refuse, shown
 from kuberl_api.experiments.spec import ExperimentSpec
 from kuberl_api.experiments.status import ExperimentStatus
@@ -15,7 +15,7 @@ from kuberl_api.text import printable
 
 AXES = ("envSteps", "seconds", "updates")
 _MOST_PANELS = 16
-_USUAL = ("episodeLength", "entropy", "approxKl", "explainedVariance", "qValue", "envStepsPerSecond")
+_USUAL = ("episodeLength", "entropy", "approxKl", "explainedVariance", "qValue", "heldOutLoss", "envStepsPerSecond")
 _COUNTERS = {"attempt", "evaluationEnvSteps", *AXES}
 
 
@@ -27,12 +27,12 @@ class Charts:
     axis: str = "envSteps"
 
 
-def curve_charts(groups: dict[str, list[Run]], wanted: list[str], axis: str) -> Charts:
-    if axis not in AXES:
+def curve_charts(groups: dict[str, list[Run]], wanted: list[str], axis: str | None) -> Charts:
+    runs = [run for members in groups.values() for run in members]
+    if (axis := axis or default_axis(runs)) not in AXES:
         raise refuse("x", f"is {shown(axis)}, but must be one of: {', '.join(AXES)}.")
     if len(wanted) > _MOST_PANELS:
         raise refuse("metric", f"is given {len(wanted)} times. Choose at most {_MOST_PANELS}.")
-    runs = [run for members in groups.values() for run in members]
     known = sorted({name for run in runs for name in run.metrics} - _COUNTERS, key=str.lower)
     if not wanted:
         own = [name for name in known if name.startswith(("episode/", "info/"))]

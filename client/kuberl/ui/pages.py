@@ -91,7 +91,7 @@ def add_pages(app: Flask, sources: Sequence[Source]) -> None:
 
 
 def _charts(groups: dict[str, list[Run]]) -> charts.Charts:
-    return charts.curve_charts(groups, request.args.getlist("metric"), request.args.get("x", "envSteps"))
+    return charts.curve_charts(groups, request.args.getlist("metric"), request.args.get("x"))
 
 
 def _address(path: str | None = None, **changes: Any) -> str:

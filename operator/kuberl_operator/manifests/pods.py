@@ -16,6 +16,7 @@ from kuberl_api.pods import PodPlan, plan_pods
 from kuberl_api.roles import PodSettings, Role
 from kuberl_api.spec import JobSpec
 from kuberl_api.status import AppliedSpec, AttemptScheduling, CurrentAttempt, JobStatus
+from kuberl_api.storage import Place
 from kuberl_operator.manifests import gangs, gpus, names
 from kuberl_operator.manifests.defaults import pod_defaults
 from kuberl_operator.manifests.merge import merge
@@ -161,7 +162,7 @@ def required_parts(blueprint: Blueprint, role: Role, index: int) -> Manifest:
 
 def claims_of(blueprint: Blueprint, role: Role) -> list[str]:
     """Return the names of the PersistentVolumeClaims that KubeRL mounts in the role's pods."""
-    volumes = _storage_volumes(blueprint).values() if role == "driver" else ()
+    volumes = _volumes(blueprint, role).values()
     return [volume["persistentVolumeClaim"]["claimName"] for volume in volumes if "persistentVolumeClaim" in volume]
 
 
@@ -233,6 +234,8 @@ def _volumes(blueprint: Blueprint, role: Role) -> dict[str, Manifest]:
         volumes[contract.CODE_PATH] = {"name": "kuberl-code", "configMap": {"name": names.code_name(blueprint.job)}}
     if code and code.pip and (secret := code.pip_secret_name or blueprint.settings.job_defaults.pip.secret_name):
         volumes[contract.PIP_SECRET_PATH] = {"name": "kuberl-pip", "secret": {"secretName": secret}}
+    if role == "learner" and (dataset := blueprint.spec.dataset):
+        volumes |= _read_only(dataset, "kuberl-dataset", contract.dataset_mount(dataset))
     if role == "driver":
         volumes |= _storage_volumes(blueprint)
         directory, _, file = contract.ASSIGNMENT_PATH.rpartition("/")
@@ -254,13 +257,16 @@ def _storage_volumes(blueprint: Blueprint) -> dict[str, Manifest]:
     for index, source in enumerate(() if blueprint.has_checkpoint else blueprint.spec.source_runs().values()):
         if contract.is_in_own_storage(source, storage):
             continue
-        path, name = contract.source_mount(source, blueprint.spec), f"kuberl-source{f'-{index}' if index else ''}"
-        if source.claim_name:
-            read_only = {"claimName": source.claim_name, "readOnly": True}
-            volumes[path] = {"name": name, "persistentVolumeClaim": read_only}
-        elif source.secret_name:
-            volumes[path] = {"name": name, "secret": {"secretName": source.secret_name}}
+        name = f"kuberl-source{f'-{index}' if index else ''}"
+        volumes |= _read_only(source, name, contract.source_mount(source, blueprint.spec))
     return volumes
+
+
+def _read_only(place: Place, name: str, path: str) -> dict[str, Manifest]:
+    """Return the volume, if any, through which a pod reads that place: its claim, or the Secret for its bucket."""
+    if place.claim_name:
+        return {path: {"name": name, "persistentVolumeClaim": {"claimName": place.claim_name, "readOnly": True}}}
+    return {path: {"name": name, "secret": {"secretName": place.secret_name}}} if place.secret_name else {}
 
 
 def _restricted(template: Manifest) -> Manifest:

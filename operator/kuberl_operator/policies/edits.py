@@ -52,6 +52,9 @@ def _check_source(spec: JobSpec) -> None:
         if not (source.claim_name or source.uri) and (spec.storage is None or spec.storage.ephemeral):
             advice = "Add the claimName or uri that holds it, from the status of the job that made it."
             raise refuse(f"spec.{field}", f"has only a path, and this job's storage is new. {advice}")
+    if (dataset := spec.dataset) and not (dataset.claim_name or dataset.uri or (dataset.path or "").startswith("/")):
+        advice = "Add the claimName or uri that holds it, or give its absolute path in the learner's image or volumes."
+        raise refuse("spec.dataset", f"has only a relative path, which no pod can find. {advice}")
 
 
 def _check_queue(spec: JobSpec, settings: Settings) -> None:

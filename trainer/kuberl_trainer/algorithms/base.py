@@ -2,10 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import ClassVar, Generic, TypeVar
+from typing import ClassVar, Generic, Protocol, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from kuberl_api.algorithms.base import AlgorithmSettings
 from kuberl_api.plan import Plan
 from kuberl_api.spec import Model
+from kuberl_trainer.common.errors import ALGORITHM_ERROR, run_error
 from kuberl_trainer.common.messages import State
 from kuberl_trainer.common.metrics import MetricAccumulator, algorithm_metric
 from kuberl_trainer.common.seeds import derived_seed
@@ -93,6 +94,20 @@ class Setup:
         """Whether updates run uncompiled, in float32, on a CPU, with no image encoder or custom encoder to train."""
         encodes = self.model.encoder is not None or any(leaf.kind == "image" for leaf in self.spaces.inputs)
         return self.device == HOST and self.precision != "bf16" and self.compiler is EAGER and not encodes
+
+
+class Dataset(Protocol):
+    """One rank's share of a job's dataset."""
+
+    steps: int
+    episodes: int
+    """Both count only what may be trained on."""
+
+    def start_reading(self, seed: int, fragment_length: int) -> Iterator[Batch]:
+        """Return fragments without end, on the host. Each pass over the episodes has a new random order."""
+
+    def held_out(self, fragment_length: int) -> Iterator[Batch]:
+        """Return one pass over the episodes that are never trained on."""
 
 
 class Metrics:
@@ -195,6 +210,10 @@ class Algorithm(ABC, Generic[Settings]):
     def propose_updates(self) -> int:
         """Like `ready`, but every rank calls it at the same point of the loop, so it may communicate."""
         return self.ready()
+
+    def load_dataset(self, dataset: Dataset) -> None:
+        """Take in the job's dataset, after any checkpoint is loaded. It must not communicate with other ranks."""
+        raise run_error(ALGORITHM_ERROR, f"spec.dataset: {type(self).__name__} has no method load_dataset. Add one.")
 
     def before_collecting(self) -> None:
         """Runs on every rank each time the agreed updates are done and the loop turns to sampling."""

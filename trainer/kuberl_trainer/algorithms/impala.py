@@ -131,7 +131,8 @@ class IMPALA(ActorCritic[Settings]):
         value_loss = mse_loss(prediction[:-1], value_target) * self.critic.has_units
         loss = policy_loss + settings.value_coefficient * value_loss - self.entropy_weight * entropy
 
-        gradient_norm = self.optimiser.step(loss)
+        with self.updating():
+            gradient_norm = self.optimiser.step(loss)
         self.clock.updates += 1
         if settings.normalize_values:
             self.critic.adapt_units(target, self.collectives)
@@ -207,7 +208,7 @@ class APPO(IMPALA[APPOSettings]):
         if self.clock.updates // (self.epochs * self._minibatches) % self.settings.target_update_every_batches:
             return
         self.anchoring.target.load_flat_weights(self.policy.flat_weights())
-        if (wanted := self.settings.target_kl) is not None:
+        if (wanted := self.settings.target_kl) is not None and not self.warms_up_critic:
             kl = self.collectives.mean(self._last_kl.view(1).clone())[0]
             factor = torch.where(kl > 1.5 * wanted, 2.0, torch.where(kl < wanted / 1.5, 0.5, 1.0))
             self.anchoring.kl_weight.mul_(factor).clamp_(1e-4, 1e3)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from kuberl_api.algorithms.off_policy import OffPolicySettings, PrioritizedReplay
-from kuberl_trainer.algorithms.base import Algorithm, Metrics, Setup
+from kuberl_trainer.algorithms.base import Algorithm, Dataset, Metrics, Setup
 from kuberl_trainer.algorithms.flow_control import ReplayPacer
 from kuberl_trainer.common.errors import run_error
 from kuberl_trainer.common.messages import State
@@ -21,11 +21,24 @@ from kuberl_trainer.fragment import Batch, Fragment
 from kuberl_trainer.hardware.devices import HOST, Uploader, to_array
 from kuberl_trainer.hardware.torch_private import foreach_lerp
 from kuberl_trainer.replay.buffer import PRIORITY_BYTES, ReplayBuffer
-from kuberl_trainer.replay.storage import Array, gpu_bytes, slot_bytes
+from kuberl_trainer.replay.storage import Array, RingStorage, gpu_bytes, slot_bytes
 
 Settings = TypeVar("Settings", bound=OffPolicySettings)
 Network = TypeVar("Network", bound=torch.nn.Module)
-_REPLAY_SHARE_OF_MEMORY = 0.8
+REPLAY_SHARE_OF_MEMORY = 0.8
+_LONGEST_DATASET_FRAGMENT = 1024
+
+
+def fill(storage: RingStorage, dataset: Dataset, seed: int, add: Callable[[Batch], None]) -> None:
+    """Pass `add` the dataset's fragments, until it has had them all or the storage is full."""
+    fragments, steps = dataset.start_reading(seed, dataset_fragment_length(storage)), 0
+    while steps < dataset.steps and storage.written < storage.capacity:
+        add(fragment := next(fragments))
+        steps += fragment.steps
+
+
+def dataset_fragment_length(storage: RingStorage) -> int:
+    return min(_LONGEST_DATASET_FRAGMENT, storage.capacity // 4)
 
 
 def learned_rewards(reward: Tensor, settings: OffPolicySettings) -> Tensor:
@@ -48,14 +61,26 @@ class OffPolicy(Algorithm[Settings]):
         self.rank_batch = setup.plan.batch_size // ranks
         self._pacer = ReplayPacer(settings.replay_ratio, self.rank_batch, ceil(settings.learning_starts / ranks))
         self._uploader = Uploader(setup.device)
+        self._reads_dataset = False
 
     def ingest(self, fragment: Batch) -> None:
         self.replay.add(self._for_replay(fragment))
+        if self._reads_dataset:
+            self._pacer.count_restored(fragment.steps)
+            return
         self.steps_used += fragment.steps
         self._pacer.count_sampled(fragment.steps)
         self.fragment_length = self.setup.samplers.fragment_length
         self.tally.observe("policy_lag", max(self.version - fragment.policy_version, 0))
         self.tally.note_peak("policy_lag_max", max(self.version - fragment.policy_version, 0))
+
+    def load_dataset(self, dataset: Dataset) -> None:
+        """Fill an empty buffer. The steps pass through `ingest`, and count towards learningStarts but not envSteps."""
+        storage, self._reads_dataset = self.replay.storage, True
+        if not len(storage):
+            seed = derived_seed(self.setup.seed, self.collectives.rank)
+            fill(storage, dataset, seed, self.ingest)
+        self._reads_dataset = False
 
     def _for_replay(self, fragment: Batch) -> Fragment[Array]:
         """Rewards and episode ends go to the host, which links the steps. The rest may stay on the GPU."""
@@ -93,16 +118,7 @@ class OffPolicy(Algorithm[Settings]):
 
     def uploaded(self, batch: Any) -> Any:
         """Copy arrays to the device as tensors. They may be nested in dicts and named tuples."""
-
-        def send(value: Any, upload: Callable[[Array], Tensor]) -> Any:
-            if isinstance(value, tuple):
-                return type(value)(*(send(item, upload) for item in value))
-            if isinstance(value, dict):
-                return {key: send(item, upload) for key, item in value.items()}
-            return value if isinstance(value, Tensor) else upload(value)
-
-        with self._uploader.copying() as upload:
-            return send(batch, upload)
+        return self._uploader.nested(batch)
 
     def shard(self) -> State:
         return self.replay.export() if self.settings.replay.save_in_checkpoints else {}
@@ -133,7 +149,7 @@ def _check_memory(settings: OffPolicySettings, setup: Setup, device: torch.devic
     if device != HOST and not settings.replay.save_in_checkpoints:
         each -= gpu_bytes(setup.spaces)
     # A stored buffer is copied as it leaves the rank.
-    usable = setup.memory.bytes_for_a_rank * _REPLAY_SHARE_OF_MEMORY / (3 if settings.replay.save_in_checkpoints else 1)
+    usable = setup.memory.bytes_for_a_rank * REPLAY_SHARE_OF_MEMORY / (3 if settings.replay.save_in_checkpoints else 1)
     if each * (settings.replay.capacity // ranks) > usable:
         raise run_error(
             "ReplayTooLarge",

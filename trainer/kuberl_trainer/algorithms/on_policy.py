@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from math import cos, pi
 from typing import TypeVar
 
@@ -11,6 +12,7 @@ from torch import Tensor
 from kuberl_api.algorithms.on_policy import OnPolicySettings
 from kuberl_api.spec import Model
 from kuberl_trainer.algorithms.base import Algorithm, Setup
+from kuberl_trainer.algorithms.critic_warmup import held_still, share_of_rate
 from kuberl_trainer.algorithms.optimiser import FlatAdam
 from kuberl_trainer.fragment import Batch, columns, following, join
 from kuberl_trainer.models.actor_critic import Actor, Critic
@@ -42,6 +44,7 @@ class ActorCritic(Algorithm[Settings]):
         self.queue = TrajectoryQueue()
         self.rank_batch = setup.plan.batch_size // self.collectives.size
         self.entropy_weight: float | Tensor = settings.entropy_coefficient
+        self.warms_up_critic = False
 
     @classmethod
     def make_policy(cls, settings: Settings, model: Model, spaces: Spaces) -> Actor:
@@ -70,15 +73,25 @@ class ActorCritic(Algorithm[Settings]):
     def begin_batch(self, batch: Batch) -> None:
         """Count the batch's steps, and update the schedules and the observation normaliser."""
         settings, fraction = self.settings, self.clock.fraction
+        warmup = settings.critic_warmup or 0
+        self.warms_up_critic = self.clock.env_steps < warmup
         if settings.learning_rate_schedule != "adaptive":
             rate = scheduled(settings.learning_rate, settings.learning_rate_schedule, fraction)
-            self.optimiser.learning_rate.fill_(rate)
+            self.optimiser.learning_rate.fill_(rate * share_of_rate(self.clock.env_steps, warmup))
         weight = scheduled(settings.entropy_coefficient, settings.entropy_coefficient_schedule, fraction)
         self.entropy_weight = self.setup.compiler.number(weight)
         self.steps_used += batch.steps
         self.tally.observe("policy_lag", self.version - batch.policy_version)
         self.tally.note_peak("policy_lag_max", self.version - batch.policy_version)
-        self.policy.normalizer.update({key: value[:-1] for key, value in batch.obs.items()}, self.collectives)
+        self.update_normalizer({key: value[:-1] for key, value in batch.obs.items()})
+
+    def update_normalizer(self, obs: dict[str, Tensor]) -> None:
+        if not self.warms_up_critic:
+            self.policy.normalizer.update(obs, self.collectives)
+
+    def updating(self) -> AbstractContextManager[None]:
+        """Take each optimiser step inside this. While the critic warms up, it keeps the policy as it was."""
+        return held_still(self.policy) if self.warms_up_critic else nullcontext()
 
     def rewards(self, batch: Batch) -> Tensor:
         """Return the rewards [T, B] to learn from. Override this to shape them."""

@@ -105,3 +105,10 @@ class FlatAdam(nn.Module):
         for parameter, view in zip(self.trained, self._views, strict=True):
             if parameter.data_ptr() != view.data_ptr():
                 _move_into(view, parameter)
+
+
+def flat_gradients(loss: Tensor, *optimisers: FlatAdam) -> list[Tensor]:
+    """Return the argument of each optimiser's `descend`, from one backward pass."""
+    trained = [parameter for each in optimisers for parameter in each.trained]
+    parts = iter(torch.autograd.grad(loss, trained, allow_unused=True, materialize_grads=True))
+    return [torch.cat([next(parts).reshape(-1) for _ in each.trained]) for each in optimisers]

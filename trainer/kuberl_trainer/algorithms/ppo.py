@@ -103,7 +103,8 @@ class PPO(ActorCritic[PPOSettings]):
             kls = []
             for indices in reversed(shuffled.chunk(self._minibatches)):  # any order works, but seeded runs rely on it
                 yield
-                terms = self._step(prepared, indices)
+                with self.updating():
+                    terms = self._step(prepared, indices)
                 self._metrics.add(**terms)
                 self.clock.updates += 1
                 self._updates_left -= 1
@@ -158,7 +159,7 @@ class PPO(ActorCritic[PPOSettings]):
     def _with_mirror_images(self, batch: Batch, mirror: Mirror) -> PreparedBatch:
         """Prepare a batch together with its mirror image. The observation normaliser learns from both."""
         obs = mirror.observations(flat({key: rows[:-1] for key, rows in batch.obs.items()}))
-        self.policy.normalizer.update(obs, self.collectives)
+        self.update_normalizer(obs)
         prepared = self._prepare(batch)
         obs = {key: rows[None] for key, rows in self.policy.normalizer.forward(obs).items()}
         mirrored = replace(prepared, obs=obs, action=mirror.actions(prepared.action[0])[None])
@@ -254,6 +255,8 @@ class PPO(ActorCritic[PPOSettings]):
 
     def _apply_kl_target(self, kls: list[Tensor], target: float) -> bool:
         """After an epoch, adapt the learning rate, or else return whether the batch should stop early."""
+        if self.warms_up_critic:
+            return False
         kl = self.collectives.mean(torch.stack(kls).mean(0, keepdim=True))[0]
         if self.settings.learning_rate_schedule == "adaptive":
             self.optimiser.learning_rate.copy_(adapt_learning_rate(self.optimiser.learning_rate, kl, target))

@@ -40,8 +40,9 @@ class QPolicy(Policy, Generic[Settings]):
     def __init__(self, settings: Settings, model: Model, spaces: Spaces) -> None:
         super().__init__()
         self.settings = settings
+        self._random_steps = 0 if settings.critic_warmup else settings.learning_starts
         self.normalizer = ObservationNormalizer(spaces, model.normalize_observations)
-        self._context, self._warming_up = ExplorationContext(), settings.learning_starts > 0
+        self._context, self._warming_up = ExplorationContext(), self._random_steps > 0
 
     @property
     def exploration_context(self) -> ExplorationContext:
@@ -49,7 +50,7 @@ class QPolicy(Policy, Generic[Settings]):
 
     @exploration_context.setter
     def exploration_context(self, context: ExplorationContext) -> None:
-        self._context, self._warming_up = context, context.env_steps < self.settings.learning_starts
+        self._context, self._warming_up = context, context.env_steps < self._random_steps
         self._set_exploration_rates()
 
     def _set_exploration_rates(self) -> None:
@@ -106,6 +107,10 @@ class QLearning(OffPolicy[Settings]):
             self._hindsight = GoalReplay(self.replay, GoalFunctions(setup.environment, setup.device, setup.warn))
         self._clipped: Tensor | None = None
 
+    @property
+    def warms_up_critic(self) -> bool:
+        return self.clock.env_steps < (self.settings.critic_warmup or 0)
+
     def adam(self, network: nn.Module) -> FlatAdam:
         return FlatAdam(
             network.parameters(), self.collectives, self.settings.learning_rate, self.settings.max_gradient_norm
@@ -125,7 +130,9 @@ class QLearning(OffPolicy[Settings]):
 
     def update(self, random: np.random.Generator, metrics: Metrics) -> None:
         settings = self.settings
-        if self._box_keys and self.clock.updates % _UPDATES_BETWEEN_MOMENTS == 0:
+        if self.warms_up_critic:
+            self._unseen = []
+        elif self._box_keys and self.clock.updates % _UPDATES_BETWEEN_MOMENTS == 0:
             self._update_normalizer()
         slots = self.replay.draw(self.rank_batch, random)
         if self._hindsight is None:

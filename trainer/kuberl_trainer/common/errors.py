@@ -11,6 +11,7 @@ from kuberl_api.text import printable
 
 ALGORITHM_ERROR = "AlgorithmError"
 ENVIRONMENT_ERROR = "EnvironmentError"
+INVALID_DATASET = "InvalidDataset"
 INVALID_SPEC = "InvalidSpec"
 PLAYER_ERROR = "PlayerError"
 PROCESS_DIED = "ProcessDied"

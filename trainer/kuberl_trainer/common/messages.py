@@ -1,14 +1,17 @@
 """The methods that one trainer process calls on another, and their arguments: arrays and numbers, never tensors."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import reduce
+from operator import add
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from numpy.typing import NDArray
 
 from kuberl_api.base import MAX_STEPS
 from kuberl_api.plan import Plan
+from kuberl_api.progress_text import score
 from kuberl_api.report import RankDevice
 from kuberl_api.spec import Evaluation, JobSpec
 from kuberl_trainer.common.episode_cap import GameScore
@@ -139,7 +142,7 @@ class GameRequest:
 
 @dataclass(frozen=True)
 class TrainRequest:
-    """Asks a rank to train for a short while. The ranks stop together, at `seconds` or `env_steps`."""
+    """Asks a rank to train for a short while. The ranks stop together, at `seconds`, `env_steps` or `updates`."""
 
     spec: JobSpec
     seconds: float
@@ -149,6 +152,7 @@ class TrainRequest:
     """This rank's workers, each with a key that changes when it is replaced. None leaves them as they were."""
     samples_itself: bool
     attributes: Attributes = field(default_factory=dict)
+    updates: int | None = None
 
 
 @dataclass
@@ -181,6 +185,37 @@ class TrainResult:
     """The first warning so far for each reason."""
 
 
+class DatasetSummary(NamedTuple):
+    """Totals over some of a dataset's episodes."""
+
+    episodes: int = 0
+    steps: int = 0
+    reward: float = 0.0
+    clipped_actions: int = 0
+    held_out: int = 0
+    """The number of the episodes that are never trained on."""
+
+    @classmethod
+    def total(cls, parts: "Iterable[DatasetSummary]") -> "DatasetSummary":
+        return reduce(lambda total, part: cls(*map(add, total, part)), parts, cls())
+
+    def __str__(self) -> str:
+        held_out = f" {self.held_out:,} of the episodes are held out." if self.held_out else ""
+        mean = score(self.reward / self.episodes)
+        return f"{self.episodes:,} episodes and {self.steps:,} steps, with a mean return of {mean}.{held_out}"
+
+    def notes(self, spec: JobSpec) -> dict[str, str]:
+        """Return what the user should know of the whole dataset, by reason."""
+        notes = {}
+        if self.clipped_actions:
+            cause = f"{self.clipped_actions:,} of the dataset's {self.steps:,} actions lie outside their bounds"
+            notes["ActionsClipped"] = f"note: {cause}, and are clipped to them."
+        if (bc := spec.algorithm.bc) and bc.held_out_share and not self.held_out:
+            cause = f"algorithm.bc.heldOutShare ({bc.held_out_share:g}) is less than one of the dataset's episodes"
+            notes["NothingHeldOut"] = f"note: {cause}, so there is no heldOutLoss."
+        return notes
+
+
 class SampleResult(NamedTuple):
     fragments: list[Any]
     tally: MetricAccumulator
@@ -203,6 +238,9 @@ class LearnerApi(Protocol):
 
     def spaces(self) -> Spaces:
         """Build this rank's own environments, and return their spaces."""
+
+    def open_dataset(self, spaces: Spaces) -> DatasetSummary:
+        """Check this rank's share of the job's dataset, and return its totals."""
 
     def build(self, plan: Plan, spaces: Spaces, state: Outline | None, options: RestoreOptions = RESTORE_ALL) -> None:
         """Build the algorithm. If any of `state` is pending, follow with `take_piece` and `finish_building`."""

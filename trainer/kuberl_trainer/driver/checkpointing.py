@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kuberl_api.plan import Plan
+from kuberl_api.sizes import next_multiple
 from kuberl_api.spec import JobSpec
 from kuberl_trainer.common.messages import LearnerApi, RestoreOptions, State, shard_owners, with_shards
 from kuberl_trainer.common.pieces import Outline, Pending, empty_on_disk, outline_of, pieces_of
@@ -54,7 +55,7 @@ class CheckpointManager:
         self._learners, self._spaces, self._metrics = learners, spaces, metrics
         self._evaluations, self._writer, self._clock = evaluations, writer, clock
         self._arrays_in_memory: WeakValueDictionary[int, NDArray[Any]] = WeakValueDictionary()
-        self._saved_at, self._last_milestone = clock(), metrics.env_steps
+        self._saved_at, self._last_milestone = clock(), self._counters
         self._saved_counters: tuple[int, int] | None = self._counters
 
     @property
@@ -65,11 +66,13 @@ class CheckpointManager:
         return self._clock() - self._saved_at >= spec.checkpoint.every_seconds or self._at_milestone(spec)
 
     def next_milestone(self, spec: JobSpec) -> int | None:
-        every = spec.checkpoint.keep_every_env_steps
-        return every and (self._last_milestone // every + 1) * every
+        return next_multiple(spec.checkpoint.keep_every_env_steps, self._last_milestone[0])
+
+    def next_milestone_update(self, spec: JobSpec) -> int | None:
+        return next_multiple(spec.checkpoint.keep_every_updates, self._last_milestone[1])
 
     def _at_milestone(self, spec: JobSpec) -> bool:
-        return (steps := self.next_milestone(spec)) is not None and self._metrics.env_steps >= steps
+        return self._metrics.has_reached(self.next_milestone(spec), self.next_milestone_update(spec))
 
     def invalidate(self) -> None:
         """Make a checkpoint due, even if nothing has been learned since the last one."""
@@ -90,7 +93,7 @@ class CheckpointManager:
             self._writer.save_checkpoint(checkpoint, spec.checkpoint.keep)
             if self._at_milestone(spec):
                 self._writer.save_milestone(checkpoint)
-        self._last_milestone = self._metrics.env_steps
+        self._last_milestone = self._counters
         self._saved_at, self._saved_counters = self._clock(), self._counters
         return snapshot
 
@@ -147,6 +150,7 @@ class CheckpointManager:
             trial=metrics.trial,
             first_returns=metrics.first_returns,
             diagnostics=metrics.diagnostics,
+            critic_warmup=metrics.critic_warmup,
         )
         return Checkpoint(metadata, state)
 

@@ -11,11 +11,11 @@ from typing import Any
 from kuberl_api.ignored import ignored_with_spaces
 from kuberl_api.plan import Plan, make_plan
 from kuberl_api.report import MAX_TEXT, STORAGE_UNAVAILABLE, WAITING_FOR_WORKERS, Phase, Report
-from kuberl_api.sizes import workers_of_rank
+from kuberl_api.sizes import next_multiple, workers_of_rank
 from kuberl_api.spec import JobSpec
 from kuberl_api.trial import PAUSED
 from kuberl_trainer.common.errors import STALLED, RunError, from_exception, run_error
-from kuberl_trainer.common.messages import Attributes, EvaluatorApi, LearnerApi, TrainRequest, WorkerApi
+from kuberl_trainer.common.messages import Attributes, DatasetSummary, EvaluatorApi, LearnerApi, TrainRequest, WorkerApi
 from kuberl_trainer.common.rpc import ActorBackend, ActorHandle, Slot, SlotProvider
 from kuberl_trainer.driver import trial
 from kuberl_trainer.driver.callbacks import Callbacks
@@ -65,7 +65,7 @@ class Driver:
         self._backend, self._slot_provider, self._context = backend, slot_provider, context
         self._read_job, self._stop_requested, self._publish = read_job, stop_requested, publish
         self._job_version, self._began_at = read_job(), self._clock()
-        self._plan = make_plan(self._spec)
+        self._plan = make_plan(self._job_version.job.spec)
         self._notices, self._requests, self._callbacks = Notices(), RequestBuilder(), Callbacks()
         writer = self._writer = AsyncWriter(context.run, context.attempt, self._notices, context.source, clock)
         self._outages = OutagePolicy(writer, self._reload_spec, self._stopping, self._announce_outage, clock)
@@ -79,7 +79,7 @@ class Driver:
 
     @property
     def _spec(self) -> JobSpec:
-        return self._job_version.job.spec
+        return self._job_version.job.spec.with_critic_warmup(self._metrics.critic_warmup)
 
     def _build_parts(self, state: ResumeState) -> None:
         """Build the parts that depend on the stored run: first with an empty state, and again once the run is open."""
@@ -89,7 +89,8 @@ class Driver:
         metrics = self._metrics = RunMetrics(state.checkpoint.metadata if state.checkpoint else None, clock)
         self._workers = WorkerPool(backend, slots, restarts, metrics.env_steps, clock)
         self._stalls = StallDetector(backend, self._workers, restarts, clock)
-        evaluations = self._evaluations = Evaluations(backend, slots, writer, restarts, metrics.env_steps, clock)
+        evaluations = Evaluations(backend, slots, writer, restarts, metrics.env_steps, clock, metrics.updates)
+        self._evaluations = evaluations
         evaluations.latest, evaluations.best, evaluations.spare_best = state.latest, state.best, state.spare_best
         self._players = self._workers.players = evaluations.players = state.players
         self._reporter = Reporter(metrics, self._workers, evaluations, writer, restarts, self._notices)
@@ -210,6 +211,8 @@ class Driver:
             check_spaces(resumed.metadata.spaces, spaces)
         if self._spec.evaluation is not None and not spaces.tensors:
             self._evaluations.prepare(self._spec)
+        if self._spec.dataset is not None:
+            self._open_dataset(learners, spaces)
         changed = *state.options.changed_settings, *self._metrics.record_settings(settings)
         options = replace(state.options, changed_settings=changed)
         build_algorithms(learners, self._plan, spaces, resumed.state if resumed else None, options)
@@ -254,6 +257,12 @@ class Driver:
                 workers.agree_on(spaces)
         assert workers.spaces is not None
         return workers.spaces
+
+    def _open_dataset(self, learners: LearnerGroup, spaces: Spaces) -> None:
+        self._announce("Pending", "Starting", "Checking the dataset.")
+        summary = DatasetSummary.total(learners.all(LearnerApi.open_dataset, spaces))
+        log.info("The dataset has %s", summary)
+        self._notices.add_new(summary.notes(self._spec))
 
     def _try_evaluation(self, spaces: Spaces) -> None:
         """Fail now, and not at the first evaluation, if its opponents or its own environment do not work."""
@@ -322,8 +331,14 @@ class Driver:
         mark = trial.next_mark(spec, metrics.trial)
         metrics.record_settings(spec.algorithm.settings.live_values)
         self._advancing = True
+        updates = _earliest(
+            self._evaluations.next_eval_update(spec),
+            next_multiple(spec.updates_between_evaluations, metrics.updates),  # a running one may have ended by then
+            checkpoints.next_milestone_update(spec),
+        )
+        working = self._workers.working()
         results = learners.advance(
-            self._requests.next(spec, self._plan, self._workers.working(), metrics.attributes, *pause_at, mark)
+            self._requests.next(spec, self._plan, working, metrics.attributes, *pause_at, mark, updates=updates)
         )
         self._advancing = False
         if metrics.add(results):
@@ -347,8 +362,8 @@ class Driver:
 
     def _between_advances(self, learners: LearnerGroup, checkpoints: CheckpointManager) -> None:
         spec, metrics = self._spec, self._metrics
-        due = self._evaluations.next_eval_step(spec)
-        if due is not None and metrics.env_steps >= due and metrics.between_batches:
+        due = self._evaluations.next_eval_step(spec), self._evaluations.next_eval_update(spec)
+        if metrics.has_reached(*due) and metrics.between_batches:
             self._evaluate(learners, checkpoints.snapshot())
         if self._reporter.recover_lost_files():
             checkpoints.invalidate()
@@ -369,7 +384,7 @@ class Driver:
         if snapshot.metadata.spaces.tensors:
             assert self._spec.evaluation is not None
             shares = learners.all(LearnerApi.evaluate, self._spec.evaluation)
-            self._evaluations.record(snapshot, [score for share in shares for score in share])
+            self._evaluations.record(snapshot, [score for share in shares for score in share], self._spec)
         else:
             self._evaluations.begin(snapshot, self._spec)
 
@@ -442,15 +457,22 @@ class RequestBuilder:
         working: dict[int, ActorHandle[WorkerApi]],
         attributes: Attributes,
         *pause_at: int | None,
+        updates: int | None = None,
     ) -> list[TrainRequest]:
-        """`pause_at` holds step counts at which the ranks should return early."""
+        """`pause_at` holds step counts at which the ranks should return early, and `updates` an update count."""
         # After scaling up from 0 workers, the ranks go on sampling until a worker can take over.
         self.ranks_sample = not plan.workers or (self.ranks_sample and not working)
         changed, self.worker_keys = list(working) != self.worker_keys, list(working)
-        until = min((steps for steps in (spec.stop.env_steps, *pause_at) if steps is not None), default=None)
+        until = _earliest(spec.stop.env_steps, *pause_at)
         shares = [workers_of_rank(self.worker_keys, rank, plan.ranks) for rank in range(plan.ranks)]
         workers = [{key: working[key] for key in share} if changed else None for share in shares]
         return [
-            TrainRequest(spec, _ADVANCE_SECONDS, until, plan.fragment_length, own, self.ranks_sample, attributes)
+            TrainRequest(
+                spec, _ADVANCE_SECONDS, until, plan.fragment_length, own, self.ranks_sample, attributes, updates
+            )
             for own in workers
         ]
+
+
+def _earliest(*counts: int | None) -> int | None:
+    return min((count for count in counts if count is not None), default=None)

@@ -9,6 +9,7 @@ from typing import Any
 
 from kuberl_api.policies import Player
 from kuberl_api.report import EvaluationResult, OpponentResult
+from kuberl_api.sizes import next_multiple
 from kuberl_api.spec import JobSpec
 from kuberl_api.text import printable
 from kuberl_trainer.common.episode_cap import CutOff, GameScore, Score, mean_metrics
@@ -24,7 +25,9 @@ from kuberl_trainer.storage.spares import spare_of
 _LONGEST_NAME = 253
 
 
-def summarise(returns: Sequence[float], env_steps: int, opponents: Sequence[Player] = ()) -> EvaluationResult:
+def summarise(
+    returns: Sequence[float], env_steps: int, opponents: Sequence[Player] = (), updates: int | None = None
+) -> EvaluationResult:
     caps = [each.steps for each in returns if isinstance(each, CutOff)]
     games = [each for each in returns if isinstance(each, GameScore) and each.opponent is not None]
     against = [[game for game in games if game.opponent == index] for index in range(len(opponents))]
@@ -37,6 +40,7 @@ def summarise(returns: Sequence[float], env_steps: int, opponents: Sequence[Play
         **_rates(games),
         opponents=each_opponent if len(opponents) > 1 else None,
         env_steps=env_steps,
+        updates=updates,
         mean_return=fmean(returns),
         std_return=pstdev(map(float, returns)),
         episodes=len(returns),
@@ -62,13 +66,14 @@ class Evaluations:
         restarts: RestartBudget,
         first_step: int,
         clock: Callable[[], float] = monotonic,
+        first_update: int = 0,
     ) -> None:
         self._clock = clock
         self._backend, self._slot_provider, self._writer, self._restarts = backend, slot_provider, writer, restarts
         self._evaluator: ActorHandle[EvaluatorApi] | None = None
         self._running: tuple[Checkpoint, Future[Any], float] | None = None
         self.players = NO_PLAYERS
-        self._last_eval_step = first_step
+        self._last_eval_step, self._last_eval_update = first_step, first_update
         self.latest: EvaluationResult | None = None
         self.best: EvaluationResult | None = None
         self.spare_best: Checkpoint | None = None
@@ -80,10 +85,13 @@ class Evaluations:
 
     def next_eval_step(self, spec: JobSpec) -> int | None:
         """Return the step count at which the next evaluation should begin."""
-        if spec.evaluation is None or self.busy:
+        if spec.evaluation is None or spec.updates_between_evaluations or self.busy:
             return None
-        every = spec.evaluation.every_env_steps
-        return (self._last_eval_step // every + 1) * every
+        return next_multiple(spec.evaluation.every_env_steps, self._last_eval_step)
+
+    def next_eval_update(self, spec: JobSpec) -> int | None:
+        """Like `next_eval_step`, for a job whose evaluations go by updates."""
+        return None if self.busy else next_multiple(spec.updates_between_evaluations, self._last_eval_update)
 
     def prepare(self, spec: JobSpec) -> ActorHandle[EvaluatorApi]:
         self._evaluator = self._evaluator or self._backend.spawn(self._slot_provider.slots("driver", spec)[0])
@@ -102,10 +110,12 @@ class Evaluations:
             settings = spec.evaluation.model_copy(update={"opponents": spec.opponents})
             call = evaluator.call(EvaluatorApi.evaluate_games, spec, settings, own, self.players, *seeds)
         self._running, self._last_eval_step = (snapshot, call, self._clock()), metadata.env_steps
+        self._last_eval_update = metadata.updates
 
-    def record(self, snapshot: Checkpoint, returns: Sequence[float], opponents: Sequence[Player] = ()) -> None:
-        result = self.latest = summarise(returns, snapshot.metadata.env_steps, opponents)
-        self._last_eval_step = result.env_steps
+    def record(self, snapshot: Checkpoint, returns: Sequence[float], spec: JobSpec) -> None:
+        updates = snapshot.metadata.updates if spec.is_offline else None
+        result = self.latest = summarise(returns, snapshot.metadata.env_steps, spec.opponents, updates)
+        self._last_eval_step, self._last_eval_update = result.env_steps, snapshot.metadata.updates
         self._unreported.append(result)
         if self.best is None or result.mean_return >= self.best.mean_return:  # of equals, the later has trained more
             best = replace(snapshot, metadata=snapshot.metadata.model_copy(update={"evaluation": result}))
@@ -142,4 +152,4 @@ class Evaluations:
             cause = with_trace(error, traces[0]) if traces else error
             self._restarts.spend(cause.at(**failed.slot.place), spec.rollout.max_restarts, self._clock())
         if returns is not None:
-            self.record(snapshot, returns, spec.opponents)
+            self.record(snapshot, returns, spec)

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from math import inf
 from statistics import fmean
 from time import monotonic
 from typing import Any, NamedTuple
@@ -67,6 +68,7 @@ class RunMetrics:
         self.recent_returns = deque(resumed.recent_returns if resumed else (), maxlen=RETURN_WINDOW)
         self.first_returns = resumed.first_returns if resumed else []
         self.diagnostics = resumed.diagnostics if resumed else []
+        self.critic_warmup = resumed.critic_warmup if resumed else None
         self.has_reward = self.observations_vary = False
         self.last_interval = MetricAccumulator()
         self.attributes = resumed.attributes if resumed else {}
@@ -118,6 +120,10 @@ class RunMetrics:
         for name, own in first.tally.policies.items():
             self.policies[name].rating = own.rating
         return moved
+
+    def has_reached(self, env_steps: int | None, updates: int | None) -> bool:
+        """Return whether the run has reached either count. None is never reached."""
+        return self.env_steps >= (env_steps or inf) or self.updates >= (updates or inf)
 
     @property
     def report_due(self) -> bool:
@@ -244,7 +250,9 @@ def find_bottleneck(totals: Mapping[str, float], spec: JobSpec, plan: Plan) -> B
     spent, algorithm = seconds_by_part(totals), f"algorithm.{spec.algorithm.name}"
     if not spent["update"]:
         return None
-    if (largest := max(RANK_PARTS, key=spent.__getitem__)) == "transfer":
+    if (largest := max(RANK_PARTS, key=spent.__getitem__)) == "transfer" and spec.is_offline:
+        return Bottleneck(largest, f"{algorithm}.bufferSteps", "Raise it, or replayRatio, so that less is read.")
+    if largest == "transfer":
         return Bottleneck("transfer", "rollout.envsPerWorker", "Raise it, so that fragments are fewer and larger.")
     if largest == "update":
         if (

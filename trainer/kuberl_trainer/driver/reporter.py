@@ -156,6 +156,7 @@ class Reporter:
             mean_return=metrics.mean_return,
             policies=[_policy_status(name, each) for name, each in policies.items()] or None,
             env_steps_per_second=metrics.speed and round(metrics.speed, 1),
+            updates_per_second=round((metrics.speed or 0) / plan.batch_size, 1) if spec.is_offline else None,
             evaluation=self._evaluations.latest,
             best_evaluation=self._evaluations.best,
             score=metrics.trial.score,

@@ -78,7 +78,7 @@ def check_stop_rules(
     outcome = _rule_met(stop, env_steps, updates, between_batches, mean, best, seconds)
     if outcome is None or best is None:
         return outcome
-    taken = f"`kuberl export` takes the best snapshot, which scored {best.mean_return:.6g} at {best.env_steps:,} steps."
+    taken = f"`kuberl export` takes the best snapshot, which scored {best.mean_return:.6g} at {best.progress_text}."
     return replace(outcome, message=f"{outcome.message} {taken}")
 
 

@@ -5,10 +5,13 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from kuberl_api.algorithms.base import SQUASHED_ACTOR
+from kuberl_api.algorithms.offline import OfflineSettings
 from kuberl_api.algorithms.q_learning import DDPGSettings, DQNSettings, QLearningSettings
 from kuberl_api.dotted import value_at
 from kuberl_api.edits import changes
 from kuberl_api.errors import InvalidSpec, Problem, refuse
+from kuberl_api.plan import make_plan
 from kuberl_api.run_layout import JOB_FILE
 from kuberl_api.spec import JobSpec, Model
 from kuberl_trainer.common.messages import (
@@ -46,23 +49,28 @@ def plan_warm_start(spec: JobSpec, source: RunDirectory) -> WarmStart:
             advice = f"For one checkpoint of a run, end the path at {inside[1]} and set checkpoint: {inside[2]}."
         raise refuse(FIELD, f"{location} has no {JOB_FILE}. {advice}")
     before, name = earlier.spec, spec.algorithm.name
-    if before.algorithm.name != name:
-        raise refuse(
-            "spec.algorithm",
-            f"is {name}, but {location} was trained by {before.algorithm.name}. Use the same algorithm.",
-        )
-    sources = _source_policies(before, spec, location)
+    path, checkpoint = choose_checkpoint(source, wanted.checkpoint, f"{FIELD}.checkpoint")
+    networks = [
+        each.algorithm.settings.policy_network(checkpoint.metadata.spaces.has_bounded_actions)
+        for each in (before, spec)
+    ]
+    if (is_another_algorithm := before.algorithm.name != name) or networks[0] != networks[1]:
+        _check_same_network(before, spec, networks, location)
+    is_relu = networks[1] == SQUASHED_ACTOR or isinstance(spec.algorithm.settings, QLearningSettings)
+    activation = "relu" if is_relu else "tanh"
+    sources = _source_policies(before, spec, location, activation)
     differing = [path for path in changes(before, spec) if path.startswith(_SECTIONS_THAT_MATTER)]
+    if is_another_algorithm:
+        differing = [path for path in differing if not path.startswith("algorithm.")]
     settings = [path.removeprefix(f"algorithm.{name}.") for path in differing]
     advice = f"differs from the run in {location}, whose weights need it as it was."
     if problems := [
         Problem(f"spec.{path}", f"{advice} Set it to {_value(before, path)}.")
         for path, setting in zip(differing, settings, strict=True)
-        if _shapes_a_loaded_network(setting, spec) or _changes_the_model(path, before, spec)
+        if _shapes_a_loaded_network(setting, spec) or _changes_the_model(path, before, spec, activation)
     ]:
         raise InvalidSpec(*problems)
 
-    path, checkpoint = choose_checkpoint(source, wanted.checkpoint, f"{FIELD}.checkpoint")
     # Returns that were scored under other settings must not meet this job's targets.
     no_returns: dict[str, Any] = {"mean_return": None, "recent_returns": [], "evaluation": None, "policies": {}}
     of_that_run: dict[str, Any] = {"settings": None, "edited_settings": [], "trial": TrialProgress(), "diagnostics": []}
@@ -76,7 +84,12 @@ def plan_warm_start(spec: JobSpec, source: RunDirectory) -> WarmStart:
     notes = [f"{what} {location}/{path}, at {metadata.env_steps:,} steps."]
     notes += [f"{each} changes from {_value(before, each)} to {_value(spec, each)}." for each in differing]
     if wanted.weights_only:
-        metadata = metadata.model_copy(update={"env_steps": 0, "updates": 0, "seconds": 0.0})
+        warmup = (
+            spec.algorithm.settings.default_critic_warmup(make_plan(spec).batch_size) if is_another_algorithm else None
+        )
+        metadata = metadata.model_copy(update={"env_steps": 0, "updates": 0, "seconds": 0.0, "critic_warmup": warmup})
+        if steps := spec.with_critic_warmup(warmup).algorithm.settings.critic_warmup:
+            notes.append(f"Only the critic learns for the first {steps:,} steps. See criticWarmupEnvSteps.")
         weights = {
             state_prefix(metadata.spaces, own) + POLICY_PREFIX + key: array
             for own, old in sources.items()
@@ -106,7 +119,23 @@ def plan_warm_start(spec: JobSpec, source: RunDirectory) -> WarmStart:
     return WarmStart(Checkpoint(metadata, state), RestoreOptions(False, tuple(settings), resets_schedulers), notes)
 
 
-def _source_policies(before: JobSpec, spec: JobSpec, location: str) -> dict[str, str]:
+def _check_same_network(before: JobSpec, spec: JobSpec, networks: list[str | None], location: str) -> None:
+    """`networks` holds the earlier policy's network, and then this job's."""
+    cause = f"is {spec.algorithm.name}, but {location} was trained by {before.algorithm.name}"
+    if None in networks:
+        raise refuse("spec.algorithm", f"{cause}. Use the same algorithm.")
+    if networks[0] != networks[1]:
+        advice = "Use the same algorithm."
+        if isinstance(spec.algorithm.settings, OfflineSettings):
+            advice = f"Set squash to {json.dumps(networks[0] == SQUASHED_ACTOR)}."
+        elif isinstance(before.algorithm.settings, OfflineSettings):
+            advice = f"Train that run again with squash: {json.dumps(networks[1] == SQUASHED_ACTOR)}."
+        raise refuse("spec.algorithm", f"{cause}, with {networks[0]} policy network and not {networks[1]}. {advice}")
+    if not (spec.checkpoint.resume_from and spec.checkpoint.resume_from.weights_only):
+        raise refuse("spec.algorithm", f"{cause}. Use the same algorithm, or set weightsOnly to take only its policy.")
+
+
+def _source_policies(before: JobSpec, spec: JobSpec, location: str, activation: str) -> dict[str, str]:
     """Return the earlier run's name for each of this job's trained policies."""
     earlier, own, wanted = before.trained_policies, spec.trained_policies, spec.checkpoint.resume_from
     if list(earlier) == list(own) or len(earlier) == len(own) == 1:
@@ -120,7 +149,7 @@ def _source_policies(before: JobSpec, spec: JobSpec, location: str) -> dict[str,
         old = earlier[sources[name]]
         overridden = (old.model, new.model) != (before.model, spec.model)
         for path in changes(old, new) if overridden else ():
-            if path.startswith("model.") and _changes_the_model(path, old, new):
+            if path.startswith("model.") and _changes_the_model(path, old, new, activation):
                 cause = f"the {path} of {name} differs from the run in {location}, whose weights need it as it was"
                 raise refuse("spec.policies", f"{cause}. Set it to {_value(old, path)}.")
     return sources
@@ -134,10 +163,9 @@ def _shapes_a_loaded_network(setting: str, spec: JobSpec) -> bool:
     return setting in settings.network_fields
 
 
-def _changes_the_model(path: str, before: JobSpec, spec: JobSpec) -> bool:
+def _changes_the_model(path: str, before: JobSpec, spec: JobSpec, default_activation: str) -> bool:
     if path == "model.activation":
-        usual = "relu" if isinstance(spec.algorithm.settings, QLearningSettings) else "tanh"
-        return (before.model.activation or usual) != (spec.model.activation or usual)
+        return (before.model.activation or default_activation) != (spec.model.activation or default_activation)
     if path == "model.layerNorm":  # false is the same as unset
         return bool(before.model.layer_norm) != bool(spec.model.layer_norm)
     if path == "model.stateDependentStd":

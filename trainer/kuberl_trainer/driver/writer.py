@@ -146,7 +146,7 @@ class AsyncWriter:
         self.write("best snapshot", lambda: self.run.best.put(checkpoint, self.attempt, keep=1))
 
     def save_milestone(self, checkpoint: Checkpoint) -> None:
-        kind = f"milestone at {checkpoint.metadata.env_steps:,} steps"
+        kind = f"milestone at {checkpoint.metadata.env_steps:,} steps and {checkpoint.metadata.updates:,} updates"
         self.write(kind, lambda: self.run.milestones.put(checkpoint, self.attempt, keep=None))
 
     def save_for_exchange(self, checkpoint: Checkpoint, env_steps: int) -> None:

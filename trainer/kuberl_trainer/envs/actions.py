@@ -1,12 +1,13 @@
-"""Converts the trainer's action vectors to the actions that an environment takes."""
+"""Converts between the trainer's action vectors and the actions that an environment takes."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
-from kuberl_trainer.spaces import Leaf, Spaces, nest
+from kuberl_trainer.spaces import Leaf, Spaces, nest, pick
 
 
 def middle_and_radius(leaf: Leaf) -> tuple[list[float], list[float]]:
@@ -14,6 +15,40 @@ def middle_and_radius(leaf: Leaf) -> tuple[list[float], list[float]]:
     bounds = list(zip(leaf.low, leaf.high, strict=True))
     middle = [0 if low is None or high is None else (low + high) / 2 for low, high in bounds]
     return middle, [1 if low is None or high is None else (high - low) / 2 for low, high in bounds]
+
+
+def _bounds(leaf: Leaf) -> tuple[list[float], list[float]]:
+    return [-np.inf if low is None else low for low in leaf.low], [
+        np.inf if high is None else high for high in leaf.high
+    ]
+
+
+def encode_actions(spaces: Spaces, actions: Any) -> tuple[NDArray[np.float32], NDArray[np.bool_]]:
+    """Turn a batch of an environment's own actions into vectors [N, A]. Also return which had to be clipped [N]."""
+    discrete, continuous, outside = [], [], []
+    for leaf in spaces.action:
+        values = np.asarray(pick(actions, leaf.path), np.float64).reshape(-1, leaf.size)
+        if leaf.kind == "discrete":
+            discrete.append(values - leaf.starts)
+            outside.append(np.zeros(len(values), bool))
+            continue
+        (middle, radius), clipped = map(np.array, middle_and_radius(leaf)), values.clip(*_bounds(leaf))
+        continuous.append((clipped - middle) / np.where(radius > 0, radius, 1))
+        outside.append(~np.isclose(values, clipped).all(1))  # a bound of another float type may be rounded
+    return np.concatenate(discrete + continuous, 1).astype(np.float32), np.any(outside, 0)
+
+
+def encoding_fault(spaces: Spaces, vectors: NDArray[Any], mask: NDArray[np.bool_] | None) -> tuple[int, str] | None:
+    """Return the index of an action vector that no policy could have chosen, and what is wrong with it."""
+    choices = vectors[:, : len(spaces.choices)]
+    checks = {
+        "is NaN or infinite": np.isfinite(vectors),
+        "is not one of its space's choices": (choices >= 0) & (choices < spaces.choices) & (choices == choices.round()),
+    }
+    if mask is not None and all(passed.all() for passed in checks.values()):
+        options = choices.astype(int) + np.cumsum([0, *spaces.choices[:-1]])
+        checks["the action mask forbids"] = np.take_along_axis(mask, options, 1)
+    return next(((int(passed.all(1).argmin()), cause) for cause, passed in checks.items() if not passed.all()), None)
 
 
 class ActionDecoder:
@@ -59,8 +94,7 @@ class ActionDecoder:
             return lambda action: finish(action[:, columns])
 
         middle, radius = map(self._constant, middle_and_radius(leaf))
-        floor = self._constant([-np.inf if low is None else low for low in leaf.low])
-        ceiling = self._constant([np.inf if high is None else high for high in leaf.high])
+        floor, ceiling = map(self._constant, _bounds(leaf))
         is_integer = not leaf.dtype.startswith("float")
 
         def continuous(action: Any) -> Any:

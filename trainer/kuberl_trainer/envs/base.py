@@ -15,10 +15,10 @@ import torch
 
 from kuberl_api.policies import Player
 from kuberl_api.spec import Environment, Model
-from kuberl_trainer.common.errors import ENVIRONMENT_ERROR, blamed_on
+from kuberl_trainer.common.errors import ENVIRONMENT_ERROR, UNSUPPORTED_SPACE, blamed_on, run_error
 from kuberl_trainer.common.metrics import MetricAccumulator
 from kuberl_trainer.envs.actions import ActionDecoder
-from kuberl_trainer.envs.bots import Bots
+from kuberl_trainer.envs.bots import Bots, Watcher
 from kuberl_trainer.envs.episode_metrics import EpisodeMetrics, record_episode_metrics
 from kuberl_trainer.envs.inputs import input_warnings
 from kuberl_trainer.envs.observations import BadOutput, Column, Observation, ObservationReader
@@ -29,6 +29,7 @@ from kuberl_trainer.hardware.compile import Eager
 from kuberl_trainer.hardware.devices import HOST
 from kuberl_trainer.spaces import MASK, Spaces
 
+ONLY_ONE_AGENT = "The environment is a multi-agent game, but datasets and teachers are for one agent."
 _FLAG_TYPES, _REWARD_TYPES = (bool, np.bool_), (float, int, np.floating, np.integer)
 
 
@@ -90,6 +91,8 @@ class BatchedEnv(Environments):
     """The first observation after building or resetting."""
     shortened: Column
     """An array that is true for each column whose first episode was shortened, and so must not be scored."""
+    own_spaces: tuple[Any, Any]
+    """The Gymnasium spaces of one column's observation and action."""
     idles = False
     """Whether an episode's last observation comes as `obs`, followed by one or more idle steps."""
     keeps_score = False
@@ -105,6 +108,7 @@ class BatchedEnv(Environments):
         """The values of environment.episodeMetrics in each column's first episode since the last reset."""
         self.bots: Bots | None = None
         """If they are set, `step` takes their actions instead of those that it is given."""
+        self.watcher: Watcher | None = None
 
     def _declare(
         self,
@@ -121,7 +125,7 @@ class BatchedEnv(Environments):
         self._shortens_first_episodes = bool(settings.random_first_episode_length)
         # Returns and episode metrics each skip a shortened episode, and each clears its own flag as that ends.
         self.shortened, self._unreported = np.zeros((2, self.count), bool)
-        self._own_spaces, self._mask_key, wanted = (observation_space, action_space), mask_key, settings.episode_metrics
+        self.own_spaces, self._mask_key, wanted = (observation_space, action_space), mask_key, settings.episode_metrics
         self.episode_metrics = EpisodeMetrics(wanted, self.count, self.warnings) if wanted else None
         self._decode = ActionDecoder(self.spaces, tensors_on)
         self.reader = ObservationReader(observation_space, self.spaces, mask_key, self.warnings)
@@ -157,7 +161,23 @@ class BatchedEnv(Environments):
 
     def hand_over_to(self, player: Player) -> None:
         """Let a player's factory choose the actions, from the next reset on."""
-        self.bots = Bots(player, self._own_spaces, self._mask_key, self.count)
+        self.watcher = self.bots = self.make_bots(player)
+
+    def make_bots(self, player: Player) -> Bots:
+        return Bots(player, self.own_spaces, self._mask_key, self.count)
+
+    def show_to(self, watcher: Watcher) -> None:
+        """Show it the first observations, and all that follow. Call it after a reset, and before any step."""
+        self.watcher = watcher
+        self._show_starts()
+
+    def _show_starts(self) -> None:
+        raise run_error(UNSUPPORTED_SPACE, ONLY_ONE_AGENT)
+
+    @property
+    def resetting(self) -> Column:
+        """An array that is true for each column whose next step only resets it, and ignores its action."""
+        return np.zeros(self.count, bool)
 
     def _forget_episodes(self) -> None:
         self.first_scores.clear()

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -12,6 +12,16 @@ from numpy.typing import NDArray
 from kuberl_api.policies import Player
 from kuberl_trainer.common.errors import PLAYER_ERROR, blamed_on
 from kuberl_trainer.common.user_code import load_callable
+from kuberl_trainer.envs.episode_metrics import on_host
+
+
+class Watcher(Protocol):
+    """Something that a batch of environments shows its own observations to, before they are converted."""
+
+    def show(self, column: int, obs: Any, info: Any, is_first: bool) -> None: ...
+
+    def show_batch(self, obs: Any, info: Any, is_first: Any, only_first: bool = False) -> None:
+        """`is_first` is an array or a tensor. With `only_first`, the other columns have not changed."""
 
 
 class Bot:
@@ -59,8 +69,8 @@ class Bots:
     def show(self, column: int, obs: Any, info: Any, is_first: bool) -> None:
         self._latest[column] = obs, info, is_first
 
-    def show_batch(self, obs: Any, info: Any, is_first: NDArray[np.bool_], only_first: bool = False) -> None:
-        for column, first in enumerate(is_first):
+    def show_batch(self, obs: Any, info: Any, is_first: Any, only_first: bool = False) -> None:
+        for column, first in enumerate(on_host(is_first)):
             if first or not only_first:
                 self.show(column, _row(obs, column, len(is_first)), _row(info, column, len(is_first)), bool(first))
 

@@ -13,7 +13,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from kuberl_api.spec import Atari, Environment, JobSpec, Model
 from kuberl_trainer.common.errors import ENVIRONMENT_ERROR, INVALID_SPEC, UNSUPPORTED_SPACE, blamed_on, run_error
 from kuberl_trainer.common.user_code import load_callable
-from kuberl_trainer.envs.base import BatchedEnv, close_all
+from kuberl_trainer.envs.base import ONLY_ONE_AGENT, BatchedEnv, close_all
 from kuberl_trainer.envs.games import Games
 from kuberl_trainer.envs.pettingzoo import ParallelGames
 from kuberl_trainer.envs.registry import find_spec
@@ -33,6 +33,8 @@ def build_for_job(spec: JobSpec, count: int, seed: int, device: torch.device) ->
         # A column of a batch can carry a recurrent state through training only if its agent acts at every step.
         is_recurrent = spec.model.recurrent is not None and spec.algorithm.custom is None
         is_game = not is_vector and has_agents(made[0])
+        if is_game and (spec.dataset or spec.teacher):
+            raise run_error(UNSUPPORTED_SPACE, ONLY_ONE_AGENT)
         if (field := spec.multi_agent_field()) or (is_game and (is_recurrent or takes_turns(made[0]))):
             return _as_games(made, spec, count, seed, f"spec.{field}")
         return _as_batch(made, is_vector, spec.environment, spec.model, count, seed, device)

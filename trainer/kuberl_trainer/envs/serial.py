@@ -50,8 +50,13 @@ class SerialEnvs(BatchedEnv):
     def _store_first_observations(self, starts: list[Any]) -> None:
         for index, (obs, info) in enumerate(starts):
             self.reader.put(self.obs, index, obs, info)
-            if self.bots is not None:
-                self.bots.show(index, obs, info, is_first=True)
+        self._starts = starts
+        self._show_starts()
+
+    def _show_starts(self) -> None:
+        if self.watcher is not None:
+            for index, (obs, info) in enumerate(self._starts):
+                self.watcher.show(index, obs, info, is_first=True)
 
     def step(self, action: Column) -> Step:
         ended, spaces, metrics, bots = [], self.spaces, self.episode_metrics, self.bots
@@ -78,8 +83,8 @@ class SerialEnvs(BatchedEnv):
                 ended.append(index)
                 obs, info = checked_result(env.reset(), "reset", 2)
             self.reader.put(self.obs, index, obs, info)
-            if bots is not None:
-                bots.show(index, obs, info, is_first=terminated or truncated)
+            if self.watcher is not None:
+                self.watcher.show(index, obs, info, is_first=terminated or truncated)
         final = (np.array(ended), {key: value[ended] for key, value in self._final.items()}) if ended else None
         return Step(self.obs, self._reward, self._terminated, self._truncated, final)
 

@@ -1,6 +1,7 @@
 """Converts Gymnasium spaces to the trainer's `Spaces`."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from math import isclose
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,14 @@ from kuberl_trainer.spaces import MASK, Leaf, Path, Spaces, key_of
 
 _UNBOUNDED_THRESHOLD = 1e30  # some environments write float32's largest value for infinity
 _SMALLEST_IMAGE_SIDE = 3
+_LONGEST_LIST = 200  # characters
 READS_EVERYTHING = Model()
+
+_SUPPORTED = gym.Box | gym.Discrete | gym.MultiDiscrete | gym.MultiBinary
+
+
+class WithUnreadParts(Model):
+    """A model for which environments also give each supported part that no network reads, so that it is recorded."""
 
 
 def describe(
@@ -45,9 +53,12 @@ def describe(
         raise run_error(INVALID_SPEC, message)
     if not parts or not action:
         raise _unsupported(f"The {'action' if parts else 'observation'} space is empty. Give it at least one entry.")
+    wanted = readers(parts, model)
+    if isinstance(model, WithUnreadParts):
+        wanted = {path: None for path, space in parts.items() if path in wanted or isinstance(space, _SUPPORTED)}
     observation = [
         observation_leaf(path, _supported("obs", path, parts[path])).model_copy(update={"only_for": network})
-        for path, network in readers(parts, model).items()
+        for path, network in wanted.items()
     ]
     if in_observation or in_info:
         observation.append(Leaf(key=MASK, path=(mask_key,), kind="mask", shape=(width,), dtype="bool"))
@@ -98,6 +109,50 @@ def difference(first: Spaces, second: Spaces) -> str | None:
     return None
 
 
+def mismatch(leaves: Sequence[Leaf], space: Any, of_leaves: str, of_space: str) -> str | None:
+    """Describe the first of the leaves that a Gymnasium space lacks or has in another form, or return None.
+
+    `of_leaves` and `of_space` name their owners. The bounds of an observation, and a float's width, may differ.
+    """
+    parts = dict(parts_of(space))
+    for leaf in leaves:
+        root = "action" if leaf.key.startswith("action") else "obs"
+        if (part := parts.get(leaf.path)) is None:
+            known = ", ".join(key_of(root, path) for path in parts)[:_LONGEST_LIST]
+            return f"{of_leaves} has {leaf.key}, but {of_space} has only {known}"
+        found = type(part).__name__
+        if isinstance(part, _SUPPORTED):
+            other = (_action_leaf if root == "action" else observation_leaf)(leaf.path, part)
+            if _holds_the_same(leaf, other):
+                continue
+            found = _form(other)
+        return f"{leaf.key} is {_form(leaf)} in {of_leaves}, but {found} in {of_space}"
+    return None
+
+
+def _holds_the_same(leaf: Leaf, other: Leaf) -> bool:
+    def layout(each: Leaf) -> tuple[Any, ...]:
+        is_bytes = each.dtype in ("uint8", "bool") and "image" in (leaf.kind, other.kind)
+        return each.shape, each.choices, each.starts, is_bytes
+
+    pairs = zip(leaf.low + leaf.high, other.low + other.high, strict=False) if leaf.low else ()
+    return layout(leaf) == layout(other) and all(
+        own is None or theirs is None or isclose(own, theirs, rel_tol=1e-6) for own, theirs in pairs
+    )
+
+
+def _form(leaf: Leaf) -> str:
+    if leaf.kind == "discrete":
+        return f"discrete {list(leaf.choices)}" + (f" from {list(leaf.starts)}" if any(leaf.starts) else "")
+    low, high = _bounds_text(leaf.low), _bounds_text(leaf.high)
+    return f"{leaf.dtype} {list(leaf.shape)}" + (f" from {low} to {high}" if leaf.low else "")
+
+
+def _bounds_text(bounds: Sequence[float | None]) -> str:
+    texts = ["no bound" if each is None else f"{each:g}" for each in bounds]
+    return texts[0] if len(set(texts)) == 1 else f"[{', '.join(texts)[:_LONGEST_LIST]}]"
+
+
 def _unsupported(message: str) -> RunError:
     return run_error(UNSUPPORTED_SPACE, message)
 
@@ -115,7 +170,7 @@ def parts_of(space: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 
 
 def _supported(root: str, path: Path, space: Any) -> Any:
-    if isinstance(space, gym.Box | gym.Discrete | gym.MultiDiscrete | gym.MultiBinary):
+    if isinstance(space, _SUPPORTED):
         return space
     kind = f"{type(space).__module__.partition('.')[0]} {type(space).__name__}"
     hint = (

@@ -54,8 +54,16 @@ class VectorEnvs(BatchedEnv):
     def _begin(self, obs: Any, info: Any) -> None:
         self.obs = self._observation(obs, info)
         self._resetting = self._every_column < 0
-        if self.bots is not None:
-            self.bots.show_batch(obs, info, np.ones(self.count, bool))
+        self._start = obs, info
+        self._show_starts()
+
+    def _show_starts(self) -> None:
+        if self.watcher is not None:
+            self.watcher.show_batch(*self._start, np.ones(self.count, bool))
+
+    @property
+    def resetting(self) -> Column:
+        return on_host(self._resetting)
 
     def _observation(self, obs: Any, info: Any) -> Observation:
         parts = self.reader.read(obs, info, (self.count,))
@@ -86,7 +94,7 @@ class VectorEnvs(BatchedEnv):
     def step(self, action: Column) -> Step:
         actions = self._decode(action)
         if self.bots is not None:
-            actions = self.bots.act_batch(on_host(self._resetting), like=actions)
+            actions = self.bots.act_batch(self.resetting, like=actions)
         raw, reward, terminated, truncated, info = checked_result(self._step(actions), "step", 5)
         reward = self._column("reward", reward, "float32")
         terminated = self._column("terminated", terminated, "bool")
@@ -99,8 +107,8 @@ class VectorEnvs(BatchedEnv):
             self._record_info_metrics(info)
         if self.episode_metrics is not None:
             self._follow_episodes(self.episode_metrics, info, on_host(done))
-        if self.bots is not None:
-            self.bots.show_batch(raw, info, on_host(self._resetting if self.idles else done))
+        if self.watcher is not None:
+            self.watcher.show_batch(raw, info, self._resetting if self.idles else done)
         if self.idles:
             idle, self._resetting = self._resetting, done & ~self._resetting
             return Step(obs, reward, terminated, truncated, idle=idle)
@@ -115,7 +123,7 @@ class VectorEnvs(BatchedEnv):
         return Step(self._reset_ended(obs, done), copies[0], copies[1], copies[2], final)
 
     def _follow_episodes(self, metrics: EpisodeMetrics, info: Any, done: Column) -> None:
-        stepped = ~on_host(self._resetting)
+        stepped = ~self.resetting
         metrics.add_batch(info, stepped, done & stepped)
         for column in np.flatnonzero(done & stepped):
             self._finish_metrics(metrics, int(column))
@@ -125,8 +133,8 @@ class VectorEnvs(BatchedEnv):
         kept_masks = before[MASK][~done] if self.spaces.mask_in_info else None
         raw, info = checked_result(self._env.reset(options={"reset_mask": done}), "reset", 2)
         obs = self._observation(raw, self._with_default_masks(info, may_lack=~done))
-        if self.bots is not None:
-            self.bots.show_batch(raw, info, on_host(done), only_first=True)
+        if self.watcher is not None:
+            self.watcher.show_batch(raw, info, done, only_first=True)
         if kept_masks is not None:
             obs[MASK][~done] = kept_masks
         return obs

@@ -139,6 +139,17 @@ def trained_policy(weights: PlayerWeights, name: str, device: torch.device) -> P
     return policy
 
 
+def code_warnings(run: StoredRun, weights: PlayerWeights, name: str) -> dict[str, str]:
+    spec = weights.spec.trained_policies[name]
+    if not (spec.model.encoder or spec.algorithm.custom) or not (changed := modules_that_differ(weights.code_digests)):
+        return {}
+    message = (
+        f"The player {run.location} was trained with another version of {listed(changed)}. If its network uses that "
+        "code, it now plays differently. To keep two versions of a network, put them in separate modules."
+    )
+    return {"PlayerCodeChanged": message}
+
+
 def _stored_players(
     run: StoredRun, weights: PlayerWeights, agents: Sequence[Agent], games: Games, device: torch.device
 ) -> dict[Agent, SeatPlayer]:
@@ -147,12 +158,7 @@ def _stored_players(
         groups.setdefault(run.policy or _usual_policy(run, weights.spec, agent, games.warnings), []).append(agent)
     players: dict[Agent, SeatPlayer] = {}
     for name, group in groups.items():
-        spec = weights.spec.trained_policies[name]
-        if (spec.model.encoder or spec.algorithm.custom) and (changed := modules_that_differ(weights.code_digests)):
-            games.warnings["PlayerCodeChanged"] = (
-                f"The player {run.location} was trained with another version of {listed(changed)}. If its network uses "
-                "that code, it now plays differently. To keep two versions of a network, put them in separate modules."
-            )
+        games.warnings |= code_warnings(run, weights, name)
         converter = _stored_converter(run, weights, name, group, games)
         player = NetworkPlayer(games, converter, trained_policy(weights, name, device), device, run.explore)
         players |= dict.fromkeys(group, player)

@@ -103,3 +103,16 @@ class Uploader:
         with torch.cuda.stream(self._stream):
             yield upload
         compute_stream.wait_stream(self._stream)
+
+    def nested(self, batch: Any) -> Any:
+        """Copy arrays to the device as tensors. They may be nested in dicts and named tuples."""
+
+        def send(value: Any, upload: Callable[[NDArray[Any]], Tensor]) -> Any:
+            if isinstance(value, tuple):
+                return type(value)(*(send(item, upload) for item in value))
+            if isinstance(value, dict):
+                return {key: send(item, upload) for key, item in value.items()}
+            return value if isinstance(value, Tensor) else upload(value)
+
+        with self.copying() as upload:
+            return send(batch, upload)

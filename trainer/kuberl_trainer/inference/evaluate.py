@@ -59,7 +59,7 @@ def prepare(
     player: str | None = None,
 ) -> EvaluationSetup:
     """The arguments replace the job's own evaluation settings. They are written as on the command line."""
-    policy = replace(policy, spec=_overridden(policy.spec, overrides))
+    policy = replace(policy, spec=with_overrides(policy.spec, overrides))
     spec, settings = policy.spec, policy.spec.evaluation or Evaluation()
     check_names(spec, policy.code_path, trains=False)
     if len(opponents) > MAX_OPPONENTS:
@@ -72,8 +72,8 @@ def prepare(
                 "--team", "names one side of a game against opponents. Give it twice or more, with --opponent."
             )
         settings = settings.model_copy(update={"teams": [[each.strip() for each in team.split(",")] for team in teams]})
-    chosen, players, runs = [_player(text, explore, "--opponent") for text in opponents], {}, []
-    stand_in = None if player is None else _player(player, explore, "--player")
+    chosen, players, runs = [parse_player(text, explore, "--opponent") for text in opponents], {}, []
+    stand_in = None if player is None else parse_player(player, explore, "--player")
     for wanted in (each.run for each in (*chosen, stand_in) if each and each.run):
         runs.append(other := open_policy(wanted.location))
         make_importable(other.code_path)
@@ -92,7 +92,7 @@ def prepare(
     return setup
 
 
-def _overridden(spec: JobSpec, overrides: Sequence[str]) -> JobSpec:
+def with_overrides(spec: JobSpec, overrides: Sequence[str]) -> JobSpec:
     """The overrides apply to the environment that evaluations use, so they win over evaluation.environmentKwargs."""
     for each in overrides:
         if (keys := keys_of(each.partition("=")[0]))[:2] in (
@@ -118,7 +118,7 @@ def _exploring(player: Player, explore: bool) -> Player:
     return Player(run=player.run.model_copy(update={"explore": explore})) if player.run else player
 
 
-def _player(text: str, explore: bool, option: str) -> Player:
+def parse_player(text: str, explore: bool, option: str) -> Player:
     if text == "random":
         return RANDOM_PLAYER
     if text.startswith("s3://") or Path(text).is_dir():
@@ -170,4 +170,6 @@ def score(setup: EvaluationSetup, seed: int) -> EvaluationResult:
                 log.warning("%s", message)
         finally:
             evaluator.close()
-    return summarise(returns, policy.checkpoint.metadata.env_steps, settings.opponents or ())
+    metadata = policy.checkpoint.metadata
+    updates = metadata.updates if spec.is_offline and setup.stand_in is None else None
+    return summarise(returns, metadata.env_steps, settings.opponents or (), updates)

@@ -57,6 +57,10 @@ class StoredPolicy:
         return self.checkpoint.metadata.spaces.of(self.name)
 
     @property
+    def label(self) -> str:
+        return f"{self.run}/{self.path}"
+
+    @property
     def weights(self) -> State:
         return policy_part(self.checkpoint.state, state_prefix(self.checkpoint.metadata.spaces, self.name))
 

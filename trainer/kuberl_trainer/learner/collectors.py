@@ -1,7 +1,7 @@
-"""Collectors bring fragments to a rank's algorithm, from its own environments or from rollout workers."""
+"""Collectors bring fragments to a rank's algorithm, from its own environments, a dataset or rollout workers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, field, replace
 from math import ceil, inf
@@ -25,6 +25,7 @@ from kuberl_trainer.envs.spaces import difference
 from kuberl_trainer.fragment import Batch
 from kuberl_trainer.games.sampler import GameSampler
 from kuberl_trainer.hardware.devices import HOST, Uploader, to_array
+from kuberl_trainer.rollout.players import BatchPlayer
 from kuberl_trainer.rollout.sampler import Sampler
 
 _MAX_SAMPLING_SECONDS = 0.25  # so that a slow environment holds up neither the other ranks nor the driver
@@ -61,12 +62,32 @@ class Collector(ABC):
         self.tally.count("discarded_steps", steps)
 
 
+class DatasetCollector(Collector):
+    """Reads on through a dataset that is too large for the algorithm to hold."""
+
+    def __init__(self, algorithm: Algorithm[Any], fragments: Iterator[Batch]) -> None:
+        super().__init__(algorithm)
+        self._fragments = fragments
+
+    def collect(self, timeout: float) -> None:
+        started = perf_counter()
+        while self.algorithm.room() > 0:
+            self.algorithm.ingest(next(self._fragments))
+        self.tally.count("transfer_seconds", perf_counter() - started)
+
+
 class LocalCollector(Collector):
     """Samples in the rank's own process, on its device and with its live weights."""
 
-    def __init__(self, algorithm: Algorithm[Any], env: Environments, rebuild: Callable[[], Environments]) -> None:
+    def __init__(
+        self,
+        algorithm: Algorithm[Any],
+        env: Environments,
+        rebuild: Callable[[], Environments],
+        make_teacher: Callable[[BatchedEnv], BatchPlayer | None] = lambda env: None,
+    ) -> None:
         super().__init__(algorithm)
-        self._rebuild = rebuild
+        self._rebuild, self._make_teacher = rebuild, make_teacher
         self._sampler = self._sampler_of(env)
 
     def _sampler_of(self, env: Environments) -> Sampler | GameSampler:
@@ -81,8 +102,8 @@ class LocalCollector(Collector):
 
     def _build_sampler(self, env: Environments) -> Sampler | GameSampler:
         assert isinstance(env, BatchedEnv)
-        setup = self.algorithm.setup
-        return Sampler(env, self.algorithm.policy, setup.device, setup.compiler, self.algorithm.ingests_on_host)
+        algorithm, setup, teacher = self.algorithm, self.algorithm.setup, self._make_teacher(env)
+        return Sampler(env, algorithm.policy, setup.device, setup.compiler, algorithm.ingests_on_host, teacher)
 
     def _sample(self, context: ExplorationContext, deadline: float) -> list[Batch]:
         algorithm, sampler = self.algorithm, self._sampler

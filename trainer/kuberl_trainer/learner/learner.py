@@ -2,7 +2,7 @@
 
 from functools import partial
 from math import inf
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from kuberl_trainer.common.errors import (
     ALGORITHM_ERROR,
     COLLECTIVE_FAILED,
     ENVIRONMENT_ERROR,
+    INVALID_DATASET,
     RunError,
     blamed_on,
     run_error,
@@ -25,6 +26,7 @@ from kuberl_trainer.common.heartbeat import HEARTBEAT, learning_timeout, setup_t
 from kuberl_trainer.common.messages import (
     NO_PLAYERS,
     RESTORE_ALL,
+    DatasetSummary,
     LearnerApi,
     RestoreOptions,
     State,
@@ -44,15 +46,19 @@ from kuberl_trainer.hardware.devices import HOST, identify, seed_generators, use
 from kuberl_trainer.hardware.gpu_meter import GpuMeter
 from kuberl_trainer.hardware.preflight.all_reduce import measure_all_reduce, with_network_hint
 from kuberl_trainer.hardware.preflight.checks import check_precision
-from kuberl_trainer.learner.collectors import LocalCollector, RemoteCollector
+from kuberl_trainer.learner.collectors import Collector, DatasetCollector, LocalCollector, RemoteCollector
 from kuberl_trainer.learner.game_collectors import LocalGameCollector, RemoteGameCollector
 from kuberl_trainer.learner.loop import TrainingLoop
 from kuberl_trainer.learner.policy_group import PolicyGroup
 from kuberl_trainer.learner.transfer import Incoming, Outgoing
 from kuberl_trainer.registry import build_algorithm
 from kuberl_trainer.rollout.base_actor import BaseActor, keep_freed_memory
+from kuberl_trainer.rollout.players import make_teacher
 from kuberl_trainer.rollout.scoring import play
 from kuberl_trainer.spaces import Spaces
+
+if TYPE_CHECKING:
+    from kuberl_trainer.datasets.share import DatasetShare
 
 _WORK_FOR_A_THREAD = 4_000_000  # weights times minibatch rows; with less, waking a thread costs more than it saves
 _LARGE_MODEL_WEIGHTS = 2**25  # above this, freed gradients that malloc keeps add several copies of the weights
@@ -65,6 +71,7 @@ class Learner(BaseActor, LearnerApi):
         super().__init__(slot)
         self._collectives = Collectives()
         self._local: LocalCollector | None = None
+        self._dataset: DatasetShare | None = None
         self._envs_seeded = 0
         self._notices: dict[str, str] = {}
         self._meter = None if self.device == HOST else GpuMeter(self.device)
@@ -101,6 +108,14 @@ class Learner(BaseActor, LearnerApi):
     def spaces(self) -> Spaces:
         with HEARTBEAT.within(learning_timeout(self._spec)):
             return self._own_env().spaces
+
+    def open_dataset(self, spaces: Spaces) -> DatasetSummary:
+        with HEARTBEAT.within(setup_timeout(self._spec)), blamed_on(INVALID_DATASET):
+            from kuberl_trainer.datasets.share import DatasetShare
+
+            ranks = self._collectives
+            self._dataset = DatasetShare(self._spec, spaces, ranks.rank, ranks.size, in_a_pod=bool(self.slot.pod))
+        return self._dataset.summary
 
     def build(self, plan: Plan, spaces: Spaces, state: Outline | None, options: RestoreOptions = RESTORE_ALL) -> None:
         spec = self._spec
@@ -154,6 +169,8 @@ class Learner(BaseActor, LearnerApi):
         # One seed gives the same weights only where libraries, threads and a user's encoder all behave alike.
         for parameter in algorithm.modules().parameters():
             self._collectives.broadcast(parameter.detach())
+        if self._dataset is not None:
+            algorithm.load_dataset(self._dataset)
         algorithm.reseed()
         self._loop = TrainingLoop(algorithm)
         self._remote = (
@@ -181,9 +198,9 @@ class Learner(BaseActor, LearnerApi):
         if request.workers is not None:
             self._remote.set_workers(request.workers)
         with HEARTBEAT.within(learning_timeout(spec)):
-            collector = self._local_collector() if request.samples_itself else self._remote
+            collector = self._collector(request)
             collector.attributes = request.attributes
-            result = self._loop.advance(collector, request.seconds, request.env_steps)
+            result = self._loop.advance(collector, request.seconds, request.env_steps, request.updates)
         result.gpu = self._meter.read() if self._meter else None
         result.notices = dict(self._notices)
         return result
@@ -193,6 +210,11 @@ class Learner(BaseActor, LearnerApi):
             result = self._loop.finish()
         result.gpu = self._meter.read() if self._meter else None
         return result
+
+    def _collector(self, request: TrainRequest) -> Collector:
+        if self._dataset is not None and self._spec.is_offline:
+            return DatasetCollector(self._loop.algorithm, self._dataset.fragments)
+        return self._local_collector() if request.samples_itself else self._remote
 
     def _local_collector(self) -> LocalCollector:
         if self.env is not None and (self.env.packed_width or self.env.count) != self._spec.rollout.envs_per_worker:
@@ -206,7 +228,8 @@ class Learner(BaseActor, LearnerApi):
     def _collector_of(self, env: BatchedEnv | Games) -> LocalCollector:
         if isinstance(algorithm := self._loop.algorithm, PolicyGroup):
             return LocalGameCollector(algorithm, env, self._new_env, self._players)
-        return LocalCollector(algorithm, env, self._new_env)
+        teacher = partial(make_teacher, self._spec, stored=self._players, device=self.device)
+        return LocalCollector(algorithm, env, self._new_env, teacher)
 
     def snapshot(self) -> State:
         """Return a copy of the state that all ranks share, in one piece."""

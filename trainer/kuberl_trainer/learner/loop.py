@@ -34,8 +34,10 @@ class TrainingLoop:
         self._steps_not_discarded = 0
         self._mistakes = MistakeCheck(algorithm)
 
-    def advance(self, collector: Collector, seconds: float, env_steps: int | None) -> TrainResult:
-        """Run for that many seconds, or until the run has `env_steps` steps or has used its budget of updates."""
+    def advance(
+        self, collector: Collector, seconds: float, env_steps: int | None, updates: int | None = None
+    ) -> TrainResult:
+        """Run for that many seconds, or until the run has `env_steps` or `updates`, or has no updates left."""
         algorithm, clock, metrics, deadline = self.algorithm, self._clock, Metrics(), monotonic() + seconds
         if self._collector is not None and self._collector is not collector:
             self._collector.flush()
@@ -47,11 +49,13 @@ class TrainingLoop:
             clock.env_steps = self._earlier_steps + int(sum(used))
             all_can_run = int(min(ready))
             self._agreed_updates = min(self._agreed_updates, all_can_run) if self._agreed_updates else all_can_run
-            enough_steps = env_steps is not None and clock.env_steps >= env_steps and algorithm.between_batches
-            if any(stop_votes) or enough_steps or not self._updates_left:
+            until_pause = inf if updates is None else updates - clock.updates
+            has_enough = until_pause <= 0 or (env_steps is not None and clock.env_steps >= env_steps)
+            if any(stop_votes) or (has_enough and algorithm.between_batches) or not self._updates_left:
                 break
             if self._agreed_updates:
-                metrics.absorb(self._train(int(min(self._agreed_updates, self._updates_left, *per_call))))
+                limits = self._agreed_updates, self._updates_left, until_pause if until_pause > 0 else inf
+                metrics.absorb(self._train(int(min(*limits, *per_call))))
             if not self._agreed_updates:
                 algorithm.before_collecting()
                 if self._updates_left:  # otherwise timing would decide how many steps follow the last update

@@ -2,7 +2,7 @@
 
 import platform
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from importlib.metadata import PackageNotFoundError, version
 from time import perf_counter
@@ -38,7 +38,9 @@ from kuberl_trainer.models.encoders import make_encoder
 from kuberl_trainer.models.policy import Policy
 from kuberl_trainer.registry import make_policy
 from kuberl_trainer.rollout.base_actor import BaseActor
+from kuberl_trainer.rollout.players import make_teacher
 from kuberl_trainer.rollout.sampler import Sampler
+from kuberl_trainer.spaces import Spaces
 from kuberl_trainer.storage.places import open_local_source
 from kuberl_trainer.storage.run_directory import RunDirectory
 from kuberl_trainer.storage.stored_players import read_player, stored_runs
@@ -109,7 +111,10 @@ def examine_job(spec: JobSpec, code_path: str) -> Iterator[Finding]:
             if wanted := gpus_wanted(spec):
                 yield Finding("ok", subject, f"asks for {wanted}, and sees {torch.cuda.device_count()}")
             subject = "environment"
-            yield from _step_environment(spec, sampler)
+            spaces = yield from _step_environment(spec, sampler)
+            if spec.dataset:
+                subject = "dataset"
+                yield from _read_dataset(spec, spaces)
     except RunError as error:
         yield Finding(
             "error",
@@ -118,7 +123,15 @@ def examine_job(spec: JobSpec, code_path: str) -> Iterator[Finding]:
         )
 
 
-def _step_environment(spec: JobSpec, actor: BaseActor) -> Iterator[Finding]:
+def _read_dataset(spec: JobSpec, spaces: Spaces) -> Iterator[Finding]:
+    from kuberl_trainer.datasets.share import DatasetShare
+
+    summary = DatasetShare(spec, spaces).summary
+    yield Finding("ok", "dataset", str(summary))
+    yield from (Finding("warning", "dataset", note.removeprefix("note: ")) for note in summary.notes(spec).values())
+
+
+def _step_environment(spec: JobSpec, actor: BaseActor) -> Generator[Finding, None, Spaces]:
     """Step the environment briefly. This uses a run's own sampler, so it makes the same checks as a run."""
     actor.seed_everything(spec.seed)
     try:
@@ -149,6 +162,8 @@ def _step_environment(spec: JobSpec, actor: BaseActor) -> Iterator[Finding]:
             yield Finding("ok", "self-play", describe_sides(env.sides))
         if spec.evaluation and spec.evaluation.opponents:
             yield Finding("ok", "opponents", f"each played a game of {describe_sides(env.sides_in(spec.evaluation))}")
+    if spec.teacher:
+        yield Finding("ok", "teacher", f"{spec.teacher.label} chose an action for each step")
     yield from baseline
     if spec.evaluation and spec.evaluation.environment_kwargs:
         with closing(build_for_job(spec.for_evaluation(), 1, spec.seed, actor.device)) as held_out:
@@ -158,6 +173,7 @@ def _step_environment(spec: JobSpec, actor: BaseActor) -> Iterator[Finding]:
     yield from (Finding("warning", "spaces", message) for message in warnings.values())
     if not warnings:
         yield Finding("ok", "spaces", "every observation lay in its declared space")
+    return env.spaces
 
 
 def _policy(spec: JobSpec, env: Environments, name: str, actor: BaseActor) -> Policy:
@@ -171,7 +187,8 @@ def _policy(spec: JobSpec, env: Environments, name: str, actor: BaseActor) -> Po
 
 
 def _sampler(spec: JobSpec, env: BatchedEnv, policy: Policy, device: torch.device) -> Callable[[], object]:
-    sampler, settings = Sampler(env, policy, device), spec.algorithm.settings
+    teacher = make_teacher(spec, env, _stored_players(spec), device)
+    sampler, settings = Sampler(env, policy, device, teacher=teacher), spec.algorithm.settings
     if not (isinstance(settings, QLearningSettings) and settings.replay.hindsight):
         return lambda: sampler.sample_all(_STEPS_AT_A_TIME)
     goals = GoalFunctions(lambda: env, device, env.warnings.setdefault)

@@ -70,7 +70,7 @@ class UserEncoder(nn.Module):
         super().__init__()
         self._leaves = spaces.inputs
         with blamed_on("ModelError"):
-            space = _as_space(nest([leaf.path for leaf in self._leaves], list(map(_leaf_space, self._leaves))))
+            space = as_space(nest([leaf.path for leaf in self._leaves], list(map(_leaf_space, self._leaves))))
             self.module = load_callable(settings.factory)(space, **deepcopy(settings.kwargs))
             if not isinstance(self.module, nn.Module):
                 raise TypeError(f"{settings.factory} must return a torch module, not {type(self.module).__name__}.")
@@ -115,10 +115,10 @@ def _leaf_space(leaf: Leaf) -> gym.Space[Any]:
     return gym.Box(low, high, leaf.shape, np.dtype(leaf.stored_dtype).type)  # type: ignore[arg-type]
 
 
-def _as_space(nested: Any) -> Any:
+def as_space(nested: Any) -> Any:
     if isinstance(nested, dict):
-        return gym.Dict([(name, _as_space(child)) for name, child in nested.items()])
-    return gym.Tuple(map(_as_space, nested)) if isinstance(nested, tuple) else nested
+        return gym.Dict([(name, as_space(child)) for name, child in nested.items()])
+    return gym.Tuple(map(as_space, nested)) if isinstance(nested, tuple) else nested
 
 
 def make_encoder(spaces: Spaces, model: Model) -> Encoder | UserEncoder:

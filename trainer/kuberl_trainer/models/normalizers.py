@@ -87,6 +87,11 @@ class ObservationNormalizer(nn.Module):
             key: known[key].forward(rows).clamp_(-CLIP, CLIP) if key in known else rows for key, rows in obs.items()
         }
 
+    @property
+    def has_statistics(self) -> bool:
+        """Reading it waits for the device."""
+        return all(moments.count > 0 for moments in self._by_key.values())
+
     def as_arrays(self, key: str) -> tuple[NDArray[Any], NDArray[Any]] | None:
         """Return the leaf's flat scale and shift, or None if it is not normalised. The module must be on the CPU."""
         moments = self._by_key.get(key)

@@ -1,4 +1,4 @@
-"""The networks of DQN, DDPG and SAC. Each has its own encoder.
+"""The networks of DQN, DDPG, SAC and IQL. Each has its own encoder.
 
 They are small, and run at every environment step or minibatch. So they call their submodules' `forward` directly, which
 is faster but skips hooks.
@@ -43,7 +43,7 @@ class Critics(nn.Module):
         super().__init__()
         self.head = make_head(distributional)
         self.encoder = make_encoder(spaces.of_critic, model)
-        width = self.encoder.width + spaces.continuous
+        width = self.encoder.width + sum(spaces.choices) + spaces.continuous  # each discrete choice is one-hot
         self._mlps = [_mlp(width, self.head.width, model, model.critic_hidden, [256, 256]) for _ in range(count)]
         self.mlps = nn.ModuleList(self._mlps)
 
@@ -54,6 +54,18 @@ class Critics(nn.Module):
         """Return the networks' outputs [critics, N, width], which `head` interprets."""
         inputs = torch.cat([self.encoder.forward(obs), action], 1)
         return torch.stack([mlp.forward(inputs) for mlp in self._mlps[: 1 if only_first else None]])
+
+
+class StateValue(nn.Module):
+    """Maps what the critics read of each observation to one value."""
+
+    def __init__(self, spaces: Spaces, model: Model) -> None:
+        super().__init__()
+        self.encoder = make_encoder(spaces.of_critic, model)
+        self.mlp = _mlp(self.encoder.width, 1, model, model.critic_hidden, [256, 256])
+
+    def forward(self, obs: dict[str, Tensor]) -> Tensor:
+        return self.mlp.forward(self.encoder.forward(obs)).squeeze(1)
 
 
 def require_bounded_actions(spaces: Spaces, algorithm: str) -> None:

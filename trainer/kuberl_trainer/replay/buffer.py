@@ -40,6 +40,15 @@ class Sequences(NamedTuple, Generic[Data]):
     first: Data  # whether the row starts a sequence or an episode, so that no known step led to it
 
 
+class Demonstrations(NamedTuple, Generic[Data]):
+    """N sequences of L steps. Each row holds an observation, with the action that was taken from it."""
+
+    obs: dict[str, Data]  # [L, N, ...], as are the rest
+    action: Data
+    first: Data  # whether the row starts a sequence or an episode
+    counts: Data  # whether it has an action, and enough steps before it
+
+
 class ReplayBuffer:
     """One rank's replay buffer. Sampling is prioritised if `alpha` is given, and uniform otherwise."""
 
@@ -109,16 +118,35 @@ class ReplayBuffer:
     def sequences(self, count: int, length: int, random: np.random.Generator) -> Sequences[Array]:
         """Sample sequences, which may cross episodes. One that runs out of stored steps jumps to a random slot."""
         storage, arrays = self.storage, self.storage.arrays
-        slots = self.draw(count * length, random).reshape(length, count)
-        first = np.ones((length, count), bool)
-        for row in range(1, length):
-            following = storage.next[slots[row - 1]]
-            slots[row] = np.where(following == NO_SLOT, slots[row], following)
-            first[row] = ~storage.acted[slots[row - 1]]
+        slots, first = self._consecutive_slots(count, length, random)
         before = np.roll(slots, 1, 0)
         action, has_action, reward = arrays["action"][before], ~first[..., None], arrays["reward"][before] * ~first
         action *= has_action if storage.device == HOST else queue_copy(torch.from_numpy(has_action), storage.device)
         return Sequences(storage.obs(slots), action, reward, arrays["terminated"][before] & ~first, first)
+
+    def demonstrations(
+        self, count: int, length: int, burn_in: int, random: np.random.Generator
+    ) -> Demonstrations[Array]:
+        """Sample sequences as `sequences` does. After a start in mid-episode, `burn_in` steps do not count."""
+        storage = self.storage
+        slots, first = self._consecutive_slots(count, length, random)
+        counts = storage.acted[slots]
+        if burn_in:
+            jumped = np.concatenate([first[:1], storage.next[slots[:-1]] == NO_SLOT])
+            rows = np.arange(length)[:, None]
+            began_at = np.maximum.accumulate(rows * first)
+            counts &= ~np.take_along_axis(jumped, began_at, 0) | (rows - began_at >= burn_in)
+        return Demonstrations(storage.obs(slots), storage.arrays["action"][slots], first, counts)
+
+    def _consecutive_slots(self, count: int, length: int, random: np.random.Generator) -> tuple[Array, Array]:
+        """Return the slots of sequences [L, N], and where no known step led to one."""
+        slots = self.draw(count * length, random).reshape(length, count)
+        first = np.ones((length, count), bool)
+        for row in range(1, length):
+            following = self.storage.next[slots[row - 1]]
+            slots[row] = np.where(following == NO_SLOT, slots[row], following)
+            first[row] = ~self.storage.acted[slots[row - 1]]
+        return slots, first
 
     def export(self) -> State:
         priorities = {} if self.tree is None else {"priority": self.tree.leaves[self.storage.oldest_first()]}

@@ -20,13 +20,23 @@ from kuberl_trainer.hardware.devices import HOST, queue_copy, to_array
 from kuberl_trainer.models.policy import Policy
 from kuberl_trainer.rollout.buffer import RolloutBuffer
 from kuberl_trainer.rollout.nan_origin import nan_origin
+from kuberl_trainer.rollout.players import BatchPlayer
+from kuberl_trainer.spaces import MASK
 
 
 class EnvRunner:
     """Steps a batch of environments with a policy. Episodes continue from one call to the next."""
 
-    def __init__(self, env: BatchedEnv, policy: Policy, device: torch.device, compiler: Eager = EAGER) -> None:
-        self._env, self._policy, self._device = env, policy, device
+    def __init__(
+        self,
+        env: BatchedEnv,
+        policy: Policy,
+        device: torch.device,
+        compiler: Eager = EAGER,
+        teacher: BatchPlayer | None = None,
+    ) -> None:
+        """With a teacher, the policy still acts, but each step is recorded with the action that the teacher chose."""
+        self._env, self._policy, self._device, self._teacher = env, policy, device, teacher
         self._act = compiler(policy.act) if env.spaces.tensors else policy.act
         # `act` is never given what only the critic may read, so no policy can come to depend on that.
         self._policy_keys = [leaf.key for leaf in env.spaces.of_policy.observation]
@@ -72,7 +82,7 @@ class EnvRunner:
         """Take up to `length` steps. It takes at least one, and stops once `perf_counter()` passes the deadline."""
         noise = None if self._spare_noise is None else self._spare_noise[:length]
         length = length if noise is None else len(noise)
-        env, rows, finals = self._env, self._allocate(length), []
+        env, rows, finals, labels = self._env, self._allocate(length), [], []
         obs = {key: self._as_column(value) for key, value in rows.obs.items()}
         first, action, reward, terminated, truncated, idle = map(
             self._as_column, (rows.first, rows.action, rows.reward, rows.terminated, rows.truncated, rows.idle)
@@ -82,6 +92,8 @@ class EnvRunner:
         for t in range(length):
             try:
                 act(t)
+                if self._teacher is not None:
+                    labels.append(self._teacher.choose(rows.first[t], rows.obs[MASK][t] if MASK in obs else None))
             except Exception:
                 self._check(rows, t, {key: value[t] for key, value in rows.obs.items()})
                 raise
@@ -107,7 +119,10 @@ class EnvRunner:
                 break
         # Used by the next call, so that where a deadline falls never changes a seeded run.
         self._spare_noise = fast.noise[t + 1 :] if fast and explore and t + 1 < length else None
-        return self._finish(rows, t + 1, finals)
+        rows = self._finish(rows, t + 1, finals)
+        if labels:
+            rows.action = torch.stack(labels).to(self.home)
+        return rows
 
     def _act_in_torch(self, rows: RolloutBuffer, explore: bool, t: int) -> None:
         first = self._first

@@ -26,6 +26,7 @@ from kuberl_trainer.rollout.buffer import (
     to_trimmed_fragment,
 )
 from kuberl_trainer.rollout.env_runner import EnvRunner
+from kuberl_trainer.rollout.players import BatchPlayer
 
 
 class Sampler:
@@ -36,14 +37,20 @@ class Sampler:
     """
 
     def __init__(
-        self, env: BatchedEnv, policy: Policy, device: torch.device, compiler: Eager = EAGER, for_host: bool = False
+        self,
+        env: BatchedEnv,
+        policy: Policy,
+        device: torch.device,
+        compiler: Eager = EAGER,
+        for_host: bool = False,
+        teacher: BatchPlayer | None = None,
     ) -> None:
         """Fragments are on the policy's `device`. With `for_host`, those of an environment on the CPU stay there."""
         env.compile(compiler)
         env.start_training()
         self._for_host = for_host
         self.env, self.policy, self.version, self._device = env, policy, -1, device
-        self._runner = EnvRunner(env, policy, device, compiler)
+        self._runner = EnvRunner(env, policy, device, compiler, teacher)
         self._episodes = _EpisodeCounter(env.shortened, self._runner.home)
         self._check = SampleCheck(env.spaces)
         self._unfinished: list[RolloutBuffer] = []

@@ -29,6 +29,7 @@ from kuberl_trainer.games.sampler import GameSampler
 from kuberl_trainer.hardware.devices import HOST, to_array, to_tensor, use_precision
 from kuberl_trainer.registry import algorithm_class, make_policy
 from kuberl_trainer.rollout.base_actor import BaseActor
+from kuberl_trainer.rollout.players import make_teacher
 from kuberl_trainer.rollout.sampler import Sampler
 from kuberl_trainer.spaces import Spaces
 
@@ -80,10 +81,11 @@ class Worker(BaseActor, WorkerApi):
         with MemoryCheck(self._spec, env.spaces, self.slot).building():
             built = {name: make_policy(each, env.spaces.of(name)) for name, each in self._spec.trained_policies.items()}
         policies = {name: policy.to(self.device) for name, policy in built.items()}
+        teacher = make_teacher(self._spec, env, self._players, self.device)
         if isinstance(env, Games):
             self._game_sampler = GameSampler(env, policies, self._players, self.device, for_host=True)
         else:
-            self._sampler = Sampler(env, policies[DEFAULT_POLICY], self.device, for_host=True)
+            self._sampler = Sampler(env, policies[DEFAULT_POLICY], self.device, for_host=True, teacher=teacher)
 
     def sample(
         self,

@@ -9,14 +9,14 @@ variables in this package's `__init__.py`, and the path of Ray's worker script i
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import ray
 from ray import _raylet
-from ray._private import ray_constants, services, utils
+from ray._private import arrow_serialization, ray_constants, services, utils
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 
@@ -80,6 +80,7 @@ class RayNode:
         with (
             _patched(utils, "set_sigterm_handler", lambda handler: None),
             _patched(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
+            without_arrow(),
         ):
             ray.init(
                 address=self._node.address,
@@ -88,6 +89,7 @@ class RayNode:
                 logging_level=logging.ERROR,
                 namespace="kuberl",
             )
+            ray._private.worker.global_worker.get_serialization_context()
 
     def key_value_store(self) -> "KeyValueStore":
         return KeyValueStore(self._node.get_gcs_client())
@@ -137,6 +139,11 @@ class _QuietNode(Node):
             core.persist_port(self._session_dir, self.node_id, getattr(core, f"{name}_PORT_NAME"), -1)
         with _patched(services, "_build_python_executable_command_memory_profileable", lambda *_: _NO_AGENT):
             super().start_raylet(*args, **kwargs)
+
+
+def without_arrow() -> AbstractContextManager[None]:
+    """Keep Ray from importing pyarrow into every process, if it is installed. No call passes Arrow's types."""
+    return _patched(arrow_serialization, "_register_custom_datasets_serializers", lambda context: None)
 
 
 @contextmanager

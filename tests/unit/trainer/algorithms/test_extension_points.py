@@ -22,7 +22,7 @@ from kuberl_trainer.learner.collectors import Collector, LocalCollector
 from kuberl_trainer.learner.learner import Learner
 from kuberl_trainer.learner.loop import TrainingLoop
 from kuberl_trainer.models.actor_critic import Critic
-from tests.jobs import CONTINUOUS_ONLY, ON_POLICY, job, sampling_algorithm, small
+from tests.jobs import CONTINUOUS_ONLY, ON_POLICY, ONLINE, job, sampling_algorithm, small
 
 
 class Lottery(gymnasium.Env):
@@ -156,7 +156,7 @@ def test_algorithms_with_their_own_spaces_and_models_can_train_and_resume_as_one
         assert resumed.parts[name].optimiser.steps == 5
 
 
-@pytest.mark.parametrize("name", registry.ALGORITHMS)
+@pytest.mark.parametrize("name", ONLINE)
 def test_a_learning_rate_can_change_between_two_requests(name):
     rates = ["learningRate", "worldModelLearningRate", "actorLearningRate", "criticLearningRate"]
 

@@ -8,10 +8,9 @@ from kuberl_trainer.common.metrics import MetricAccumulator
 from kuberl_trainer.common.user_code import make_importable
 from kuberl_trainer.hardware.compile import EAGER, Compiler
 from kuberl_trainer.hardware.devices import HOST
-from kuberl_trainer.registry import ALGORITHMS
 from kuberl_trainer.rollout.sampler import Sampler
 from kuberl_trainer.rollout.scoring import play
-from tests.jobs import CONTINUOUS_ONLY, EXAMPLES, sampling_algorithm, small
+from tests.jobs import CONTINUOUS_ONLY, EXAMPLES, ONLINE, sampling_algorithm, small
 
 
 @pytest.fixture
@@ -41,7 +40,7 @@ def losses(name, compiler, environment=None):
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.long)])
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", ONLINE)
 def test_compiled_updates_give_the_same_losses(name, backend, warnings):
     compiled = losses(name, compiler(warnings, backend))
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"] > 0

@@ -17,9 +17,8 @@ from kuberl_trainer.hardware.devices import HOST
 from kuberl_trainer.learner import collectors
 from kuberl_trainer.learner.loop import TrainingLoop
 from kuberl_trainer.local.serial import SerialHandle
-from kuberl_trainer.registry import ALGORITHMS
 from kuberl_trainer.replay.storage import NO_SLOT
-from tests.jobs import CONTINUOUS_ONLY, ON_POLICY, TOYS, build_algorithm, curve_of, job, small, train_serially
+from tests.jobs import CONTINUOUS_ONLY, ON_POLICY, ONLINE, TOYS, build_algorithm, curve_of, job, small, train_serially
 
 make_importable(str(TOYS))
 TAKEN = import_module("contracts").TAKEN
@@ -92,7 +91,7 @@ def shown_start(storage, slot):
     return [start] if start != NO_SLOT and obs[start].tolist() == [obs[slot][0], obs[slot][1] + 1, 0] else []
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", ONLINE)
 @settings(derandomize=True, max_examples=20, deadline=None, database=None)
 @given(
     kind=st.sampled_from(list(KINDS)),
