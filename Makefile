@@ -13,7 +13,8 @@ TORCH_PIN := $(shell grep '^torch==' constraints.txt)
 TORCH_CPU_INDEX ?= $(shell sed -n 's/^ARG TORCH_CPU_INDEX=//p' Dockerfile)
 
 .PHONY: install install-trainer run generate docs lint check test
-.PHONY: returns returns-searches bench-trials bench-page bench bench-scaling bench-waiting bench-memory bench-replay
+.PHONY: returns returns-searches returns-from-data
+.PHONY: bench-datasets bench-trials bench-page bench bench-scaling bench-waiting bench-memory bench-replay
 
 install: $(INSTALLED)
 
@@ -83,6 +84,13 @@ $(PEERS)-numpy1/.installed: benchmarks/requirements-numpy1.txt
 		$(@D)/bin/pip install --quiet --no-build-isolation --use-pep517 --requirement $< pufferlib==3.0.0
 	touch $@
 
+D3RLPY := .cache/d3rlpy
+$(D3RLPY)/.installed: benchmarks/requirements-d3rlpy.txt
+	test -x $(@D)/bin/python || $(PYTHON) -m venv $(@D)
+	@$(call install-cpu-torch,$(@D)/bin,$(@D)/bin/pip install --quiet,$(TORCH_PIN))
+	$(@D)/bin/pip install --quiet --requirement $<
+	touch $@
+
 bench: install $(PEERS)/.installed $(if $(filter PPO IMPALA,$(or $(ONLY),PPO)),$(PEERS)-numpy1/.installed)
 	$(BIN)/python -m benchmarks.speed $(if $(ROUNDS),--rounds $(ROUNDS)) $(if $(ONLY),--only $(ONLY))
 	$(if $(ONLY),,$(BIN)/python -m benchmarks.scaling)
@@ -92,6 +100,12 @@ returns: install $(if $(filter speaker-listener spread,$(or $(ROW),spread)),$(PE
 
 returns-searches: install
 	$(BIN)/python -m benchmarks.searches
+
+returns-from-data: install $(D3RLPY)/.installed
+	$(BIN)/python -m benchmarks.from_data $(if $(JOBS),--jobs $(JOBS)) $(ROW)
+
+bench-datasets: install $(D3RLPY)/.installed
+	$(BIN)/python -m benchmarks.datasets
 
 bench-trials: install $(PEERS)/.installed
 	$(BIN)/python -m benchmarks.trials

@@ -36,6 +36,7 @@ nav:
       - guides/environments.md
       - guides/robots.md
       - guides/games.md
+      - guides/datasets.md
       - guides/own-algorithm.md
       - guides/troubleshooting.md
       - guides/page.md

@@ -1,6 +1,6 @@
 # Behaviour cloning. To make its dataset:
 #   kuberl run examples/data/hopper-expert.yaml --output runs/hopper-expert
-#   kuberl record runs/hopper-expert --episodes 100 --output data/hopper
+#   kuberl record runs/hopper-expert --episodes 100 --explore --output data/hopper
 apiVersion: kuberl.dev/v1alpha1
 kind: RLTrainingJob
 metadata:

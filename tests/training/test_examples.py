@@ -1,6 +1,9 @@
+from pathlib import Path
+
 import pytest
 
 import kuberl
+from tests.datasets import recorded
 from tests.jobs import EXAMPLES, small
 
 
@@ -18,3 +21,17 @@ def test_every_example_makes_an_update(tmp_path, path):
         ]
     report = kuberl.train(path, tmp_path, overrides=shortened, cpu=True, serial=True)
     assert (report.phase, report.updates) == ("Succeeded", 1), report.message
+
+
+def test_the_examples_that_learn_from_data_make_an_update(tmp_path, monkeypatch):
+    """Each finds the run or the dataset that it names, with the least training that gives one."""
+    monkeypatch.chdir(tmp_path)
+    runs = {"hopper-expert": "", "cartpole-teacher": "", "hopper-clone": "hopper-weak"}
+    paths = sorted((EXAMPLES / "data").glob("*.yaml"), key=lambda path: path.stem not in runs)
+    for path in paths:
+        spec = kuberl.load_job(path).spec
+        if spec.dataset:
+            recorded(Path(spec.dataset.path), spec.environment.to_dict(), episodes=2)
+        output, shortened = Path("runs", runs.get(path.stem) or path.stem), ["stop={updates: 1}", "evaluation=null"]
+        report = kuberl.train(path, output, overrides=shortened, serial=True)
+        assert (report.phase, report.updates) == ("Succeeded", 1), report.message

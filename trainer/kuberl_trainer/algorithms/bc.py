@@ -27,8 +27,6 @@ class BC(Offline[BCSettings]):
         super().__init__(settings, setup)
         self._length = settings.steps_in_a_sample(setup.model.recurrent is not None)
         self._held_out = ReplayBuffer(setup.spaces, self.replay.storage.capacity // _HELD_OUT_SHARE_OF_BUFFER)
-        # A teacher's network may ask for more than a bound, which the environment would never get.
-        self._limits = [torch.tensor(each, device=setup.device) for each in setup.spaces.action_limits()]
         self._loss = setup.compiler(self.loss)
 
     def load_dataset(self, dataset: Dataset) -> None:
@@ -51,7 +49,7 @@ class BC(Offline[BCSettings]):
         with self.autocast:
             distribution = self.policy.predict(self.policy.normalizer.forward(batch.obs), batch.first)
         counts = batch.counts.flatten()
-        log_prob = distribution.log_prob(batch.action.flatten(0, 1).clamp(*self._limits))
+        log_prob = self.log_prob(distribution, batch.action.flatten(0, 1))
         return -log_prob.where(counts, 0).sum() / counts.sum().clamp(min=1)
 
     @torch.no_grad()

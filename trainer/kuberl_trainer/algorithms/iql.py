@@ -71,7 +71,7 @@ class IQL(Offline[IQLSettings]):
             expectile_loss=(
                 torch.where(advantage > 0, settings.expectile, 1 - settings.expectile) * advantage**2
             ).mean(),
-            policy_loss=-(weight * distribution.log_prob(batch.action)).mean(),
+            policy_loss=-(weight * self.log_prob(distribution, batch.action)).mean(),
             q_value=q.detach().mean(),
             advantage_weight=weight.mean(),
         )

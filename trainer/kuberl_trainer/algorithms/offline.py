@@ -22,6 +22,7 @@ from kuberl_trainer.common.seeds import derived_seed
 from kuberl_trainer.fragment import Batch
 from kuberl_trainer.hardware.devices import Uploader, to_array
 from kuberl_trainer.models.clones import Clone, SquashedClone
+from kuberl_trainer.models.distributions import Distribution
 from kuberl_trainer.replay.buffer import ReplayBuffer
 from kuberl_trainer.replay.storage import slot_bytes
 from kuberl_trainer.spaces import Spaces
@@ -49,6 +50,7 @@ class Offline(Algorithm[Settings]):
         self.actor_optimiser = self.adam(self.policy)
         self.replay = ReplayBuffer(setup.spaces, _capacity(settings, setup))
         self.rank_batch = setup.plan.batch_size // self.collectives.size
+        self._limits = [torch.tensor(each, device=setup.device) for each in setup.spaces.action_limits()]
         self.uploader = Uploader(setup.device)
         self._pacer = ReplayPacer(settings.replay_ratio or _TEACHER_RATIO, self.rank_batch, learning_starts=1)
         self._has_dataset, self._wants_steps, self._normalizer_is_checked = False, True, False
@@ -104,6 +106,15 @@ class Offline(Algorithm[Settings]):
 
     def generator(self, *key: int) -> np.random.Generator:
         return np.random.default_rng([self.setup.seed, self.collectives.rank, len(key), *key])
+
+    def log_prob(self, distribution: Distribution, action: Tensor) -> Tensor:
+        """Actions are clipped to their bounds, so any mean beyond a bound fits an action at that bound exactly."""
+        if distribution.mean is None:
+            return distribution.log_prob(action)
+        (low, high), choices = self._limits, action.shape[1] - distribution.mean.shape[1]
+        action = action.clamp(low, high)  # a teacher's network may ask for more
+        mean = torch.cat([action[:, :choices], distribution.mean.detach()], 1)
+        return distribution.log_prob(torch.where(mean.clamp(low, high) == action, mean, action))
 
     def step_policy(self, gradient: Tensor) -> Tensor:
         """Take a step at the scheduled rate, keep the deviation above minStd, and return the gradient's norm."""

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from itertools import islice
 
 import numpy as np
@@ -12,7 +14,7 @@ from kuberl_trainer.learner.collectors import DatasetCollector
 from kuberl_trainer.learner.loop import TrainingLoop
 from kuberl_trainer.replay.buffer import ReplayBuffer
 from tests.datasets import PENDULUM, PENDULUM_SPACES, pendulum_episode, written
-from tests.jobs import build_algorithm, job
+from tests.jobs import EXAMPLES, build_algorithm, job
 
 OBS, ACTION = PENDULUM_SPACES
 SPACES = describe(OBS, ACTION, "", {})
@@ -175,3 +177,16 @@ def test_the_environment_that_the_metadata_names_is_never_built(tmp_path):
     file.write_text(json.dumps(metadata))
     assert "has no action_space" in refusal(dataset)
     assert not mark.exists()
+
+
+def test_the_example_turns_a_table_into_a_dataset(tmp_path):
+    rows = ["episode,cos,sin,speed,torque,reward,next_cos,next_sin,next_speed,terminated"]
+    rows += ["a,1,0,0,2,-1,1,0,1,0", "a,1,0,1,-1,-2,1,0,2,0", "b,0,1,5,0,-4,0,1,6,1"]
+    (tmp_path / "steps.csv").write_text("\r\n".join(rows), encoding="utf-8-sig")
+    script = EXAMPLES / "data" / "from_table.py"
+    subprocess.run([sys.executable, script, "steps.csv", "logs"], cwd=tmp_path, check=True, timeout=120)
+    share = DatasetShare(spec_of({"path": str(tmp_path / "logs")}), SPACES)
+    assert str(share.summary) == "2 episodes and 3 steps, with a mean return of -3.5."
+    short, long = sorted(islice(share.start_reading(0, 8), 2), key=lambda each: each.steps)
+    assert (long.obs["obs"][:, 0, 2].tolist(), long.action.flatten().tolist()) == ([0, 1, 2], [1, -0.5])
+    assert (bool(short.terminated[-1]), bool(long.terminated[-1])) == (True, False)
