@@ -368,9 +368,9 @@ spec:
                                 minimum: 0
                                 type: integer
                                 description: 'With resumeFrom.weightsOnly, only the new critic learns for this many
-                                  environment steps. The learning rate then rises from zero over as many again.
-                                  Default: 10000 or five batches, whichever is more, for a policy from another algorithm,
-                                  and otherwise 0.'
+                                  environment steps. The learning rate then rises from zero over as many again,
+                                  unless it is adaptive. Default: 10000 or five batches, whichever is more, for
+                                  a policy from another algorithm, and otherwise 0.'
                                 format: int64
                               batchSize:
                                 maximum: 67108864
@@ -557,9 +557,9 @@ spec:
                                 minimum: 0
                                 type: integer
                                 description: 'With resumeFrom.weightsOnly, only the new critic learns for this many
-                                  environment steps. The learning rate then rises from zero over as many again.
-                                  Default: 10000 or five batches, whichever is more, for a policy from another algorithm,
-                                  and otherwise 0.'
+                                  environment steps. The learning rate then rises from zero over as many again,
+                                  unless it is adaptive. Default: 10000 or five batches, whichever is more, for
+                                  a policy from another algorithm, and otherwise 0.'
                                 format: int64
                               batchSize:
                                 maximum: 67108864
@@ -715,9 +715,9 @@ spec:
                                 minimum: 0
                                 type: integer
                                 description: 'With resumeFrom.weightsOnly, only the new critic learns for this many
-                                  environment steps. The learning rate then rises from zero over as many again.
-                                  Default: 10000 or five batches, whichever is more, for a policy from another algorithm,
-                                  and otherwise 0.'
+                                  environment steps. The learning rate then rises from zero over as many again,
+                                  unless it is adaptive. Default: 10000 or five batches, whichever is more, for
+                                  a policy from another algorithm, and otherwise 0.'
                                 format: int64
                               batchSize:
                                 maximum: 67108864

@@ -1352,8 +1352,9 @@ spec:
                         minimum: 0
                         type: integer
                         description: 'With resumeFrom.weightsOnly, only the new critic learns for this many environment
-                          steps. The learning rate then rises from zero over as many again. Default: 10000 or five
-                          batches, whichever is more, for a policy from another algorithm, and otherwise 0. Immutable.'
+                          steps. The learning rate then rises from zero over as many again, unless it is adaptive.
+                          Default: 10000 or five batches, whichever is more, for a policy from another algorithm,
+                          and otherwise 0. Immutable.'
                         format: int64
                       batchSize:
                         maximum: 67108864
@@ -1540,8 +1541,9 @@ spec:
                         minimum: 0
                         type: integer
                         description: 'With resumeFrom.weightsOnly, only the new critic learns for this many environment
-                          steps. The learning rate then rises from zero over as many again. Default: 10000 or five
-                          batches, whichever is more, for a policy from another algorithm, and otherwise 0. Immutable.'
+                          steps. The learning rate then rises from zero over as many again, unless it is adaptive.
+                          Default: 10000 or five batches, whichever is more, for a policy from another algorithm,
+                          and otherwise 0. Immutable.'
                         format: int64
                       batchSize:
                         maximum: 67108864
@@ -1700,8 +1702,9 @@ spec:
                         minimum: 0
                         type: integer
                         description: 'With resumeFrom.weightsOnly, only the new critic learns for this many environment
-                          steps. The learning rate then rises from zero over as many again. Default: 10000 or five
-                          batches, whichever is more, for a policy from another algorithm, and otherwise 0. Immutable.'
+                          steps. The learning rate then rises from zero over as many again, unless it is adaptive.
+                          Default: 10000 or five batches, whichever is more, for a policy from another algorithm,
+                          and otherwise 0. Immutable.'
                         format: int64
                       batchSize:
                         maximum: 67108864

@@ -1,13 +1,14 @@
 """Writes a table of logged Pendulum steps as a Minari dataset. Usage: python from_table.py STEPS.csv DATASET
 
-The table has a row for each step, in order, with the columns episode, cos, sin, speed, torque, reward, next_cos,
-next_sin, next_speed and terminated (0 or 1).
+The table has a row for each step, sorted by episode and then by time. Its columns are episode, cos, sin, speed, torque,
+reward, next_cos, next_sin, next_speed and terminated (0 or 1).
 """
 
 import csv
 import sys
 from itertools import groupby
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import gymnasium
 import minari
@@ -32,11 +33,24 @@ def as_episode(rows):
     )
 
 
-table, dataset = Path(sys.argv[1]), Path(sys.argv[2]).absolute()
-dataset.mkdir(parents=True)
-env = gymnasium.make("Pendulum-v1")
-storage = MinariStorage.new(dataset / "data", env.observation_space, env.action_space)
-storage.update_metadata({"dataset_id": "logs-v0", "minari_version": minari.__version__})
-with table.open(newline="", encoding="utf-8-sig") as file:
-    episodes = groupby(csv.DictReader(file), key=lambda row: row["episode"])
-    storage.update_episodes(as_episode(list(rows)) for _, rows in episodes)
+def episodes_in(file):
+    seen = set()
+    for name, rows in groupby(csv.DictReader(file), key=lambda row: row["episode"]):
+        if name in seen:
+            sys.exit(f"The rows of episode {name} are not together. Sort the table by episode, and then by time.")
+        seen.add(name)
+        try:
+            yield as_episode(list(rows))
+        except (KeyError, TypeError, ValueError) as error:
+            sys.exit(f"Episode {name} lacks a column or a number: {error}")
+
+
+table, dataset, env = Path(sys.argv[1]), Path(sys.argv[2]).absolute(), gymnasium.make("Pendulum-v1")
+dataset.mkdir(parents=True, exist_ok=True)
+if (dataset / "data").exists():
+    sys.exit(f"{dataset} already holds a dataset.")
+with TemporaryDirectory(dir=dataset) as scratch, table.open(newline="", encoding="utf-8-sig") as file:
+    storage = MinariStorage.new(Path(scratch, "data"), env.observation_space, env.action_space)
+    storage.update_metadata({"dataset_id": "logs-v0", "minari_version": minari.__version__})
+    storage.update_episodes(episodes_in(file))
+    storage.data_path.rename(dataset / "data")

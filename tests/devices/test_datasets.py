@@ -27,6 +27,14 @@ def no_waits(monkeypatch):
     monkeypatch.setattr(TrainingLoop, "_train", train_without_waiting)
 
 
+def dataset_of(directory, environment, machine):
+    if machine is None:
+        pytest.importorskip("minari", reason="this GPU machine lacks the [datasets] extra")
+    from tests.datasets import recorded
+
+    return recorded(directory / "data", environment, episodes=20)
+
+
 def trains_and_resumes(directory, machine, **spec):
     spec, states = spec | {"learner": spec.get("learner", {}) | {"gpusPerPod": 1}, "evaluation": {"episodes": 2}}, []
     for updates in (3, 6):
@@ -40,14 +48,10 @@ def trains_and_resumes(directory, machine, **spec):
 @pytest.mark.parametrize("continuous", [False, True])
 @pytest.mark.parametrize("name", ["bc", "iql"])
 def test_a_job_trains_on_a_dataset(name, continuous, machine, no_waits, tmp_path):
-    if machine is None:
-        pytest.importorskip("minari", reason="this GPU machine lacks the [datasets] extra")
-    from tests.datasets import recorded
-
     environment = {"factory": NOISE, "kwargs": {"nested": continuous, "continuous": continuous}}
     model = {"hidden": [8]} | ({"recurrent": {"size": 8}} if name == "bc" and continuous else {})
     spec = {"environment": environment, "algorithm": {name: {"batchSize": 64}}, "model": model}
-    trains_and_resumes(tmp_path / "run", machine, dataset=recorded(tmp_path / "data", environment, episodes=20), **spec)
+    trains_and_resumes(tmp_path / "run", machine, dataset=dataset_of(tmp_path, environment, machine), **spec)
 
 
 @pytest.mark.parametrize("environment", [{"factory": NOISE}, {"vectorFactory": "tests.devices.environments:Drift"}])
@@ -57,3 +61,13 @@ def test_a_rank_samples_with_a_recurrent_teacher_on_its_gpu(environment, machine
     succeeded(drive(job(algorithm=algorithm, model=model, stop={"updates": 1}, **spec), tmp_path / "teacher"))
     algorithm = {"bc": {"teacher": {"run": {"path": str(tmp_path / "teacher")}}}}
     trains_and_resumes(tmp_path / "run", machine, algorithm=algorithm, **spec)
+
+
+@pytest.mark.parametrize("name", ["bc", "iql"])
+def test_an_update_on_a_dataset_is_compiled(name, machine, tmp_path):
+    torch.compiler.reset()
+    spec = {"environment": {"factory": NOISE, "kwargs": {"continuous": True}}, "model": {"hidden": [8]}}
+    dataset, learner = dataset_of(tmp_path, spec["environment"], machine), {"gpusPerPod": 1, "compile": True}
+    training = job(algorithm={name: {}}, dataset=dataset, learner=learner, stop={"updates": 8}, **spec)
+    assert succeeded(drive(training, tmp_path / "run")).notices == []
+    assert machine is None or machine.graph_replays > 4

@@ -1,13 +1,15 @@
 """Cloning, distillation and offline RL, and the jobs that start from them."""
 
+import shutil
 from pathlib import Path
 
 import minari
 import numpy as np
+import onnxruntime
 import pytest
 from gymnasium.vector import AutoresetMode
 
-from kuberl import load_policy
+from kuberl import export_policy, load_policy
 from kuberl.results.runs import default_axis, default_metrics, read_runs
 from kuberl_api.errors import InvalidSpec
 from kuberl_api.progress_text import progress_line
@@ -108,6 +110,42 @@ def test_a_resumed_run_ends_with_the_weights_of_one_that_never_stopped(tmp_path,
     np.testing.assert_equal(*(open_policy(tmp_path / run).checkpoint.state for run in ("whole", "parts")))
 
 
+def test_a_run_that_resumes_on_other_data_says_so(tmp_path):
+    for updates, torque, changed in ((1, 1.0, False), (2, 1.0, False), (3, 0.5, True)):
+        shutil.rmtree(tmp_path / "data", ignore_errors=True)
+        dataset = written(tmp_path / "data", [pendulum_episode(0, actions=np.full((10, 1), torque))])
+        spec = {"environment": PENDULUM, "dataset": dataset, "algorithm": {"bc": {"heldOutShare": 0}}}
+        report = trained(tmp_path / "run", stop={"updates": updates}, **spec)
+        assert [each.reason for each in report.notices] == ["DatasetChanged"] * changed
+
+
+@pytest.mark.parametrize("name", ["bc", "iql"])
+def test_an_exported_policy_acts_as_the_trained_one(tmp_path, swings, name):
+    trained(tmp_path / "run", environment=PENDULUM, dataset=swings, algorithm={name: QUICK}, stop={"updates": 20})
+    export_policy(load_policy(tmp_path / "run"), tmp_path / "policy.onnx")
+    (actions,) = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(None, {"obs": OBS})
+    np.testing.assert_allclose(actions, actions_of(tmp_path / "run"), atol=1e-4)
+
+
+def test_a_student_starts_ppo_with_a_critic_that_reads_what_its_teacher_did(tmp_path):
+    teacher, model = {"factory": "experts:privileged"}, {"inputs": ["secret"]}
+    trained(
+        tmp_path / "clone", environment=SECRET, algorithm={"bc": {"teacher": teacher}}, model=model, stop={"updates": 9}
+    )
+    trained(
+        tmp_path / "run",
+        environment=SECRET,
+        algorithm=small("ppo"),
+        model=model | {"critic": {"inputs": ["hint", "secret"]}},
+        checkpoint={"resumeFrom": {"path": str(tmp_path / "clone"), "weightsOnly": True}},
+        stop={"envSteps": 256},
+    )
+    clone, tuned = (open_policy(tmp_path / run).weights for run in ("clone", "run"))
+    assert tuned["normalizer.moments.0.count"] == 256  # `hint` comes first, and is the critic's alone
+    for key, array in clone.items():
+        np.testing.assert_equal(tuned[key.replace("moments.0", "moments.1")], array)
+
+
 def test_a_recurrent_clone_learns_to_remember(tmp_path):
     dataset = recorded(tmp_path / "data", SECRET, {"factory": "experts:privileged"}, model={"inputs": ["hint"]})
     spec = {"environment": SECRET, "dataset": dataset, "algorithm": {"bc": MEMORY}, "model": STUDENT}
@@ -174,7 +212,8 @@ def test_a_clone_starts_rl_and_holds_still_while_the_critic_learns(tmp_path, swi
     spec["checkpoint"] = {"resumeFrom": {"path": str(tmp_path / "clone"), "weightsOnly": True}}
     critics = []
     for steps in (512, 1024):  # the second attempt takes the default warm-up from its own checkpoint
-        trained(tmp_path / "held", algorithm=small(name), stop={"envSteps": steps}, **spec)
+        report = trained(tmp_path / "held", algorithm=small(name), stop={"envSteps": steps}, **spec)
+        assert "PolicyNotTrained" in [each.reason for each in report.notices]
         np.testing.assert_equal(actions_of(tmp_path / "held"), actions_of(tmp_path / "clone"))
         state = open_policy(tmp_path / "held").checkpoint.state
         critics.append(next(array for key, array in state.items() if key.startswith("critic") and "hidden" in key))

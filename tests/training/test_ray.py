@@ -16,6 +16,7 @@ from tests.runs import SMALL, eventually, training
 def test_ctrl_c_stores_a_checkpoint_and_leaves_no_process(tmp_path):
     with training(tmp_path, learner={"ranksPerPod": 2}) as run:
         assert len(run.processes()) >= 6
+        assert not any("pyarrow" in Path(f"/proc/{pid}/maps").read_text() for pid in (run.process.pid, run.rank(0)))
         os.killpg(run.process.pid, signal.SIGINT)  # as a terminal sends it
         assert run.process.wait(60) == 130
         eventually(lambda: not run.processes(), 10)

@@ -36,8 +36,8 @@ class OnPolicySettings(AlgorithmSettings):
     """Learn from the sign of each reward, as is usual for Atari. Reported returns stay raw."""
     critic_warmup_env_steps: int | None = Field(None, ge=0, le=MAX_STEPS)
     """With resumeFrom.weightsOnly, only the new critic learns for this many environment steps. The learning rate then
-    rises from zero over as many again. Default: 10000 or five batches, whichever is more, for a policy from another
-    algorithm, and otherwise 0."""
+    rises from zero over as many again, unless it is adaptive. Default: 10000 or five batches, whichever is more, for a
+    policy from another algorithm, and otherwise 0."""
 
     def policy_network(self, has_bounded_actions: bool) -> str:
         return ACTOR

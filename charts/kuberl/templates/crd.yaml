@@ -1355,8 +1355,9 @@ spec:
                         minimum: 0
                         type: integer
                         description: 'With resumeFrom.weightsOnly, only the new critic learns for this many environment
-                          steps. The learning rate then rises from zero over as many again. Default: 10000 or five
-                          batches, whichever is more, for a policy from another algorithm, and otherwise 0. Immutable.'
+                          steps. The learning rate then rises from zero over as many again, unless it is adaptive.
+                          Default: 10000 or five batches, whichever is more, for a policy from another algorithm,
+                          and otherwise 0. Immutable.'
                         format: int64
                       batchSize:
                         maximum: 67108864
@@ -1543,8 +1544,9 @@ spec:
                         minimum: 0
                         type: integer
                         description: 'With resumeFrom.weightsOnly, only the new critic learns for this many environment
-                          steps. The learning rate then rises from zero over as many again. Default: 10000 or five
-                          batches, whichever is more, for a policy from another algorithm, and otherwise 0. Immutable.'
+                          steps. The learning rate then rises from zero over as many again, unless it is adaptive.
+                          Default: 10000 or five batches, whichever is more, for a policy from another algorithm,
+                          and otherwise 0. Immutable.'
                         format: int64
                       batchSize:
                         maximum: 67108864
@@ -1703,8 +1705,9 @@ spec:
                         minimum: 0
                         type: integer
                         description: 'With resumeFrom.weightsOnly, only the new critic learns for this many environment
-                          steps. The learning rate then rises from zero over as many again. Default: 10000 or five
-                          batches, whichever is more, for a policy from another algorithm, and otherwise 0. Immutable.'
+                          steps. The learning rate then rises from zero over as many again, unless it is adaptive.
+                          Default: 10000 or five batches, whichever is more, for a policy from another algorithm,
+                          and otherwise 0. Immutable.'
                         format: int64
                       batchSize:
                         maximum: 67108864
@@ -5405,9 +5408,9 @@ spec:
                                 minimum: 0
                                 type: integer
                                 description: 'With resumeFrom.weightsOnly, only the new critic learns for this many
-                                  environment steps. The learning rate then rises from zero over as many again.
-                                  Default: 10000 or five batches, whichever is more, for a policy from another algorithm,
-                                  and otherwise 0.'
+                                  environment steps. The learning rate then rises from zero over as many again,
+                                  unless it is adaptive. Default: 10000 or five batches, whichever is more, for
+                                  a policy from another algorithm, and otherwise 0.'
                                 format: int64
                               batchSize:
                                 maximum: 67108864
@@ -5594,9 +5597,9 @@ spec:
                                 minimum: 0
                                 type: integer
                                 description: 'With resumeFrom.weightsOnly, only the new critic learns for this many
-                                  environment steps. The learning rate then rises from zero over as many again.
-                                  Default: 10000 or five batches, whichever is more, for a policy from another algorithm,
-                                  and otherwise 0.'
+                                  environment steps. The learning rate then rises from zero over as many again,
+                                  unless it is adaptive. Default: 10000 or five batches, whichever is more, for
+                                  a policy from another algorithm, and otherwise 0.'
                                 format: int64
                               batchSize:
                                 maximum: 67108864
@@ -5752,9 +5755,9 @@ spec:
                                 minimum: 0
                                 type: integer
                                 description: 'With resumeFrom.weightsOnly, only the new critic learns for this many
-                                  environment steps. The learning rate then rises from zero over as many again.
-                                  Default: 10000 or five batches, whichever is more, for a policy from another algorithm,
-                                  and otherwise 0.'
+                                  environment steps. The learning rate then rises from zero over as many again,
+                                  unless it is adaptive. Default: 10000 or five batches, whichever is more, for
+                                  a policy from another algorithm, and otherwise 0.'
                                 format: int64
                               batchSize:
                                 maximum: 67108864

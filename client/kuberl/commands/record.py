@@ -1,5 +1,6 @@
 """`kuberl record`."""
 
+import signal
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -58,6 +59,8 @@ def record(
     from kuberl.progress import live_text
     from kuberl_api.errors import refuse
 
+    for stop in (signal.SIGTERM, signal.SIGHUP):  # so that the unfinished dataset is removed, as after Ctrl-C
+        signal.signal(stop, signal.default_int_handler)
     with common.failures(), live_text() as show, redirect_stdout(sys.stderr):
         extras.require("kuberl record", "datasets")
         from kuberl_trainer.inference import record as recording

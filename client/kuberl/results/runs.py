@@ -185,8 +185,10 @@ def default_metrics(runs: Sequence[Run]) -> list[str]:
     wanted = [EVALUATION] * all(spec.opponents for spec in specs) + (
         [f"policy/{name}/{score}" for name in names] or [score]
     )
-    if all(spec.is_offline for spec in specs):
-        wanted = [EVALUATION] if EVALUATION in known else ["heldOutLoss" if "heldOutLoss" in known else "policyLoss"]
+    if any(spec.is_offline for spec in specs) and EVALUATION in known:  # such a job has no training return
+        wanted = [EVALUATION]
+    elif all(spec.is_offline for spec in specs):
+        wanted = ["heldOutLoss" if "heldOutLoss" in known else "policyLoss"]
     return [name for name in wanted if name in known] or ["meanReturn"]
 
 

@@ -148,3 +148,17 @@ def test_every_pod_gets_the_index_for_its_packages(own, mounted):
 def test_the_chart_can_forbid_packages():
     status = World.pending(chart={"allow": {"pip": False}}, code={"pip": ["minigrid"]}).status
     assert (status.phase, status.message.startswith("spec.code.pip: is not allowed")) == ("Failed", True)
+
+
+@pytest.mark.parametrize(
+    ("place", "path", "volume"),
+    [
+        ({"claimName": "data"}, "/dataset", {"persistentVolumeClaim": {"claimName": "data", "readOnly": True}}),
+        ({"uri": "s3://bucket", "secretName": "keys"}, "/etc/kuberl-dataset", {"secret": {"secretName": "keys"}}),
+    ],
+)
+def test_only_the_learner_can_read_a_dataset(place, path, volume):
+    pods = pod_specs(algorithm={"bc": {}}, dataset={"path": "swings", **place})
+    assert (sorted(pods), "kuberl-dataset" in str(pods["driver"])) == (["driver", "learner"], False)
+    assert {"name": "kuberl-dataset", **volume} in pods["learner"]["volumes"]
+    assert {"name": "kuberl-dataset", "mountPath": path} in pods["learner"]["containers"][0]["volumeMounts"]

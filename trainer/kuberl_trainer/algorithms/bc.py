@@ -10,14 +10,14 @@ from torch import Tensor
 
 from kuberl_api.algorithms.offline import BCSettings
 from kuberl_trainer.algorithms.base import Dataset, Metrics, Setup
-from kuberl_trainer.algorithms.off_policy import dataset_fragment_length
 from kuberl_trainer.algorithms.offline import Offline
 from kuberl_trainer.algorithms.optimiser import flat_gradients
+from kuberl_trainer.algorithms.prefill import dataset_fragment_length
 from kuberl_trainer.hardware.devices import to_array
 from kuberl_trainer.replay.buffer import Demonstrations, ReplayBuffer
 
 _UPDATES_BETWEEN_HELD_OUT, _HELD_OUT_BATCHES = 100, 8
-_HELD_OUT_SHARE_OF_BUFFER = 8  # it holds an eighth as many steps as the training buffer
+_HELD_OUT_BUFFER_SHARE = 1 / 8  # of the training buffer's size
 
 
 class BC(Offline[BCSettings]):
@@ -26,7 +26,7 @@ class BC(Offline[BCSettings]):
     def __init__(self, settings: BCSettings, setup: Setup) -> None:
         super().__init__(settings, setup)
         self._length = settings.steps_in_a_sample(setup.model.recurrent is not None)
-        self._held_out = ReplayBuffer(setup.spaces, self.replay.storage.capacity // _HELD_OUT_SHARE_OF_BUFFER)
+        self._held_out = ReplayBuffer(setup.spaces, int(self.replay.storage.capacity * _HELD_OUT_BUFFER_SHARE))
         self._loss = setup.compiler(self.loss)
 
     def load_dataset(self, dataset: Dataset) -> None:
@@ -48,9 +48,9 @@ class BC(Offline[BCSettings]):
         """Return the mean negative log-likelihood of the batch's actions."""
         with self.autocast:
             distribution = self.policy.predict(self.policy.normalizer.forward(batch.obs), batch.first)
-        counts = batch.counts.flatten()
+        in_loss = batch.in_loss.flatten()
         log_prob = self.log_prob(distribution, batch.action.flatten(0, 1))
-        return -log_prob.where(counts, 0).sum() / counts.sum().clamp(min=1)
+        return -log_prob.where(in_loss, 0).sum() / in_loss.sum().clamp(min=1)
 
     @torch.no_grad()
     def _held_out_loss(self) -> Tensor:

@@ -1,4 +1,4 @@
-"""Holds a trained policy still while a new critic learns, since that critic's first estimates would wreck it."""
+"""Freezes a trained policy while a new critic learns, since that critic's first estimates would wreck it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +8,7 @@ from torch import nn
 
 
 @contextmanager
-def held_still(*modules: nn.Module) -> Iterator[None]:
+def frozen(*modules: nn.Module) -> Iterator[None]:
     """Undo any change to the modules' parameters.
 
     Their optimiser still sees the gradients, so Adam knows their scale by the time that the parameters may move.
@@ -21,6 +21,6 @@ def held_still(*modules: nn.Module) -> Iterator[None]:
             parameter.copy_(values)
 
 
-def share_of_rate(env_steps: int, warmup: int) -> float:
+def learning_rate_factor(env_steps: int, warmup: int) -> float:
     """Return the factor on the learning rate. After the warm-up, it rises from near 0 to 1 over as many steps."""
     return 1.0 if env_steps < warmup or not warmup else min(max(env_steps / warmup - 1, 0.01), 1.0)

@@ -1,7 +1,6 @@
 """The base class of algorithms that learn from a replay buffer."""
 
 from abc import abstractmethod
-from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import replace
 from math import ceil
@@ -14,6 +13,7 @@ from torch import Tensor
 from kuberl_api.algorithms.off_policy import OffPolicySettings, PrioritizedReplay
 from kuberl_trainer.algorithms.base import Algorithm, Dataset, Metrics, Setup
 from kuberl_trainer.algorithms.flow_control import ReplayPacer
+from kuberl_trainer.algorithms.prefill import fill
 from kuberl_trainer.common.errors import run_error
 from kuberl_trainer.common.messages import State
 from kuberl_trainer.common.seeds import derived_seed
@@ -21,24 +21,11 @@ from kuberl_trainer.fragment import Batch, Fragment
 from kuberl_trainer.hardware.devices import HOST, Uploader, to_array
 from kuberl_trainer.hardware.torch_private import foreach_lerp
 from kuberl_trainer.replay.buffer import PRIORITY_BYTES, ReplayBuffer
-from kuberl_trainer.replay.storage import Array, RingStorage, gpu_bytes, slot_bytes
+from kuberl_trainer.replay.storage import Array, gpu_bytes, slot_bytes
 
 Settings = TypeVar("Settings", bound=OffPolicySettings)
 Network = TypeVar("Network", bound=torch.nn.Module)
 REPLAY_SHARE_OF_MEMORY = 0.8
-_LONGEST_DATASET_FRAGMENT = 1024
-
-
-def fill(storage: RingStorage, dataset: Dataset, seed: int, add: Callable[[Batch], None]) -> None:
-    """Pass `add` the dataset's fragments, until it has had them all or the storage is full."""
-    fragments, steps = dataset.start_reading(seed, dataset_fragment_length(storage)), 0
-    while steps < dataset.steps and storage.written < storage.capacity:
-        add(fragment := next(fragments))
-        steps += fragment.steps
-
-
-def dataset_fragment_length(storage: RingStorage) -> int:
-    return min(_LONGEST_DATASET_FRAGMENT, storage.capacity // 4)
 
 
 def learned_rewards(reward: Tensor, settings: OffPolicySettings) -> Tensor:
@@ -61,11 +48,11 @@ class OffPolicy(Algorithm[Settings]):
         self.rank_batch = setup.plan.batch_size // ranks
         self._pacer = ReplayPacer(settings.replay_ratio, self.rank_batch, ceil(settings.learning_starts / ranks))
         self._uploader = Uploader(setup.device)
-        self._reads_dataset = False
+        self._is_prefilling = False
 
     def ingest(self, fragment: Batch) -> None:
         self.replay.add(self._for_replay(fragment))
-        if self._reads_dataset:
+        if self._is_prefilling:
             self._pacer.count_restored(fragment.steps)
             return
         self.steps_used += fragment.steps
@@ -76,11 +63,11 @@ class OffPolicy(Algorithm[Settings]):
 
     def load_dataset(self, dataset: Dataset) -> None:
         """Fill an empty buffer. The steps pass through `ingest`, and count towards learningStarts but not envSteps."""
-        storage, self._reads_dataset = self.replay.storage, True
+        storage, self._is_prefilling = self.replay.storage, True
         if not len(storage):
             seed = derived_seed(self.setup.seed, self.collectives.rank)
             fill(storage, dataset, seed, self.ingest)
-        self._reads_dataset = False
+        self._is_prefilling = False
 
     def _for_replay(self, fragment: Batch) -> Fragment[Array]:
         """Rewards and episode ends go to the host, which links the steps. The rest may stay on the GPU."""

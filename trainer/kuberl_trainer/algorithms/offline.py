@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from dataclasses import replace
-from math import log
 from typing import TypeVar
 
 import numpy as np
@@ -14,9 +13,10 @@ from kuberl_api.algorithms.offline import DEFAULT_BUFFER_STEPS, OfflineSettings
 from kuberl_api.spec import Model
 from kuberl_trainer.algorithms.base import Algorithm, Dataset, Metrics, Setup
 from kuberl_trainer.algorithms.flow_control import ReplayPacer
-from kuberl_trainer.algorithms.off_policy import REPLAY_SHARE_OF_MEMORY, dataset_fragment_length, fill
+from kuberl_trainer.algorithms.off_policy import REPLAY_SHARE_OF_MEMORY
 from kuberl_trainer.algorithms.on_policy import scheduled
 from kuberl_trainer.algorithms.optimiser import FlatAdam
+from kuberl_trainer.algorithms.prefill import dataset_fragment_length, fill
 from kuberl_trainer.common.errors import run_error
 from kuberl_trainer.common.seeds import derived_seed
 from kuberl_trainer.fragment import Batch
@@ -53,7 +53,7 @@ class Offline(Algorithm[Settings]):
         self._limits = [torch.tensor(each, device=setup.device) for each in setup.spaces.action_limits()]
         self.uploader = Uploader(setup.device)
         self._pacer = ReplayPacer(settings.replay_ratio or _TEACHER_RATIO, self.rank_batch, learning_starts=1)
-        self._has_dataset, self._wants_steps, self._normalizer_is_checked = False, True, False
+        self._has_dataset = self._streams = self._normalizer_is_checked = False
 
     @classmethod
     def make_policy(cls, settings: Settings, model: Model, spaces: Spaces) -> Clone | SquashedClone:
@@ -66,13 +66,14 @@ class Offline(Algorithm[Settings]):
 
     def load_dataset(self, dataset: Dataset) -> None:
         storage, self._has_dataset = self.replay.storage, True
-        streams = self._wants_steps = dataset.steps + dataset.episodes >= storage.capacity
+        streams = self._streams = dataset.steps + dataset.episodes >= storage.capacity
         # A stream that resumes takes a new order, or else each attempt would see the same episodes first.
         seed = derived_seed(self.setup.seed, self.collectives.rank, self.clock.updates if streams else 0)
         fill(storage, dataset, seed, self.ingest)
+        # A dataset replaces the pacer that suits a teacher. One that is held whole needs no pacing.
         ratio = (self.settings.replay_ratio or _STREAMING_RATIO) if streams else 0
         self._pacer = ReplayPacer(ratio, self.rank_batch, learning_starts=0)
-        self._pacer.count_sampled(0)
+        self._pacer.count_sampled(0)  # the buffer is full, so updates may start
 
     def ingest(self, fragment: Batch) -> None:
         self.replay.add(fragment.map(to_array))
@@ -82,7 +83,7 @@ class Offline(Algorithm[Settings]):
     def room(self) -> int:
         if not self._has_dataset:
             return self._pacer.room(self.fragment_length * self.setup.samplers.num_envs)
-        return self._pacer.room(dataset_fragment_length(self.replay.storage)) if self._wants_steps else 0
+        return self._pacer.room(dataset_fragment_length(self.replay.storage)) if self._streams else 0
 
     def ready(self) -> int:
         return self._pacer.updates_due()
@@ -105,10 +106,15 @@ class Offline(Algorithm[Settings]):
         """Sample a batch from `replay` with `random`, and run one update on it."""
 
     def generator(self, *key: int) -> np.random.Generator:
-        return np.random.default_rng([self.setup.seed, self.collectives.rank, len(key), *key])
+        """Return a generator that depends only on the seed, the rank and the key, so that checkpoints need none."""
+        return np.random.default_rng(derived_seed(self.setup.seed, self.collectives.rank, *key, 2))
 
     def log_prob(self, distribution: Distribution, action: Tensor) -> Tensor:
-        """Actions are clipped to their bounds, so any mean beyond a bound fits an action at that bound exactly."""
+        """Return each action's log-probability.
+
+        Actions are clipped, so a mean beyond a bound fits an action at that bound exactly. Such an action is replaced
+        by the mean itself, which then gets no gradient.
+        """
         if distribution.mean is None:
             return distribution.log_prob(action)
         (low, high), choices = self._limits, action.shape[1] - distribution.mean.shape[1]
@@ -122,8 +128,7 @@ class Offline(Algorithm[Settings]):
         rate = scheduled(settings.learning_rate, settings.learning_rate_schedule, self._share_of_budget)
         self.actor_optimiser.learning_rate.fill_(rate)
         norm = self.actor_optimiser.descend(gradient)
-        with torch.no_grad():
-            self.policy.log_std.clamp_(min=log(settings.min_std))
+        self.policy.limit_deviation(settings.min_std)
         return norm
 
     @property

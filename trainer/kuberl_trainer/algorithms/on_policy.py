@@ -12,7 +12,7 @@ from torch import Tensor
 from kuberl_api.algorithms.on_policy import OnPolicySettings
 from kuberl_api.spec import Model
 from kuberl_trainer.algorithms.base import Algorithm, Setup
-from kuberl_trainer.algorithms.critic_warmup import held_still, share_of_rate
+from kuberl_trainer.algorithms.critic_warmup import frozen, learning_rate_factor
 from kuberl_trainer.algorithms.optimiser import FlatAdam
 from kuberl_trainer.fragment import Batch, columns, following, join
 from kuberl_trainer.models.actor_critic import Actor, Critic
@@ -77,7 +77,7 @@ class ActorCritic(Algorithm[Settings]):
         self.warms_up_critic = self.clock.env_steps < warmup
         if settings.learning_rate_schedule != "adaptive":
             rate = scheduled(settings.learning_rate, settings.learning_rate_schedule, fraction)
-            self.optimiser.learning_rate.fill_(rate * share_of_rate(self.clock.env_steps, warmup))
+            self.optimiser.learning_rate.fill_(rate * learning_rate_factor(self.clock.env_steps, warmup))
         weight = scheduled(settings.entropy_coefficient, settings.entropy_coefficient_schedule, fraction)
         self.entropy_weight = self.setup.compiler.number(weight)
         self.steps_used += batch.steps
@@ -86,12 +86,11 @@ class ActorCritic(Algorithm[Settings]):
         self.update_normalizer({key: value[:-1] for key, value in batch.obs.items()})
 
     def update_normalizer(self, obs: dict[str, Tensor]) -> None:
-        if not self.warms_up_critic:
-            self.policy.normalizer.update(obs, self.collectives)
+        self.policy.normalizer.update(obs, self.collectives, keeps_policy=self.warms_up_critic)
 
     def updating(self) -> AbstractContextManager[None]:
         """Take each optimiser step inside this. While the critic warms up, it keeps the policy as it was."""
-        return held_still(self.policy) if self.warms_up_critic else nullcontext()
+        return frozen(self.policy) if self.warms_up_critic else nullcontext()
 
     def rewards(self, batch: Batch) -> Tensor:
         """Return the rewards [T, B] to learn from. Override this to shape them."""

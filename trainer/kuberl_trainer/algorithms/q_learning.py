@@ -130,9 +130,7 @@ class QLearning(OffPolicy[Settings]):
 
     def update(self, random: np.random.Generator, metrics: Metrics) -> None:
         settings = self.settings
-        if self.warms_up_critic:
-            self._unseen = []
-        elif self._box_keys and self.clock.updates % _UPDATES_BETWEEN_MOMENTS == 0:
+        if self._box_keys and self.clock.updates % _UPDATES_BETWEEN_MOMENTS == 0:
             self._update_normalizer()
         slots = self.replay.draw(self.rank_batch, random)
         if self._hindsight is None:
@@ -148,7 +146,7 @@ class QLearning(OffPolicy[Settings]):
 
     def _update_normalizer(self) -> None:
         unseen = {key: self._all_unseen(key) for key in self._box_keys}
-        self.policy.normalizer.update(self.uploaded(unseen), self.collectives)
+        self.policy.normalizer.update(self.uploaded(unseen), self.collectives, keeps_policy=self.warms_up_critic)
         self._unseen = []
 
     def _all_unseen(self, key: str) -> Array | Tensor:

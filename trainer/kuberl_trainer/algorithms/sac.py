@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from kuberl_api.algorithms.q_learning import SACSettings
 from kuberl_api.spec import Model
 from kuberl_trainer.algorithms.base import Metrics, Setup
-from kuberl_trainer.algorithms.critic_warmup import held_still
+from kuberl_trainer.algorithms.critic_warmup import frozen
 from kuberl_trainer.algorithms.off_policy import frozen_copy, polyak_update
 from kuberl_trainer.algorithms.q_learning import QLearning, QPolicy, weighted_mean
 from kuberl_trainer.models.policy import Act
@@ -120,7 +120,7 @@ class SAC(QLearning[SACSettings]):
 
     def learn(self, batch: Transitions[Tensor], weights: Tensor | None, metrics: Metrics) -> Tensor:
         temperature = self.temperature.log.detach().exp()
-        with held_still(self.policy) if self.warms_up_critic else nullcontext():
+        with frozen(self.policy) if self.warms_up_critic else nullcontext():
             result = self._step_networks(batch, weights, temperature)
         entropy = -result.log_prob.detach().mean()
         if self.settings.tune_temperature and not self.warms_up_critic:

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial, reduce
+from math import isclose
 from operator import add
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -194,6 +195,12 @@ class DatasetSummary(NamedTuple):
     clipped_actions: int = 0
     held_out: int = 0
     """The number of the episodes that are never trained on."""
+    action_size: float = 0.0
+    """The sum of the actions' magnitudes. It tells apart datasets of one size that have no rewards."""
+
+    @property
+    def fingerprint(self) -> list[float]:
+        return [self.episodes, self.steps, self.reward, self.action_size]
 
     @classmethod
     def total(cls, parts: "Iterable[DatasetSummary]") -> "DatasetSummary":
@@ -204,9 +211,12 @@ class DatasetSummary(NamedTuple):
         mean = score(self.reward / self.episodes)
         return f"{self.episodes:,} episodes and {self.steps:,} steps, with a mean return of {mean}.{held_out}"
 
-    def notes(self, spec: JobSpec) -> dict[str, str]:
-        """Return what the user should know of the whole dataset, by reason."""
+    def notes(self, spec: JobSpec, earlier: list[float] | None = None) -> dict[str, str]:
+        """Return what the user should know of the whole dataset, by reason. `earlier` is a `fingerprint`."""
         notes = {}
+        if earlier and not all(map(partial(isclose, abs_tol=1e-6), earlier, self.fingerprint)):
+            effect = "The policy keeps what the earlier one taught it. To start afresh, use a new run"
+            notes["DatasetChanged"] = f"note: the dataset has changed since this run last trained. {effect}."
         if self.clipped_actions:
             cause = f"{self.clipped_actions:,} of the dataset's {self.steps:,} actions lie outside their bounds"
             notes["ActionsClipped"] = f"note: {cause}, and are clipped to them."

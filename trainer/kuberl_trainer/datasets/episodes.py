@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from kuberl_trainer.common.messages import DatasetSummary
 from kuberl_trainer.envs.actions import encode_actions, encoding_fault
 from kuberl_trainer.fragment import Batch, Fragment
 from kuberl_trainer.replay.storage import Array
@@ -26,6 +27,11 @@ class Episode(NamedTuple):
     """If not, it was truncated, or its log just stops."""
     clipped: int
     """The number of its actions that lay outside their bounds."""
+
+    @property
+    def summary(self) -> DatasetSummary:
+        reward, size = (float(each.sum(dtype=np.float64)) for each in (self.reward, np.abs(self.action)))
+        return DatasetSummary(1, len(self.reward), reward, self.clipped, action_size=size)
 
 
 def read_episode(stored: Mapping[str, Any], spaces: Spaces) -> Episode:
@@ -73,8 +79,11 @@ def _numbers(name: str, values: Any, shape: tuple[int, ...]) -> Array:
     if array.dtype.kind not in "biuf":
         raise BadEpisode(f"has {name} of type {array.dtype}, but needs numbers")
     if array.shape != shape:
-        rule = " An episode has one more observation than it has rewards" * (array.shape[1:] == shape[1:])
-        raise BadEpisode(f"has {name} of shape {list(array.shape)}, but needs {list(shape)}.{rule}".rstrip("."))
+        cause, only_length = (
+            f"has {name} of shape {list(array.shape)}, but needs {list(shape)}",
+            array.shape[1:] == shape[1:],
+        )
+        raise BadEpisode(f"{cause}. An episode has one more observation than it has rewards" if only_length else cause)
     if array.dtype.kind == "f":
         fits = (np.abs(array) <= np.finfo(np.float32).max).reshape(len(array), -1)
         if not fits.all():

@@ -77,7 +77,7 @@ class DatasetFiles:
                 advice = "Write it again with Minari 0.6 or later."
                 raise self.error(f"its {METADATA_FILE_NAME} has no {min(absent)}. {advice}")
             storage = MinariStorage.read(directory)
-            self.episodes = len(range(storage.total_episodes))
+            self.episodes = max(int(storage.total_episodes), 0)
         except (RunError, OSError):
             raise
         except Exception as error:

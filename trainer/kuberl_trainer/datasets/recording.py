@@ -76,8 +76,9 @@ class Recorder:
         obs = {key: to_array(values[: steps + 1, column]).copy() for key, values in rows.obs.items()}
         # An environment that resets at once has put the next episode's first observation in the last row.
         final = (rows.final_at == (steps - 1) * self._env.count + column).nonzero()
-        for key, values in rows.final_obs.items() if len(ends) and len(final) else ():
-            obs[key][-1] = to_array(values[int(final[0])])
+        if len(ends) and len(final):
+            for key, values in rows.final_obs.items():
+                obs[key][-1] = to_array(values[int(final[0])])
         terminated, truncated = (to_array(flags[:steps, column]).copy() for flags in (rows.terminated, rows.truncated))
         truncated[-1] |= not terminated[-1]
         spaces = self._env.spaces

@@ -67,10 +67,7 @@ class DatasetShare:
         return training, held_out
 
     def _summarise(self, indices: Sequence[int]) -> DatasetSummary:
-        return DatasetSummary.total(
-            DatasetSummary(1, len(each.reward), float(each.reward.sum(dtype=np.float64)), each.clipped)
-            for each in self._episodes(indices)
-        )
+        return DatasetSummary.total(each.summary for each in self._episodes(indices))
 
     def _episodes(self, indices: Sequence[int]) -> Iterator[Episode]:
         stored = iter(self._files.storage.get_episodes(indices))

@@ -150,6 +150,7 @@ class CheckpointManager:
             trial=metrics.trial,
             first_returns=metrics.first_returns,
             diagnostics=metrics.diagnostics,
+            dataset=metrics.dataset,
             critic_warmup=metrics.critic_warmup,
         )
         return Checkpoint(metadata, state)

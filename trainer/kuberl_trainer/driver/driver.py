@@ -29,6 +29,7 @@ from kuberl_trainer.driver.reporter import Reporter
 from kuberl_trainer.driver.resume import AttemptContext, ResumeState, open_run
 from kuberl_trainer.driver.space_checks import check_held_out, check_mask, check_spaces
 from kuberl_trainer.driver.status import JobVersion, Notices, Outcome, StatusSnapshot
+from kuberl_trainer.driver.warm_start import with_other_critic_inputs
 from kuberl_trainer.driver.worker_pool import RestartBudget, StallDetector, WorkerPool
 from kuberl_trainer.driver.writer import AsyncWriter, OutagePolicy
 from kuberl_trainer.spaces import Spaces
@@ -139,6 +140,7 @@ class Driver:
         snapshot = checkpoints.save(self._spec)
         if outcome is not _STOPPED:
             self._evaluate_last(learners, snapshot)
+            self._note_unfinished_warmup()
         del snapshot
         self._close_interval()  # for the evaluations that have ended since
         self._outages.flush()
@@ -150,6 +152,13 @@ class Driver:
         if self._spec.trial and self._stopping():  # its last evaluation may have been skipped
             return _STOPPED
         return self._outcome() or outcome
+
+    def _note_unfinished_warmup(self) -> None:
+        if (warmup := self._spec.algorithm.settings.critic_warmup) and self._metrics.env_steps <= warmup:
+            cause = (
+                f"the run ended within criticWarmupEnvSteps ({warmup:,}), so its policy is the one that it started from"
+            )
+            self._notices.add("PolicyNotTrained", f"warning: {cause}. Lower that, or raise `stop`.")
 
     def _score(self, mark: int, learners: LearnerGroup, checkpoints: CheckpointManager) -> None:
         """Record the trial's metric. Training waits for an evaluation, so that the score is of exactly this step."""
@@ -208,6 +217,8 @@ class Driver:
         spaces = self._find_spaces(learners)
         check_mask(self._spec.environment, spaces)
         if resumed is not None:
+            if state.options.weights_only:
+                resumed = with_other_critic_inputs(resumed, spaces)
             check_spaces(resumed.metadata.spaces, spaces)
         if self._spec.evaluation is not None and not spaces.tensors:
             self._evaluations.prepare(self._spec)
@@ -262,7 +273,8 @@ class Driver:
         self._announce("Pending", "Starting", "Checking the dataset.")
         summary = DatasetSummary.total(learners.all(LearnerApi.open_dataset, spaces))
         log.info("The dataset has %s", summary)
-        self._notices.add_new(summary.notes(self._spec))
+        self._notices.add_new(summary.notes(self._spec, self._metrics.dataset))
+        self._metrics.dataset = summary.fingerprint
 
     def _try_evaluation(self, spaces: Spaces) -> None:
         """Fail now, and not at the first evaluation, if its opponents or its own environment do not work."""

@@ -68,6 +68,7 @@ class RunMetrics:
         self.recent_returns = deque(resumed.recent_returns if resumed else (), maxlen=RETURN_WINDOW)
         self.first_returns = resumed.first_returns if resumed else []
         self.diagnostics = resumed.diagnostics if resumed else []
+        self.dataset = resumed.dataset if resumed else None
         self.critic_warmup = resumed.critic_warmup if resumed else None
         self.has_reward = self.observations_vary = False
         self.last_interval = MetricAccumulator()

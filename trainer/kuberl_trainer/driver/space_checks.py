@@ -20,7 +20,10 @@ def check_mask(environment: Environment, spaces: Spaces) -> None:
 
 def check_spaces(trained_on: Spaces, spaces: Spaces) -> None:
     if [each.leaves for each in trained_on.of_each_policy] != [each.leaves for each in spaces.of_each_policy]:
-        bounds_hint = " Their bounds differ." if trained_on.summary() == spaces.summary() else ""
+        parts = " and ".join(leaf.key for leaf in spaces.leaves if leaf not in trained_on.leaves)
+        bounds_hint = (
+            f" Their bounds differ{parts and f', in {parts}'}." if trained_on.summary() == spaces.summary() else ""
+        )
         message = f"The checkpoint is for {trained_on.summary()}, but the environment has {spaces.summary()}."
         raise run_error("IncompatibleCheckpoint", f"{message}{bounds_hint} Give it the same spaces, or start afresh.")
 

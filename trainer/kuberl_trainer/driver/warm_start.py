@@ -5,6 +5,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from kuberl_api.algorithms.base import SQUASHED_ACTOR
 from kuberl_api.algorithms.offline import OfflineSettings
 from kuberl_api.algorithms.q_learning import DDPGSettings, DQNSettings, QLearningSettings
@@ -19,15 +21,18 @@ from kuberl_trainer.common.messages import (
     POLICY_PREFIX,
     POOL_PREFIX,
     RestoreOptions,
+    State,
+    below,
     policy_part,
     split_shards,
     state_prefix,
 )
-from kuberl_trainer.spaces import Spaces
+from kuberl_trainer.spaces import Leaf, Spaces
 from kuberl_trainer.storage.checkpoint_names import choose_checkpoint
 from kuberl_trainer.storage.checkpoints import Checkpoint, TrialProgress
 from kuberl_trainer.storage.run_directory import RunDirectory
 
+_MOMENTS = f"{POLICY_PREFIX}normalizer.moments."
 FIELD = "spec.checkpoint.resumeFrom"
 _SECTIONS_THAT_MATTER = ("environment.", "algorithm.", "model.", "policies", "selfPlay")
 
@@ -61,7 +66,7 @@ def plan_warm_start(spec: JobSpec, source: RunDirectory) -> WarmStart:
     sources = _source_policies(before, spec, location, activation)
     differing = [path for path in changes(before, spec) if path.startswith(_SECTIONS_THAT_MATTER)]
     if is_another_algorithm:
-        differing = [path for path in differing if not path.startswith("algorithm.")]
+        differing = [path for path in differing if not path.startswith(("algorithm.", "model.critic"))]
     settings = [path.removeprefix(f"algorithm.{name}.") for path in differing]
     advice = f"differs from the run in {location}, whose weights need it as it was."
     if problems := [
@@ -74,7 +79,7 @@ def plan_warm_start(spec: JobSpec, source: RunDirectory) -> WarmStart:
     # Returns that were scored under other settings must not meet this job's targets.
     no_returns: dict[str, Any] = {"mean_return": None, "recent_returns": [], "evaluation": None, "policies": {}}
     of_that_run: dict[str, Any] = {"settings": None, "edited_settings": [], "trial": TrialProgress(), "diagnostics": []}
-    metadata = checkpoint.metadata.model_copy(update=no_returns | of_that_run)
+    metadata = checkpoint.metadata.model_copy(update=no_returns | of_that_run | {"dataset": None})
     if (stored := metadata.spaces).policies is not None:
         spaces = Spaces.of_game({own: stored.of(old) for own, old in sources.items()})
         metadata = metadata.model_copy(update={"spaces": spaces})
@@ -117,6 +122,32 @@ def plan_warm_start(spec: JobSpec, source: RunDirectory) -> WarmStart:
     if resets_schedulers := EXTRA_SETTINGS in state and changes_optimisers:
         notes.append("Its own optimisers keep their moments. Their learning rates and schedulers start as this job's.")
     return WarmStart(Checkpoint(metadata, state), RestoreOptions(False, tuple(settings), resets_schedulers), notes)
+
+
+def with_other_critic_inputs(weights: Checkpoint, spaces: Spaces) -> Checkpoint:
+    """Fit a policy's weights to spaces that differ from its own only in what the critic reads.
+
+    Its normaliser serves the critic too, and has statistics for each Box in turn. Those of a new Box start afresh.
+    """
+    earlier, state = weights.metadata.spaces, weights.state
+    if earlier.policies or earlier.leaves == spaces.leaves or _read_by_policy(earlier) != _read_by_policy(spaces):
+        return weights
+    if stored := {key: state.pop(key) for key in list(state) if key.startswith(_MOMENTS)}:
+        known = [leaf for leaf in earlier.observation if leaf.kind == "box"]
+        indices = {(leaf.key, leaf.shape): index for index, leaf in enumerate(known)}
+        for index, leaf in enumerate(each for each in spaces.observation if each.kind == "box"):
+            own = below(stored, f"{_MOMENTS}{indices.get((leaf.key, leaf.shape))}.") or _fresh_moments(leaf.shape)
+            state |= {f"{_MOMENTS}{index}.{name}": array for name, array in own.items()}
+    return Checkpoint(weights.metadata.model_copy(update={"spaces": spaces}), state)
+
+
+def _read_by_policy(spaces: Spaces) -> list[Leaf]:
+    return [leaf.model_copy(update={"only_for": None}) for leaf in spaces.of_policy.leaves]
+
+
+def _fresh_moments(shape: tuple[int, ...]) -> State:
+    zeros, ones = np.zeros(shape), np.ones(shape)
+    return {"count": np.zeros(()), "mean": zeros, "variance": ones, "scale": ones, "shift": zeros}
 
 
 def _check_same_network(before: JobSpec, spec: JobSpec, networks: list[str | None], location: str) -> None:
@@ -174,6 +205,8 @@ def _changes_the_model(path: str, before: JobSpec, spec: JobSpec, default_activa
         return True
     if path == "model.hidden":  # the default depends on the spaces, so there the weights' shapes decide
         return None not in (before.model.hidden, spec.model.hidden)
+    if path == "model.inputs" and before.algorithm.name != spec.algorithm.name:
+        return _inputs(before.model)[0] != _inputs(spec.model)[0]
     if path == "model.inputs" or path.startswith("model.critic"):
         same_layers = before.model.critic_hidden == spec.model.critic_hidden
         only_policy = spec.checkpoint.resume_from is not None and spec.checkpoint.resume_from.weights_only

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from copy import deepcopy
+from math import prod
 from typing import Any, Protocol
 
 import numpy as np
@@ -109,5 +110,9 @@ def _put_row(batch: Any, column: int, action: Any) -> None:
     if isinstance(batch, Mapping | tuple):
         for key in batch if isinstance(batch, Mapping) else range(len(batch)):
             _put_row(batch[key], column, action[key])
+    elif (given := on_host(action).size) != prod(batch.shape[1:]):
+        raise ValueError(
+            f"The player's action has {given} entries, but its space has the shape {list(batch.shape[1:])}."
+        )
     else:
         batch[column] = torch.as_tensor(action).to(batch) if isinstance(batch, torch.Tensor) else action

@@ -125,6 +125,8 @@ def parse_player(text: str, explore: bool, option: str) -> Player:
         return Player(run=StoredRun(path=text, explore=explore))
     if not re.fullmatch(FACTORY_PATTERN, text) or len(text) > 256:
         raise refuse(option, f"{text} is not `random`, a module:callable, or the directory of a run.")
+    if (file := text.partition(":")[0]).endswith(".py"):
+        raise refuse(option, f"names a module, not a file. Write {text.replace(file, file.removesuffix('.py'), 1)}")
     make_importable(str(Path.cwd()))
     try:
         find_module(module := text.partition(":")[0])

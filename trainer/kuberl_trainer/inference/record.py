@@ -40,7 +40,9 @@ class Recording(NamedTuple):
     players: list[Player]
     """They share the episodes evenly."""
     policies: dict[str, StoredPolicy]
-    """By `StoredRun.digest`. Each may hold a temporary copy of its code, as may the source's, under ""."""
+    """Those of the players that are runs, by `StoredRun.digest`."""
+    source: StoredPolicy | None = None
+    """The run that gives the environment. A temporary copy of its code lasts as long as this does."""
 
 
 def prepare_recording(
@@ -53,13 +55,14 @@ def prepare_recording(
 ) -> Recording:
     """`source` is a job file or a run. The other arguments are written as on the command line."""
     policies: dict[str, StoredPolicy] = {}
+    own: StoredPolicy | None = None
     code_path: str | None
     if Path(source).is_file():
         spec, code_path = load_job(source, overrides).spec, code or str(Path(source).resolve().parent)
         if player is None:
             raise refuse("--player", "is needed with a job file. Give `random`, a module:callable, or a run.")
     else:
-        own = policies[""] = open_policy(source, None, code)
+        own = open_policy(source, None, code)
         spec, code_path = with_overrides(own.spec.model_copy(update={"evaluation": None}), overrides), own.code_path
     check_names(spec, code_path, trains=False)
     chosen = (
@@ -70,14 +73,14 @@ def prepare_recording(
     if chosen.run is None:
         if checkpoints or explore:
             raise refuse("--checkpoint" if checkpoints else "--explore", f"is for a run, but the player is {player}.")
-        return Recording(spec, code_path, [chosen], policies)
+        return Recording(spec, code_path, [chosen], policies, own)
     players = []
     for which in checkpoints or (None,):
         policy = open_policy(chosen.run.location, which, code if player is None else None)
         make_importable(policy.code_path)
         players.append(Player(run=(run := chosen.run.model_copy(update={"checkpoint": policy.path}))))
         policies[run.digest] = policy
-    return Recording(spec, code_path, players, policies)
+    return Recording(spec, code_path, players, policies, own)
 
 
 def record(

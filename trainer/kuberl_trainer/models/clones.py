@@ -23,6 +23,10 @@ class Clone(Actor):
     def log_std(self) -> Tensor:
         return self.head.log_std
 
+    @torch.no_grad()
+    def limit_deviation(self, least: float) -> None:
+        self.log_std.clamp_(min=log(least))
+
     def annotate(self, batch: Batch) -> Batch:
         return Policy.annotate(self, batch)  # cloning needs no log-probabilities from the sampler
 
@@ -50,6 +54,11 @@ class SquashedClone(Policy):
     @property
     def log_std(self) -> Tensor:
         return self.actor.mlp.output.bias[self._width :]
+
+    @torch.no_grad()
+    def limit_deviation(self, least: float) -> None:
+        self.log_std.clamp_(min=log(least))
+        self.actor.mlp.output.weight[self._width :].zero_()  # a policy that came from SAC has trained them
 
     def act(self, obs: dict[str, Tensor], state: Tensor, first: Tensor, explore: bool) -> Act:
         outputs = self.actor.forward(self.normalizer.forward(obs))

@@ -74,6 +74,7 @@ class ObservationNormalizer(nn.Module):
     def __init__(self, spaces: Spaces, enabled: bool) -> None:
         super().__init__()
         self.moments = nn.ModuleList()
+        self._critic_keys = {leaf.key for leaf in spaces.observation if leaf.only_for == "critic"}
         self._by_key: dict[str, Moments] = {}
         for leaf in spaces.observation:
             if enabled and leaf.kind == "box":
@@ -97,9 +98,11 @@ class ObservationNormalizer(nn.Module):
         moments = self._by_key.get(key)
         return None if moments is None else (moments.scale.view(-1).numpy(), moments.shift.view(-1).numpy())
 
-    def update(self, obs: dict[str, Tensor], collectives: Collectives) -> None:
+    def update(self, obs: dict[str, Tensor], collectives: Collectives, keeps_policy: bool = False) -> None:
+        """With `keeps_policy`, only the leaves that the policy does not read are updated."""
         for key, moments in self._by_key.items():
-            moments.update(obs[key], collectives)
+            if not keeps_policy or key in self._critic_keys:
+                moments.update(obs[key], collectives)
 
 
 def standardised(values: Tensor, collectives: Collectives) -> Tensor:

@@ -46,7 +46,7 @@ class Demonstrations(NamedTuple, Generic[Data]):
     obs: dict[str, Data]  # [L, N, ...], as are the rest
     action: Data
     first: Data  # whether the row starts a sequence or an episode
-    counts: Data  # whether it has an action, and enough steps before it
+    in_loss: Data  # whether it has an action, and enough steps before it
 
 
 class ReplayBuffer:
@@ -130,13 +130,13 @@ class ReplayBuffer:
         """Sample sequences as `sequences` does. After a start in mid-episode, `burn_in` steps do not count."""
         storage = self.storage
         slots, first = self._consecutive_slots(count, length, random)
-        counts = storage.acted[slots]
+        in_loss = storage.acted[slots]
         if burn_in:
             jumped = np.concatenate([first[:1], storage.next[slots[:-1]] == NO_SLOT])
             rows = np.arange(length)[:, None]
             began_at = np.maximum.accumulate(rows * first)
-            counts &= ~np.take_along_axis(jumped, began_at, 0) | (rows - began_at >= burn_in)
-        return Demonstrations(storage.obs(slots), storage.arrays["action"][slots], first, counts)
+            in_loss &= ~np.take_along_axis(jumped, began_at, 0) | (rows - began_at >= burn_in)
+        return Demonstrations(storage.obs(slots), storage.arrays["action"][slots], first, in_loss)
 
     def _consecutive_slots(self, count: int, length: int, random: np.random.Generator) -> tuple[Array, Array]:
         """Return the slots of sequences [L, N], and where no known step led to one."""

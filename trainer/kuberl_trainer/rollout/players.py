@@ -10,14 +10,14 @@ from kuberl_api.policies import Player, StoredRun
 from kuberl_api.spec import JobSpec
 from kuberl_trainer.common.errors import INVALID_SPEC, PLAYER_ERROR, UNSUPPORTED_SPACE, blamed_on, run_error
 from kuberl_trainer.common.messages import PlayerWeights, StoredPlayers
-from kuberl_trainer.envs.actions import ActionDecoder, encode_actions, encoding_fault
+from kuberl_trainer.envs.actions import encode_actions, encoding_fault
 from kuberl_trainer.envs.base import ONLY_ONE_AGENT, BatchedEnv, Environments
 from kuberl_trainer.envs.observations import Observation, ObservationReader, empty_observation
 from kuberl_trainer.envs.spaces import mismatch
 from kuberl_trainer.games.players import code_warnings, trained_policy
 from kuberl_trainer.hardware.devices import queue_copy, to_array
 from kuberl_trainer.models.random_policy import RandomPolicy
-from kuberl_trainer.spaces import MASK, Spaces
+from kuberl_trainer.spaces import MASK, Spaces, nest
 
 
 class BatchPlayer(Protocol):
@@ -45,18 +45,25 @@ class _Random:
         self._policy = RandomPolicy(spaces)
 
     def choose(self, first: Tensor, mask: Tensor | None) -> Tensor:
-        return self._policy.act({} if mask is None else {MASK: mask}, first, first, explore=True).action
+        no_state = first.new_zeros((len(first), 0))
+        return self._policy.act({} if mask is None else {MASK: mask}, no_state, first, explore=True).action
 
 
 class _Scripted:
     def __init__(self, player: Player, env: BatchedEnv) -> None:
         self._name, self._env, self._bots = player.label, env, env.make_bots(player)
-        self._idle_actions = ActionDecoder(env.spaces)(np.zeros((env.count, env.spaces.action_width)))
+        leaves = env.spaces.action
+        # They are floats, so that a fraction in a discrete action is refused and not cut off.
+        self._blank = nest([leaf.path for leaf in leaves], [np.zeros((env.count, *leaf.shape)) for leaf in leaves])
         env.show_to(self._bots)
 
     def choose(self, first: Tensor, mask: Tensor | None) -> Tensor:
         spaces, idle = self._env.spaces, self._env.resetting
-        vectors, _ = encode_actions(spaces, self._bots.act_batch(idle, like=self._idle_actions))
+        vectors, clipped = encode_actions(spaces, self._bots.act_batch(idle, like=self._blank))
+        vectors[idle] = 0
+        if clipped[~idle].any():
+            message = f"note: {self._name} chose actions outside their bounds, and they are clipped to them."
+            self._env.warnings.setdefault("PlayerActionsClipped", message)
         if fault := encoding_fault(spaces, vectors[~idle], None if mask is None else to_array(mask)[~idle]):
             raise run_error(PLAYER_ERROR, f"{self._name} chose an action that {fault[1]}.")
         return torch.from_numpy(vectors)

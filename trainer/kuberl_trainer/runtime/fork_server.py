@@ -87,8 +87,8 @@ def _take_over_from(client: socket.socket, streams: list[int]) -> None:
 
 if __name__ == "__main__":
     _preload(*(name.partition(":")[0] for name in CLASS_OF_ROLE.values()))
-    from kuberl_trainer.runtime.ray_private import without_arrow
-
     _serve(socket.socket(fileno=int(sys.argv[1])))
+    from kuberl_trainer.runtime.ray_private import without_arrow  # not sooner, since `_serve` must import Ray first
+
     with without_arrow():
         runpy.run_path(ray_worker_script(), run_name="__main__")

@@ -70,6 +70,8 @@ class CheckpointMetadata(Document):
     first_returns: list[float] | None = None
     """Those of the run's first episodes. Version 0.1.0 did not record them."""
     diagnostics: list[Diagnostic] = Field([])
+    dataset: list[float] | None = None
+    """The fingerprint of the dataset that it last trained on."""
     critic_warmup: int | None = None
     """The default of criticWarmupEnvSteps, in a run that started from another algorithm's policy."""
 

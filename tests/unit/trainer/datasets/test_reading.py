@@ -75,7 +75,7 @@ def test_a_sequence_that_starts_in_mid_episode_counts_only_after_its_burn_in(tmp
     for fragment in islice(share.start_reading(0, 16), 6):
         buffer.add(fragment.map(np.asarray))
     batch = buffer.demonstrations(200, 8, 3, np.random.default_rng(0))
-    for steps, first, counts in zip(batch.obs["obs"][..., 1].T, batch.first.T, batch.counts.T, strict=True):
+    for steps, first, counts in zip(batch.obs["obs"][..., 1].T, batch.first.T, batch.in_loss.T, strict=True):
         for row in range(8):
             start = max(np.flatnonzero(first[: row + 1]))
             assert steps[row] == steps[start] + row - start
@@ -83,7 +83,7 @@ def test_a_sequence_that_starts_in_mid_episode_counts_only_after_its_burn_in(tmp
                 assert not counts[row]
             elif row - start >= 3:
                 assert counts[row]
-    assert set(batch.obs["obs"][..., 1][batch.counts]) == set(range(10))
+    assert set(batch.obs["obs"][..., 1][batch.in_loss]) == set(range(10))
 
 
 def with_value(field, step, value):
@@ -184,6 +184,11 @@ def test_the_example_turns_a_table_into_a_dataset(tmp_path):
     rows += ["a,1,0,0,2,-1,1,0,1,0", "a,1,0,1,-1,-2,1,0,2,0", "b,0,1,5,0,-4,0,1,6,1"]
     (tmp_path / "steps.csv").write_text("\r\n".join(rows), encoding="utf-8-sig")
     script = EXAMPLES / "data" / "from_table.py"
+    (tmp_path / "mixed.csv").write_text("\n".join([*rows, rows[1]]))
+    refused = subprocess.run(
+        [sys.executable, script, "mixed.csv", "logs"], cwd=tmp_path, capture_output=True, timeout=120
+    )
+    assert b"The rows of episode a are not together" in refused.stderr
     subprocess.run([sys.executable, script, "steps.csv", "logs"], cwd=tmp_path, check=True, timeout=120)
     share = DatasetShare(spec_of({"path": str(tmp_path / "logs")}), SPACES)
     assert str(share.summary) == "2 episodes and 3 steps, with a mean return of -3.5."

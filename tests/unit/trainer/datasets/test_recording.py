@@ -5,6 +5,7 @@ import pytest
 from gymnasium.vector import AutoresetMode
 
 from kuberl_trainer.common.errors import RunError
+from kuberl_trainer.inference import record
 from tests.datasets import PENDULUM, recorded
 
 
@@ -60,3 +61,24 @@ def test_a_recording_that_fails_leaves_nothing(tmp_path):
 def test_a_game_is_refused(tmp_path):
     with pytest.raises(RunError, match="multi-agent game"):
         recorded(tmp_path / "d", {"factory": "mpe2.simple_spread_v4:parallel_env"})
+
+
+@pytest.mark.parametrize(
+    ("kind", "action", "message"),
+    [
+        ("unbounded box", [1], r"has 1 entries, but its space has the shape \[2\]"),
+        ("multi-discrete", [1.9, 0], "is not one of its space's choices"),
+    ],
+)
+def test_an_action_that_would_be_changed_is_refused(tmp_path, kind, action, message):
+    player = {"factory": "experts:constant", "kwargs": {"action": action}}
+    with pytest.raises(RunError, match=message):
+        recorded(tmp_path / "d", {"factory": "puzzles:Act", "kwargs": {"kind": kind}}, player)
+
+
+def test_an_action_outside_its_bounds_is_clipped_with_a_note(tmp_path, monkeypatch):
+    notes = []
+    monkeypatch.setattr(record.log, "warning", lambda text, *values: notes.append(text % values))
+    recorded(tmp_path / "d", PENDULUM, {"factory": "experts:constant", "kwargs": {"action": [50]}}, episodes=1)
+    assert notes == ["note: experts:constant chose actions outside their bounds, and they are clipped to them."]
+    assert (episodes_in(tmp_path / "d")[0].actions == 2).all()
