@@ -34,5 +34,6 @@ def test_a_setting_without_effect_is_noted(algorithm, model, fields):
 
 @pytest.mark.parametrize("name", sorted(AlgorithmChoice.model_fields.keys() - {"custom"}))
 def test_a_stored_job_with_its_defaults_written_out_has_no_notes(name):
-    stored = job(algorithm={name: {}}, stop={"envSteps": 10**6}).spec.to_dict()
+    dataset = {"path": "data"} if name in ("bc", "iql") else None
+    stored = job(algorithm={name: {}}, dataset=dataset, stop={"envSteps": 10**6}).spec.to_dict()
     assert make_plan(parse_spec(stored)).notes == []

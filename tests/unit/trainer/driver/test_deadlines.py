@@ -126,7 +126,7 @@ def test_a_stall_counts_neither_pauses_nor_time_in_which_a_worker_is_busy(world)
 
 def test_a_silent_evaluator_is_replaced_unless_it_is_busy(world):
     evaluations = Evaluations(world.backend, SLOTS, None, world.restarts, 0, world.clock)
-    evaluations.begin(SimpleNamespace(metadata=SimpleNamespace(spaces=SPACES, env_steps=5), state={}), SPEC)
+    evaluations.begin(SimpleNamespace(metadata=SimpleNamespace(spaces=SPACES, env_steps=5, updates=0), state={}), SPEC)
     for world.clock.now, world.backend.busy in [(60, False), (61, True), (121, False)]:
         evaluations.poll(SPEC)
     assert (evaluations.busy, world.restarts.count) == (True, 0)
