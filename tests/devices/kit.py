@@ -26,8 +26,11 @@ NEEDS = {
     "benchmarks.gpu": _FOR_THE_BENCHMARK,
     "tests.devices.report": (
         *_FOR_THE_BENCHMARK,
+        "h5py",
+        "minari",
         "nvidia-ml-py",
         "pettingzoo",
+        "pillow",
         "prometheus-client",
         "pytest",
         "safetensors",
@@ -47,6 +50,7 @@ def requirements(names):
 
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     ranges = [*project["dependencies"], *project["optional-dependencies"]["trainer"], "pytest>=8.4", "pettingzoo>=1.25"]
+    ranges += ["minari>=0.6", "h5py>=3.8", "pillow>=11"]  # the [datasets] extra, without the large pyarrow
     return [each for each in ranges if _normalised(each) in names]
 
 
