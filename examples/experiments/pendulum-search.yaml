@@ -19,7 +19,8 @@ spec:
     - {path: algorithm.ppo.entropyCoefficient, logUniform: {min: 1e-5, max: 1}}
     - {path: algorithm.ppo.epochs, integer: {min: 1, max: 15}}
   search: {tpe: {}}
-  trials: 30
+  trials: 24
   parallelism: 2
-  pruning: {minEnvSteps: 20480, reductionFactor: 3}
+  # At half as many steps, several of the best settings still score like a random player.
+  pruning: {minEnvSteps: 40960, reductionFactor: 3}
   confirm: {top: 3, seeds: 3}
