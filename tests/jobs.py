@@ -11,7 +11,7 @@ from kuberl_api.job import API_VERSION, KIND, parse_job
 from kuberl_api.kubectl_yaml import write_document
 from kuberl_api.plan import make_plan
 from kuberl_trainer import registry
-from kuberl_trainer.algorithms.base import Clock, Setup
+from kuberl_trainer.algorithms.base import Clock, Metrics, Setup
 from kuberl_trainer.common.metrics import MetricAccumulator
 from kuberl_trainer.common.user_code import make_importable
 from kuberl_trainer.envs.build import build_envs
@@ -92,6 +92,21 @@ def sampling_algorithm(compiler=EAGER, **spec):
     sampler = Sampler(env, algorithm.policy, HOST, compiler)
     sampler.version = algorithm.version
     return algorithm, sampler
+
+
+def trained(updates, compiler=EAGER, before_update=lambda algorithm: None, **spec):
+    """A seeded algorithm after that many updates, and the means of its metrics."""
+    algorithm, sampler = sampling_algorithm(compiler, **spec)
+    metrics, algorithm.clock.updates_budget = Metrics(), updates
+    while algorithm.clock.updates < updates:
+        if algorithm.ready():
+            before_update(algorithm)
+            metrics.absorb(algorithm.train(1))
+        else:
+            sampler.version = algorithm.version
+            algorithm.ingest(sampler.sample(algorithm.fragment_length))
+        algorithm.clock.env_steps = algorithm.steps_used
+    return algorithm, means_of(metrics)
 
 
 def means_of(metrics):

@@ -3,9 +3,11 @@
 import pytest
 import torch
 
+from kuberl_trainer.algorithms.compiled_update import CompiledUpdate
 from kuberl_trainer.hardware.compile import Compiler
+from kuberl_trainer.hardware.torch_private import tensors_in
 from kuberl_trainer.models.distributions import Distribution
-from tests.devices.bench import TEST_GPU, drive, succeeded
+from tests.devices.bench import TEST_GPU, drive, stored, succeeded
 from tests.jobs import CONTINUOUS_ONLY, ONLINE, job, latest_metrics, small
 from tests.robot_jobs import ROBOT_JOBS
 
@@ -38,10 +40,41 @@ def test_an_algorithm_trains_and_acts_in_cuda_graphs(name, machine, tmp_path):
 
 @pytest.mark.parametrize("case", ROBOT_JOBS)
 def test_a_robot_job_trains_in_cuda_graphs(case, machine, tmp_path):
-    training = job(**ROBOT_JOBS[case], learner={"gpusPerPod": 1, "compile": True}, stop={"updates": 8})
+    training = job(**ROBOT_JOBS[case], learner={"gpusPerPod": 1, "compile": True}, stop={"updates": 16})
     report = succeeded(drive(training, tmp_path))
-    assert (report.updates, report.notices) == (8, [])
+    assert (report.updates, report.notices) == (16, [])
     assert machine is None or machine.graph_replays > 4
+
+
+@pytest.mark.parametrize("name", ONLINE)
+def test_a_captured_update_launches_only_its_input_copies_and_never_waits(name, machine, monkeypatch, tmp_path):
+    call, replayed = CompiledUpdate.__call__, []
+
+    def counted(update, metrics, *args):
+        if machine is None:
+            return call(update, metrics, *args)
+        launches, waits, replays = machine.launches.copy(), len(machine.waits), machine.graph_replays
+        call(update, metrics, *args)
+        if machine.graph_replays > replays:
+            outside = machine.launches - launches
+            replayed.append((machine.graph_replays - replays, len(machine.waits) - waits, set(outside)))
+            assert outside["copy"] <= len(tensors_in(args))
+        return None
+
+    monkeypatch.setattr(CompiledUpdate, "__call__", counted)
+    states = []
+    for compiles in (True, False):
+        training = job(
+            environment={"id": "CartPole-v1" if name == "dqn" else "Pendulum-v1"},
+            algorithm=small(name, sequenceLength=4, horizon=2),
+            rollout={"replicas": 0, "envsPerWorker": 8},
+            learner={"gpusPerPod": 1, "compile": compiles},
+            stop={"updates": 8},
+        )
+        assert succeeded(drive(training, tmp_path / str(compiles))).notices == []
+        states.append(stored(tmp_path / str(compiles)).checkpoints.newest()[1].state)
+    torch.testing.assert_close(*states, rtol=1e-2, atol=1e-3)
+    assert machine is None or replayed == [(1, 0, {"copy"})] * 4
 
 
 def test_a_distribution_is_kept_until_its_backward_pass(machine):

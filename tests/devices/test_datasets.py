@@ -70,4 +70,4 @@ def test_an_update_on_a_dataset_is_compiled(name, machine, tmp_path):
     dataset, learner = dataset_of(tmp_path, spec["environment"], machine), {"gpusPerPod": 1, "compile": True}
     training = job(algorithm={name: {}}, dataset=dataset, learner=learner, stop={"updates": 8}, **spec)
     assert succeeded(drive(training, tmp_path / "run")).notices == []
-    assert machine is None or machine.graph_replays > 4
+    assert machine is None or machine.graph_replays == 4  # the first four updates lead to the capture

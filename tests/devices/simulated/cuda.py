@@ -11,7 +11,7 @@ import torch.distributed as dist
 
 from tests.devices.simulated import libraries
 from tests.devices.simulated.calls import Calls
-from tests.devices.simulated.graphs import CudaGraphs
+from tests.devices.simulated.graphs import CudaGraphs, RecordedGraph
 from tests.devices.simulated.machine import Machine, Stream, gpu
 from tests.devices.simulated.operators import Operators
 
@@ -93,6 +93,8 @@ def _cuda_functions(machine):
         "Stream": lambda device=None: Stream(),
         "current_stream": lambda device=None: machine.stream,
         "stream": on_stream,
+        "CUDAGraph": lambda: RecordedGraph(machine),
+        "graph": RecordedGraph.capturing,
         "synchronize": lambda device=None: machine.wait("synchronize", torch.empty(0)),
         "set_sync_debug_mode": lambda mode: setattr(machine, "refuses_waits", mode == "error"),
         "memory_reserved": lambda device=None: RESERVED_BYTES,

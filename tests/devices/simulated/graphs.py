@@ -1,16 +1,57 @@
-"""A stand-in for torch.compile, with the rules by which CUDA graphs reuse memory.
+"""Stand-ins for torch.cuda.CUDAGraph, and for torch.compile with the rules by which its CUDA graphs reuse memory.
 
-It compiles nothing. The rules are those of `CUDAGraphTreeManager` in `torch/_inductor/cudagraph_trees.py`.
+Nothing is compiled. The rules are those of `CUDAGraphTreeManager` in `torch/_inductor/cudagraph_trees.py`.
 """
 
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 from unittest import mock
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from tests.devices.simulated.memory import OVERWRITTEN, home, label_of
+from tests.devices.simulated.memory import OVERWRITTEN, home, label_of, tensors_in
+
+
+class RecordedGraph:
+    """A replay repeats the captured operators on the same memory, with the same Python numbers, and no Python code."""
+
+    def __init__(self, machine):
+        self._machine, self._calls, self._before = machine, [], {}
+
+    @contextmanager
+    def capturing(self, stream, capture_error_mode):
+        """CUDA runs nothing while it captures. Here the operators must run, so their effects are undone."""
+        machine = self._machine
+        generator = machine.generator(machine.resolve())
+        random_state, refused, outer = generator.get_state(), machine.refuses_waits, machine.thread.stream
+        machine.capture, machine.refuses_waits, machine.thread.stream = self, True, stream
+        try:
+            yield
+        finally:
+            machine.capture, machine.refuses_waits, machine.thread.stream = None, refused, outer
+            generator.set_state(random_state)
+            with _disable_current_modes(), torch._C.DisableTorchFunction():
+                for storage, before in self._before.items():
+                    storage.copy_(before)
+
+    def record(self, func, args, kwargs, run):
+        for tensor in tensors_in((*args, *kwargs.values())):
+            if (storage := tensor.untyped_storage()) not in self._before:
+                self._before[storage] = storage.clone()
+        result = run()
+        if not func.is_view:
+            self._calls.append((run, tensors_in((result,))))
+        return result
+
+    def replay(self):
+        self._machine.graph_replays += 1
+        with _disable_current_modes(), torch._C.DisableTorchFunction(), torch.no_grad():
+            for run, outputs in self._calls:
+                for kept, new in zip(outputs, tensors_in((run(),)), strict=True):
+                    kept.copy_(new)
 
 
 @dataclass

@@ -3,6 +3,7 @@
 import os
 import threading
 import uuid
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -64,7 +65,8 @@ class Machine:
 
     def __post_init__(self):
         self.waits, self.refuses_waits = [], False
-        self.graph_replays = 0
+        self.graph_replays, self.capture = 0, None
+        self.launches = Counter()  # of each operator that ran on a GPU, outside the captured graphs
         self.touched = set()  # the local devices that have held a tensor
         self.operators = set()  # the name and the result's type of each that ran on a GPU
         self.thread, self.default_stream = _Thread(), Stream()

@@ -1,6 +1,6 @@
 """Below autograd: refuses operators whose inputs live apart, and gives results their inputs' device."""
 
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import torch
@@ -53,7 +53,12 @@ class Operators(TorchDispatchMode):
             device = self._place(func, traits, args, inputs) if inputs else self.machine.thread.making_on
             if device == CPU:
                 return func(*args, **kwargs)
-            result = self._run(func, traits, device, args, kwargs)
+            run = partial(self._run, func, traits, device, args, kwargs)
+            if self.machine.capture is not None:
+                result = self.machine.capture.record(func, args, kwargs, run)
+            else:
+                result = run()
+                self.machine.launches[traits.name] += not func.is_view
             outputs = tensors_in((result,))
             for tensor in outputs:
                 storage = tensor.untyped_storage()

@@ -1,8 +1,7 @@
 """The interface that every algorithm implements, and the `Setup` that it is built with."""
 
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Generic, Protocol, TypeVar
@@ -13,14 +12,16 @@ from torch import Tensor, nn
 from kuberl_api.algorithms.base import AlgorithmSettings
 from kuberl_api.plan import Plan
 from kuberl_api.spec import Model
+from kuberl_trainer.algorithms.compiled_update import CompiledUpdate, Update
+from kuberl_trainer.algorithms.metrics import Metrics as Metrics
 from kuberl_trainer.common.errors import ALGORITHM_ERROR, run_error
 from kuberl_trainer.common.messages import State
-from kuberl_trainer.common.metrics import MetricAccumulator, algorithm_metric
+from kuberl_trainer.common.metrics import MetricAccumulator
 from kuberl_trainer.common.seeds import derived_seed
 from kuberl_trainer.envs.base import BatchedEnv
 from kuberl_trainer.fragment import Batch
 from kuberl_trainer.hardware.collectives import Collectives
-from kuberl_trainer.hardware.compile import EAGER, Eager, Warn
+from kuberl_trainer.hardware.compile import EAGER, Compiler, Eager, Warn
 from kuberl_trainer.hardware.devices import HOST, seed_generators
 from kuberl_trainer.models.policy import Policy
 from kuberl_trainer.spaces import Spaces
@@ -110,41 +111,6 @@ class Dataset(Protocol):
         """Return one pass over the episodes that are never trained on."""
 
 
-class Metrics:
-    """Losses and other scalars to average. They stay on the device until a report, so adding one never waits."""
-
-    def __init__(self) -> None:
-        self._rows: defaultdict[tuple[str, ...], list[Tensor]] = defaultdict(list)
-        self._numbers: list[tuple[str, float]] = []
-        self.policies: defaultdict[str, Metrics] = defaultdict(Metrics)
-        """Each policy's own, if a job has several."""
-
-    def add(self, **values: Tensor | float) -> None:
-        """Record scalars by name. The curve gets the mean of each over a report interval."""
-        tensors = {name: value for name, value in values.items() if isinstance(value, Tensor)}
-        if tensors:
-            if shaped := [name for name, value in tensors.items() if value.dim()]:
-                raise ValueError(f"The metric {shaped[0]} must be a scalar, with no dimensions. Take its mean().")
-            self._rows[tuple(tensors)].append(torch.stack(list(tensors.values())).detach())
-        self._numbers += [(name, float(value)) for name, value in values.items() if name not in tensors]
-
-    def absorb(self, other: "Metrics") -> None:
-        for names, rows in other._rows.items():
-            self._rows[names] += rows
-        self._numbers += other._numbers
-        for name, own in other.policies.items():
-            self.policies[name].absorb(own)
-
-    def read_into(self, tally: MetricAccumulator) -> None:
-        for name, own in self.policies.items():
-            own.read_into(tally.of_policy(name))
-        for name, number in self._numbers:
-            tally.observe(algorithm_metric(name), number)
-        for names, rows in self._rows.items():
-            for name, total in zip(names, torch.stack(rows).sum(0).tolist(), strict=True):
-                tally.observe(algorithm_metric(name), total, len(rows))
-
-
 class Algorithm(ABC, Generic[Settings]):
     """An algorithm owns its buffer and optimisers. Each rank has one, and the training loop calls it.
 
@@ -217,6 +183,22 @@ class Algorithm(ABC, Generic[Settings]):
 
     def before_collecting(self) -> None:
         """Runs on every rank each time the agreed updates are done and the loop turns to sampling."""
+
+    def compiled_update(self, update: Update) -> Update:
+        """Return the function to call in place of `update(metrics, *batch)`, which includes the optimiser steps.
+
+        With `learner.compile`, the update is captured as one graph. A class of your own must allow that by setting
+        `capturable = True`, since its Python code then no longer runs at each update.
+        """
+        compiler = self.setup.compiler
+        return CompiledUpdate(self, update, compiler) if isinstance(compiler, Compiler) else update
+
+    def branches(self) -> tuple[Hashable, ...]:
+        """Return the Python values that the next update depends on, other than its settings and arguments.
+
+        A captured update is compiled once for each combination of them, so there must be only a few.
+        """
+        return ()
 
     def take_tally(self) -> MetricAccumulator:
         return self.tally.take()

@@ -27,7 +27,7 @@ class BC(Offline[BCSettings]):
         super().__init__(settings, setup)
         self._length = settings.steps_in_a_sample(setup.model.recurrent is not None)
         self._held_out = ReplayBuffer(setup.spaces, int(self.replay.storage.capacity * _HELD_OUT_BUFFER_SHARE))
-        self._loss = setup.compiler(self.loss)
+        self._loss, self._run_update = setup.compiler(self.loss), self.compiled_update(self._learn)
 
     def load_dataset(self, dataset: Dataset) -> None:
         storage = self._held_out.storage
@@ -38,11 +38,14 @@ class BC(Offline[BCSettings]):
         super().load_dataset(dataset)
 
     def update(self, random: np.random.Generator, metrics: Metrics) -> None:
-        loss = self._loss(self._sample(self.replay, random))
-        metrics.add(policy_loss=loss, gradient_norm=self.step_policy(*flat_gradients(loss, self.actor_optimiser)))
+        self._run_update(metrics, self._sample(self.replay, random))
         done = self.clock.updates + 1
         if len(self._held_out.storage) and (done % _UPDATES_BETWEEN_HELD_OUT == 0 or done == self.clock.updates_budget):
             metrics.add(held_out_loss=self._held_out_loss())
+
+    def _learn(self, metrics: Metrics, batch: Demonstrations[Tensor]) -> None:
+        loss = self._loss(batch)
+        metrics.add(policy_loss=loss, gradient_norm=self.step_policy(*flat_gradients(loss, self.actor_optimiser)))
 
     def loss(self, batch: Demonstrations[Tensor]) -> Tensor:
         """Return the mean negative log-likelihood of the batch's actions."""

@@ -1,5 +1,7 @@
 """DDPG (Lillicrap et al., arXiv:1509.02971), with the three changes of TD3 (arXiv:1802.09477) as options."""
 
+from collections.abc import Hashable
+
 import torch
 from torch import Tensor
 
@@ -97,12 +99,19 @@ class DDPG(QLearning[DDPGSettings]):
         with self.autocast:
             return -self.critics.forward(obs, self.policy.actor.forward(obs).tanh(), only_first=True).mean()
 
+    @property
+    def _trains_actor(self) -> bool:
+        return (self.clock.updates + 1) % self.settings.policy_delay == 0
+
+    def branches(self) -> tuple[Hashable, ...]:
+        return *super().branches(), self._trains_actor
+
     def learn(self, batch: Transitions[Tensor], weights: Tensor | None, metrics: Metrics) -> Tensor:
         settings, backup = self.settings, self._compute_backup(batch)
         value_loss = weighted_mean(backup.losses, weights)
         self.report_critics(backup, value_loss, self.optimiser.step(value_loss), metrics)
 
-        if (self.clock.updates + 1) % settings.policy_delay == 0:
+        if self._trains_actor:
             policy_loss = self._policy_loss(batch.obs)
             self.actor_optimiser.step(policy_loss)
             metrics.add(policy_loss=policy_loss)

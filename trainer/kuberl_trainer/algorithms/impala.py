@@ -5,6 +5,7 @@ several times. It uses a target policy in V-trace, and as the reference of a cli
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from math import log
 from typing import ClassVar, NamedTuple, TypeVar
 
@@ -14,6 +15,7 @@ from torch.nn.functional import mse_loss
 
 from kuberl_api.algorithms.impala import APPOSettings, IMPALASettings
 from kuberl_trainer.algorithms.base import Metrics, Setup
+from kuberl_trainer.algorithms.compiled_update import is_captured
 from kuberl_trainer.algorithms.losses import clipped_surrogate, explained_variance
 from kuberl_trainer.algorithms.on_policy import ActorCritic
 from kuberl_trainer.algorithms.returns import vtrace
@@ -46,6 +48,7 @@ class IMPALA(ActorCritic[Settings]):
         self._minibatches = setup.plan.batch_size // setup.plan.minibatch_size
         self._pending: list[Batch] = []
         self._compiled_forward, self._vtrace = setup.compiler(self._forward), setup.compiler(vtrace)
+        self._run_update, self._final_rows = self.compiled_update(self._update), 1
 
     def ingest(self, fragment: Batch) -> None:
         if self._stale(fragment):
@@ -79,12 +82,25 @@ class IMPALA(ActorCritic[Settings]):
             ] * self.epochs
             self.reseed()
         for _ in range(min(updates, len(self._pending))):
-            self._update(self._pending.pop(), metrics)
+            self._run_update(metrics, self._with_static_shapes(self._pending.pop()))
+            self.clock.updates += 1
         if not self._pending:
             self.version += 1
             self.tally.count("discarded_steps", self.queue.discard(self._stale))
             self.finish_batch()
         return metrics
+
+    def _with_static_shapes(self, batch: Batch) -> Batch:
+        """For a captured update, pad the final observations, whose number varies. `following` ignores the padding."""
+        if not is_captured(self._run_update):
+            return batch
+        while self._final_rows < max(sum(batch.ends), batch.width):
+            self._final_rows *= 2
+        missing = self._final_rows - sum(batch.ends)
+        padded = {
+            key: torch.cat([rows, rows.new_zeros(missing, *rows.shape[1:])]) for key, rows in batch.final_obs.items()
+        }
+        return replace(batch, final_obs=padded, ends=(self._final_rows,), policy_version=0)
 
     def _forward(self, obs: dict[str, Tensor], state0: Tensor, first: Tensor, action: Tensor) -> _ForwardPass:
         """The forward pass. Its shapes are static, so it can be compiled."""
@@ -101,7 +117,7 @@ class IMPALA(ActorCritic[Settings]):
             log_prob, entropy, prediction, states, target.log_prob(action), target.kl(distribution).mean()
         )
 
-    def _update(self, batch: Batch, metrics: Metrics) -> None:
+    def _update(self, metrics: Metrics, batch: Batch) -> None:
         settings, shape = self.settings, batch.reward.shape
         outputs = self._compiled_forward(batch.obs, batch.state0, batch.first, batch.action)
         log_prob, entropy, prediction, states, target_log_prob, kl = outputs
@@ -133,7 +149,6 @@ class IMPALA(ActorCritic[Settings]):
 
         with self.updating():
             gradient_norm = self.optimiser.step(loss)
-        self.clock.updates += 1
         if settings.normalize_values:
             self.critic.adapt_units(target, self.collectives)
         metrics.add(
@@ -200,7 +215,7 @@ class APPO(IMPALA[APPOSettings]):
         weight = log_ratio.exp().clamp(max=self.settings.rho_clip)
         surrogate = clipped_surrogate(log_step, weight * advantage, self.settings.clip_range)
         metrics.add(clipfrac=surrogate.clipfrac, target_network_kl=kl)
-        self._last_kl = kl.detach()
+        self._last_kl.copy_(kl.detach())
         return surrogate.loss + self.anchoring.kl_weight * kl
 
     def finish_batch(self) -> None:

@@ -39,11 +39,14 @@ class IQL(Offline[IQLSettings]):
         self.target_critics = frozen_copy(self.critics)
         self.modules().to(setup.device)
         self.optimiser = self.adam(self.critics, self.value)
-        self._losses = setup.compiler(self.losses)
+        self._losses, self._run_update = setup.compiler(self.losses), self.compiled_update(self._learn)
 
     def update(self, random: np.random.Generator, metrics: Metrics) -> None:
         batch = self.replay.transitions(self.replay.draw(self.rank_batch, random), 1, self.settings.gamma)
-        losses = self._losses(self.uploader.nested(batch))
+        self._run_update(metrics, self.uploader.nested(batch))
+
+    def _learn(self, metrics: Metrics, batch: Transitions[Tensor]) -> None:
+        losses = self._losses(batch)
         # The networks share no weights, so one backward pass serves both optimisers.
         gradients = flat_gradients(
             losses.value_loss + losses.expectile_loss + losses.policy_loss, self.optimiser, self.actor_optimiser

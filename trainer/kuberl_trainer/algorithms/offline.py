@@ -93,6 +93,8 @@ class Offline(Algorithm[Settings]):
         for _ in range(updates):
             self.reseed()
             self._update_normalizer()
+            rate = scheduled(self.settings.learning_rate, self.settings.learning_rate_schedule, self._share_of_budget)
+            self.actor_optimiser.learning_rate.fill_(rate)
             self.update(self.generator(self.clock.updates), metrics)
             self.clock.updates += 1
             self.version += 1
@@ -123,12 +125,9 @@ class Offline(Algorithm[Settings]):
         return distribution.log_prob(torch.where(mean.clamp(low, high) == action, mean, action))
 
     def step_policy(self, gradient: Tensor) -> Tensor:
-        """Take a step at the scheduled rate, keep the deviation above minStd, and return the gradient's norm."""
-        settings = self.settings
-        rate = scheduled(settings.learning_rate, settings.learning_rate_schedule, self._share_of_budget)
-        self.actor_optimiser.learning_rate.fill_(rate)
+        """Take a step, keep the deviation above minStd, and return the gradient's norm."""
         norm = self.actor_optimiser.descend(gradient)
-        self.policy.limit_deviation(settings.min_std)
+        self.policy.limit_deviation(self.settings.min_std)
         return norm
 
     @property

@@ -1,7 +1,7 @@
 """The networks, optimiser, trajectory queue and schedules that PPO, APPO and IMPALA share."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
 from math import cos, pi
 from typing import TypeVar
@@ -79,7 +79,7 @@ class ActorCritic(Algorithm[Settings]):
             rate = scheduled(settings.learning_rate, settings.learning_rate_schedule, fraction)
             self.optimiser.learning_rate.fill_(rate * learning_rate_factor(self.clock.env_steps, warmup))
         weight = scheduled(settings.entropy_coefficient, settings.entropy_coefficient_schedule, fraction)
-        self.entropy_weight = self.setup.compiler.number(weight)
+        self.entropy_weight = self.setup.compiler.number(weight, self.entropy_weight)
         self.steps_used += batch.steps
         self.tally.observe("policy_lag", self.version - batch.policy_version)
         self.tally.note_peak("policy_lag_max", self.version - batch.policy_version)
@@ -87,6 +87,9 @@ class ActorCritic(Algorithm[Settings]):
 
     def update_normalizer(self, obs: dict[str, Tensor]) -> None:
         self.policy.normalizer.update(obs, self.collectives, keeps_policy=self.warms_up_critic)
+
+    def branches(self) -> tuple[Hashable, ...]:
+        return (self.warms_up_critic,)
 
     def updating(self) -> AbstractContextManager[None]:
         """Take each optimiser step inside this. While the critic warms up, it keeps the policy as it was."""

@@ -1,14 +1,15 @@
 """Adam over one flat buffer: one all-reduce, one clip and one fused kernel for each step."""
 
 from collections.abc import Iterable, Sequence
-from math import ceil
+from math import ceil, log
 
 import torch
 from torch import Tensor, nn
 
 from kuberl_trainer.hardware.collectives import Collectives
 from kuberl_trainer.hardware.devices import HOST
-from kuberl_trainer.hardware.torch_private import fused_adam
+from kuberl_trainer.hardware.torch_private import ADAM_BETAS, fused_adam
+from kuberl_trainer.hardware.tracing import is_tracing
 
 _MOST_JOINED_AT_ONCE = 2**22  # weights
 _GPU_ALIGNMENT_BYTES = 16  # a GPU's fastest kernels, and CUDA graphs, need each tensor to start at a multiple of this
@@ -93,9 +94,23 @@ class FlatAdam(nn.Module):
         gradient.mul_((self._max_norm / (norm + 1e-6)).clamp_(max=1))
         self.steps.add_(1)
         self._take_back_moved_parameters()
-        moments = self._split(self.first_moment), self._split(self.second_moment)
-        fused_adam(self._spans, self._split(gradient), *moments, self.steps, self.learning_rate, self._epsilon)
+        if is_tracing():
+            self._unfused_step(gradient)
+        else:
+            moments = self._split(self.first_moment), self._split(self.second_moment)
+            fused_adam(self._spans, self._split(gradient), *moments, self.steps, self.learning_rate, self._epsilon)
         return norm
+
+    def _unfused_step(self, gradient: Tensor) -> None:
+        """The compiler cannot read torch's fused kernel, and makes one of its own from this."""
+        first, second = ADAM_BETAS
+        self.first_moment.lerp_(gradient, 1 - first)
+        self.second_moment.lerp_(gradient.square(), 1 - second)
+        first_share, second_share = (-(self.steps * log(beta)).expm1() for beta in ADAM_BETAS)  # 1 - beta ** steps
+        deviation = (self.second_moment / second_share).sqrt() + self._epsilon
+        change = self.first_moment / deviation * (self.learning_rate / first_share)
+        for span, part in zip(self._spans, self._split(change), strict=True):
+            span.sub_(part)
 
     def _split(self, flat: Tensor) -> Sequence[Tensor]:
         return flat.split_with_sizes(self._span_sizes) if len(self._spans) > 1 else [flat]

@@ -77,7 +77,7 @@ class PPO(ActorCritic[PPOSettings]):
         self._minibatches = setup.plan.batch_size // setup.plan.minibatch_size
         self._clip_range: float | Tensor = settings.clip_range
         self._mirror = Mirror(settings.symmetry, setup.spaces, setup.device, setup.warn) if settings.symmetry else None
-        self._losses = setup.compiler(self.losses)
+        self._losses, self._run_update = setup.compiler(self.losses), self.compiled_update(self._update_minibatch)
         self._batcher = SyncBatcher(self, settings.overlap)
         self._updates_left = 0
         self.orders_ahead = inf if settings.overlap else self.orders_ahead
@@ -103,13 +103,10 @@ class PPO(ActorCritic[PPOSettings]):
             kls = []
             for indices in reversed(shuffled.chunk(self._minibatches)):  # any order works, but seeded runs rely on it
                 yield
-                with self.updating():
-                    terms = self._step(prepared, indices)
-                self._metrics.add(**terms)
+                if (kl := self._run_update(self._metrics, prepared, indices)) is not None:
+                    kls.append(kl)
                 self.clock.updates += 1
                 self._updates_left -= 1
-                if self.settings.target_kl is not None:
-                    kls.append(self._approx_kl(terms))
             if self.settings.target_kl is not None and self._apply_kl_target(kls, self.settings.target_kl):
                 break
         self._updates_left = 0
@@ -121,7 +118,7 @@ class PPO(ActorCritic[PPOSettings]):
         """Compute advantages and value targets."""
         settings = self.settings
         clip_range = scheduled(settings.clip_range, settings.clip_range_schedule, self.clock.fraction)
-        self._clip_range = self.setup.compiler.number(clip_range)
+        self._clip_range = self.setup.compiler.number(clip_range, self._clip_range)
         obs = self.policy.normalizer.forward(batch.obs)
         value, next_value = self._values(batch, obs)
         advantage = gae(
@@ -180,6 +177,13 @@ class PPO(ActorCritic[PPOSettings]):
                 next_values.append(self.next_values(part, value, states))
             values.append(value[:-1])
         return torch.cat(values, 1), torch.cat(next_values, 1)
+
+    def _update_minibatch(self, metrics: Metrics, batch: PreparedBatch, indices: Tensor) -> Tensor | None:
+        """Return the KL divergence, if there is a target for it."""
+        with self.updating():
+            terms = self._step(batch, indices)
+        metrics.add(**terms)
+        return None if self.settings.target_kl is None else self._approx_kl(terms)
 
     def _step(self, batch: PreparedBatch, indices: Tensor) -> dict[str, Tensor]:
         """Take one optimiser step on a minibatch, and return the numbers to report."""

@@ -1,6 +1,7 @@
 """The parts that DQN, DDPG and SAC share: n-step transitions, priorities, target networks and Ape-X's workers."""
 
 from abc import abstractmethod
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Generic, TypeVar
 
@@ -18,6 +19,7 @@ from kuberl_trainer.algorithms.returns import n_step
 from kuberl_trainer.common.messages import ExplorationContext, State
 from kuberl_trainer.envs.goals import ACHIEVED, DESIRED, GoalFunctions
 from kuberl_trainer.fragment import Batch, following
+from kuberl_trainer.hardware.capture import on_host
 from kuberl_trainer.hardware.devices import to_array
 from kuberl_trainer.models.actor_critic import flat
 from kuberl_trainer.models.normalizers import ObservationNormalizer
@@ -105,7 +107,8 @@ class QLearning(OffPolicy[Settings]):
         if settings.replay.hindsight:
             assert setup.environment is not None
             self._hindsight = GoalReplay(self.replay, GoalFunctions(setup.environment, setup.device, setup.warn))
-        self._clipped: Tensor | None = None
+        self._clipped_share, self._checks_range = torch.zeros((), device=setup.device), False
+        self._run_update = self.compiled_update(self._normalize_and_learn)
 
     @property
     def warms_up_critic(self) -> bool:
@@ -137,12 +140,23 @@ class QLearning(OffPolicy[Settings]):
             batch: Transitions[Tensor] = self.uploaded(self.replay.transitions(slots, settings.n_step, settings.gamma))
         else:
             batch = self.uploaded(self._hindsight.transitions(slots, settings, random))
-        normalize = self.policy.normalizer.forward
-        batch = batch._replace(obs=normalize(batch.obs), next_obs=normalize(batch.next_obs))
-        errors = self.learn(batch, self.uploaded(self._weights(slots)) if settings.prioritized else None, metrics)
-        if settings.prioritized:
-            self._errors.append((slots, errors.detach()))
+        weights = self.uploaded(self._weights(slots)) if settings.prioritized else None
+        if (errors := self._run_update(metrics, batch, weights)) is not None:
+            self._errors.append((slots, errors))
             self.store_priorities(at_least=_UPDATES_BETWEEN_PRIORITIES)
+
+    def _normalize_and_learn(
+        self, metrics: Metrics, batch: Transitions[Tensor], weights: Tensor | None
+    ) -> Tensor | None:
+        """Return the TD errors, if priorities need them."""
+        normalize = self.policy.normalizer.forward
+        errors = self.learn(
+            batch._replace(obs=normalize(batch.obs), next_obs=normalize(batch.next_obs)), weights, metrics
+        )
+        return errors.detach() if self.settings.prioritized else None
+
+    def branches(self) -> tuple[Hashable, ...]:
+        return self.warms_up_critic, self._targets_are_due
 
     def _update_normalizer(self) -> None:
         unseen = {key: self._all_unseen(key) for key in self._box_keys}
@@ -181,12 +195,15 @@ class QLearning(OffPolicy[Settings]):
         metrics.add(value_loss=loss, q_value=backup.values.mean(), gradient_norm=gradient_norm)
         if backup.clipped is not None:
             metrics.add(target_clipped=backup.clipped)
-            if (self.clock.updates + 1) % _UPDATES_BETWEEN_RANGE_CHECKS == 0:
-                self._clipped = backup.clipped  # reading it here would make the update wait for the device
+            self._clipped_share.copy_(backup.clipped)  # reading it here would make the update wait for the device
+            on_host(self._plan_range_check)
+
+    def _plan_range_check(self) -> None:
+        self._checks_range |= (self.clock.updates + 1) % _UPDATES_BETWEEN_RANGE_CHECKS == 0
 
     def _warn_of_narrow_range(self) -> None:
-        clipped, self._clipped = self._clipped, None
-        if clipped is not None and (share := float(clipped)) > _MOST_CLIPPED:
+        is_due, self._checks_range = self._checks_range, False
+        if is_due and (share := float(self._clipped_share)) > _MOST_CLIPPED:
             cause = f"{share:.0%} of the critic's targets lie outside distributional.min and max, so they are clipped"
             self.setup.warn(
                 "ValueRangeTooNarrow", f"{cause}. Start a new run with a wider range, or a lower rewardScale."
@@ -197,8 +214,16 @@ class QLearning(OffPolicy[Settings]):
 
     def targets_due(self) -> bool:
         """Return whether the target networks should be updated now. Call it once in an update."""
-        earlier, self._target_period = self._target_period, self._period()
-        return self.settings.target_update_every_env_steps is None or self._target_period != earlier
+        are_due = self._targets_are_due
+        on_host(self._start_target_period)
+        return are_due
+
+    @property
+    def _targets_are_due(self) -> bool:
+        return self.settings.target_update_every_env_steps is None or self._target_period != self._period()
+
+    def _start_target_period(self) -> None:
+        self._target_period = self._period()
 
     def state_dict(self) -> dict[str, Tensor]:
         owed = torch.tensor(self._target_period != self._period(), device=self.setup.device)

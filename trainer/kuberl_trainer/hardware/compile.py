@@ -1,6 +1,7 @@
 """Implements `learner.compile`: torch.compile, with a fallback to the uncompiled code wherever it fails."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, ParamSpec, TypeVar
 from weakref import WeakSet
@@ -37,8 +38,11 @@ class Eager:
         """
         return function
 
-    def number(self, value: float) -> float | Tensor:
-        """Wrap a value that changes during the run. If it were passed as a float, each change would recompile."""
+    def number(self, value: float, previous: float | Tensor = 0.0) -> float | Tensor:
+        """Wrap a value that changes during the run. If it were passed as a float, each change would recompile.
+
+        Pass the result of the last call as `previous`, so that a captured update finds the value in the same place.
+        """
         return value
 
 
@@ -81,16 +85,19 @@ class Compiler(Eager):
     backend: str = "inductor"
     _steps: _GraphSteps = field(default_factory=_GraphSteps, init=False)
     _backends: dict[tuple[str, bool], Callable[..., Any]] = field(default_factory=dict, init=False)
+    _is_suspended: bool = field(default=False, init=False)
 
-    def __call__(self, function: Callable[Arguments, Result], *, pure: bool = True) -> Callable[Arguments, Result]:
-        cuda_graphs, name = pure and self.device.type == "cuda", getattr(function, "__qualname__", "a function")
+    def __call__(
+        self, function: Callable[Arguments, Result], *, pure: bool = True, name: str = ""
+    ) -> Callable[Arguments, Result]:
+        cuda_graphs, name = pure and self.device.type == "cuda", name or getattr(function, "__qualname__", "a function")
         # torch reuses compiled code only for the same backend object, and a function may be passed here again.
         backend = self._backends.setdefault((name, cuda_graphs), self._new_backend(name, cuda_graphs))
         compiled: Callable[Arguments, Result] | None = torch.compile(function, backend=backend)
 
         def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
             nonlocal compiled
-            if compiled is None:
+            if compiled is None or self._is_suspended:
                 return function(*args, **kwargs)
             if cuda_graphs:
                 self._steps.before_call()
@@ -107,8 +114,17 @@ class Compiler(Eager):
 
         return call
 
-    def number(self, value: float) -> Tensor:
-        return torch.full((), value, device=self.device)
+    def number(self, value: float, previous: float | Tensor = 0.0) -> Tensor:
+        return (previous if isinstance(previous, Tensor) else torch.empty((), device=self.device)).fill_(value)
+
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """Run functions uncompiled within this, as parts of an update that will be compiled whole."""
+        self._is_suspended = True
+        try:
+            yield
+        finally:
+            self._is_suspended = False
 
     def _new_backend(self, name: str, cuda_graphs: bool) -> Callable[..., Any]:
         def compile_graph(graph: Any, inputs: list[Tensor]) -> Any:

@@ -4,16 +4,20 @@
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 Nested = TypeVar("Nested")
+ADAM_BETAS = 0.9, 0.999
+DispatchMode: Any = TorchDispatchMode
+"""Within an instance, its `__torch_dispatch__` runs in place of each operator, in backward passes too."""
 
 
 def fused_adam(
@@ -34,8 +38,8 @@ def fused_adam(
         [],
         [steps] * len(weights),
         lr=learning_rate,
-        beta1=0.9,
-        beta2=0.999,
+        beta1=ADAM_BETAS[0],
+        beta2=ADAM_BETAS[1],
         weight_decay=0.0,
         eps=epsilon,
         amsgrad=False,
@@ -60,6 +64,18 @@ def clone_tensors(nested: Nested) -> Nested:
     """Return a copy of nested tuples, lists and dicts in which every tensor is cloned."""
     cloned: Nested = tree_map_only(Tensor, Tensor.clone, nested)
     return cloned
+
+
+def map_tensors(change: Callable[[Tensor], Any], nested: Any) -> Any:
+    """Return a copy of nested tuples, lists, dicts and dataclasses in which every tensor is changed."""
+
+    def changed(leaf: Any) -> Any:
+        if isinstance(leaf, Tensor):
+            return change(leaf)
+        holder: Any = leaf
+        return replace(holder, **map_tensors(change, vars(holder))) if is_dataclass(type(leaf)) else leaf
+
+    return tree_map(changed, nested)
 
 
 def tensors_in(nested: Any) -> list[Tensor]:

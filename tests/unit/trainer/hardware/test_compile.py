@@ -4,13 +4,12 @@ import pytest
 import torch
 
 from kuberl_trainer.common.messages import ExplorationContext
-from kuberl_trainer.common.metrics import MetricAccumulator
 from kuberl_trainer.common.user_code import make_importable
 from kuberl_trainer.hardware.compile import EAGER, Compiler
 from kuberl_trainer.hardware.devices import HOST
 from kuberl_trainer.rollout.sampler import Sampler
 from kuberl_trainer.rollout.scoring import play
-from tests.jobs import CONTINUOUS_ONLY, EXAMPLES, ONLINE, sampling_algorithm, small
+from tests.jobs import CONTINUOUS_ONLY, EXAMPLES, ONLINE, sampling_algorithm, small, trained
 
 
 @pytest.fixture
@@ -25,26 +24,17 @@ def compiler(warnings, backend):
 
 
 def losses(name, compiler, environment=None):
-    algorithm, sampler = sampling_algorithm(
-        compiler,
-        environment=environment or {"id": "CartPole-v1" if name == "dqn" else "Pendulum-v1"},
-        algorithm=small(name, clipRangeSchedule="linear", sequenceLength=2, horizon=1),
-    )
-    while algorithm.clock.updates < 3:
-        if algorithm.ready():
-            algorithm.train(1).read_into(tally := MetricAccumulator())
-        else:
-            sampler.version = algorithm.version
-            algorithm.ingest(sampler.sample(algorithm.fragment_length))
-    return {key: value for key, value in tally.means().items() if key.endswith("loss")}
+    environment = environment or {"id": "CartPole-v1" if name == "dqn" else "Pendulum-v1"}
+    algorithm = small(name, clipRangeSchedule="linear", sequenceLength=2, horizon=1)
+    return trained(8, compiler, environment=environment, algorithm=algorithm)[1]
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.long)])
 @pytest.mark.parametrize("name", ONLINE)
 def test_compiled_updates_give_the_same_losses(name, backend, warnings):
     compiled = losses(name, compiler(warnings, backend))
-    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] > 0
-    assert compiled
+    assert counted_graphs() == 1
+    assert compiled["gradient_norm"] > 0
     assert (compiled, warnings) == (pytest.approx(losses(name, EAGER), rel=2e-3, abs=1e-5), [])
 
 
@@ -96,7 +86,7 @@ def test_a_backend_that_fails_leaves_a_note_and_the_same_result(warnings):
     assert losses("ppo", compiler(warnings, no_compiler)) == pytest.approx(losses("ppo", EAGER), rel=2e-3, abs=1e-5)
     ((reason, message),) = set(warnings)
     assert reason == "NotCompiled"
-    assert message.startswith("learner.compile: PPO.losses runs uncompiled. OSError: g++ not found. Check that a C++")
+    assert message.startswith("learner.compile: the update runs uncompiled. OSError: g++ not found. Check")
 
 
 def test_a_fault_of_the_function_is_its_own_error_and_no_note(warnings):

@@ -69,6 +69,7 @@ class DreamerV3(OffPolicy[DreamerV3Settings]):
             self.critic.parameters(), self.collectives, settings.critic_learning_rate, 100, 1e-5
         )
         self._observe, self._imagine = setup.compiler(policy.rssm.observe), setup.compiler(policy.rssm.imagine)
+        self._run_update = self.compiled_update(self._learn)
         self._through_the_model = not setup.spaces.choices
         """Continuous actions learn by the gradient of the imagined return, and discrete ones by REINFORCE."""
 
@@ -78,7 +79,9 @@ class DreamerV3(OffPolicy[DreamerV3Settings]):
 
     def update(self, random: np.random.Generator, metrics: Metrics) -> None:
         length = self.settings.sequence_length
-        batch: Sequences[Tensor] = self.uploaded(self.replay.sequences(self.rank_batch // length, length, random))
+        self._run_update(metrics, self.uploaded(self.replay.sequences(self.rank_batch // length, length, random)))
+
+    def _learn(self, metrics: Metrics, batch: Sequences[Tensor]) -> None:
         self._update_actor_critic(self._update_world_model(batch, metrics), ~batch.terminated.flatten(), metrics)
 
     def _update_world_model(self, batch: Sequences[Tensor], metrics: Metrics) -> Tensor:

@@ -1,0 +1,152 @@
+"""Whole updates, replayed from their traces. The traces are not compiled here, so the results must be exact."""
+
+import pytest
+import torch
+
+from kuberl_trainer import registry
+from kuberl_trainer.algorithms.ppo import PPO
+from kuberl_trainer.hardware.capture import CapturedUpdate, on_host
+from kuberl_trainer.hardware.compile import Compiler
+from kuberl_trainer.hardware.devices import HOST
+from tests.jobs import small, trained
+from tests.robot_jobs import ROBOT_JOBS
+
+UPDATES = 24
+PENDULUM = {"id": "Pendulum-v1"}
+SCHEDULES = dict.fromkeys(("learningRateSchedule", "clipRangeSchedule", "entropyCoefficientSchedule"), "linear")
+PRIORITIES = {"capacity": 8192, "prioritized": True}
+JOBS = ROBOT_JOBS | {
+    "schedules": {"algorithm": small("ppo", entropyCoefficient=0.1, **SCHEDULES)},
+    "an adaptive rate": {"algorithm": small("ppo", targetKl=1e-4, learningRateSchedule="adaptive")},
+    "episodes that end at any step": {"algorithm": small("impala"), "model": {"recurrent": {"size": 4}}},
+    "a penalty that adapts": {"algorithm": small("appo", targetKl=1e-6, targetUpdateEveryBatches=2)},
+    "rare target updates": {"algorithm": small("dqn", targetUpdateEveryEnvSteps=200, replay=PRIORITIES)},
+    "a delayed actor": {
+        "environment": PENDULUM,
+        "algorithm": small("ddpg", policyDelay=2, targetUpdateEveryEnvSteps=200),
+    },
+}
+
+
+class Replays:
+    """A compiler that leaves each trace as it is, and counts its runs."""
+
+    def __init__(self, monkeypatch):
+        self.count, self.warnings = 0, []
+        self.compiler = Compiler(HOST, lambda reason, message: self.warnings.append(message))
+        monkeypatch.setattr(torch, "compile", self._compile)
+        monkeypatch.setattr(registry, "FAST_PATHS", {})  # they round differently
+
+    def _compile(self, function, backend):
+        def run(*args, **kwargs):
+            self.count += isinstance(getattr(function, "__self__", None), torch.fx.GraphModule)
+            return function(*args, **kwargs)
+
+        return run
+
+
+@pytest.fixture
+def replays(monkeypatch):
+    return Replays(monkeypatch)
+
+
+def assert_trained_alike(replays, **spec):
+    (captured, means), (eager, eager_means) = trained(UPDATES, replays.compiler, **spec), trained(UPDATES, **spec)
+    torch.testing.assert_close(captured.state_dict(), eager.state_dict(), rtol=1e-4, atol=1e-5)
+    assert means == pytest.approx(eager_means, rel=1e-4, abs=1e-5)
+
+
+@pytest.mark.parametrize("case", JOBS)
+def test_replayed_updates_give_the_same_weights_and_metrics(case, replays):
+    assert_trained_alike(replays, **JOBS[case])
+    assert replays.warnings == []
+    assert replays.count >= UPDATES / 2
+
+
+def test_a_setting_that_is_edited_reaches_the_update(replays):
+    def edit(algorithm):
+        if algorithm.clock.updates == UPDATES / 2:
+            algorithm.change_settings(algorithm.settings.model_copy(update={"value_coefficient": 50.0}))
+
+    assert_trained_alike(replays, algorithm=small("ppo"), before_update=edit)
+    assert replays.count == UPDATES - 6
+
+
+class Annealed(PPO):
+    def losses(self, batch, indices):
+        loss, terms = super().losses(batch, indices)
+        return loss + terms["entropy"] * self.clock.updates, terms
+
+
+class WronglyCapturable(Annealed):
+    capturable = True
+
+
+class Capturable(PPO):
+    capturable = True
+
+    def losses(self, batch, indices):
+        loss, terms = super().losses(batch, indices)
+        return loss + terms["approx_kl"], terms
+
+
+@pytest.mark.parametrize(
+    ("kind", "count", "notes"), [(Annealed, 0, 0), (WronglyCapturable, 0, 1), (Capturable, UPDATES - 3, 0)]
+)
+def test_a_subclass_is_captured_only_if_it_allows_that_and_repeats_itself(kind, count, notes, replays):
+    assert_trained_alike(replays, algorithm=small("ppo") | {"custom": {"factory": f"{__name__}:{kind.__name__}"}})
+    assert (replays.count, len(replays.warnings)) == (count, notes)
+
+
+def add_sum_as_number(total, values):
+    total.add_(values.sum().item())
+
+
+def add_positives(total, values):
+    total.add_(values[values > 0].sum())
+
+
+def add_from_list(total, values):
+    total.add_(torch.tensor(values.tolist()).sum())
+
+
+@pytest.mark.parametrize(
+    ("update", "cause"),
+    [(add_sum_as_number, "values in Python"), (add_positives, "makes a shape"), (add_from_list, "from Python data")],
+)
+def test_an_update_that_depends_on_values_runs_as_it_is_with_a_note(update, cause, replays):
+    total = torch.zeros(())
+    captured = CapturedUpdate(lambda values: update(total, values), replays.compiler)
+    for step in range(8):
+        captured((), torch.full((2,), float(step // 4)))
+    assert (total.item(), replays.count) == (8, 0)
+    [message] = replays.warnings
+    assert "the update is not captured as one graph" in message
+    assert cause in message
+
+
+def test_a_tensor_that_is_replaced_between_updates_is_noticed(replays):
+    state = {"total": torch.zeros(())}
+    captured = CapturedUpdate(lambda value: state.update(total=state["total"] + value), replays.compiler)
+    for _ in range(8):
+        captured((), torch.ones(()))
+    assert state["total"].item() == 8
+    assert "two updates differed" in replays.warnings[0]
+
+
+def test_results_and_host_actions_are_those_of_each_call(replays):
+    def update(values):
+        on_host(lambda: calls.append(len(calls)))
+        return torch.ones(1).add_(values.mul_(2))
+
+    calls, values, captured = [], torch.zeros(1), CapturedUpdate(update, replays.compiler)
+    results = [captured((), values.add_(1) if step % 2 else values) for step in range(8)]
+    assert torch.cat(results).tolist() == [1, 3, 3, 5, 5, 7, 7, 9]
+    assert (calls, replays.count) == (list(range(8)), 5)
+
+
+def test_shapes_that_keep_changing_end_the_capture(replays):
+    captured = CapturedUpdate(torch.sum, replays.compiler)
+    assert [captured((), torch.ones(size)).item() for size in range(20)] == list(range(20))
+    [message] = replays.warnings
+    assert "more than 16 forms" in message

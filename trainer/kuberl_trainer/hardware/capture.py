@@ -1,0 +1,150 @@
+"""Replays a whole update as one compiled graph. On a GPU, that is one CUDA graph.
+
+The update's arguments are copied into buffers that never move. For each shape of the arguments, the calls go like this:
+
+1. The first runs as usual, and may allocate what later calls reuse.
+2. The next two are traced. They must run the same operators on the same memory.
+3. From then on, the compiled trace runs in place of the update's Python code.
+"""
+
+from collections.abc import Callable, Hashable
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+from weakref import ref
+
+import torch
+from torch import Tensor
+
+from kuberl_trainer.hardware.compile import Compiler
+from kuberl_trainer.hardware.devices import HOST
+from kuberl_trainer.hardware.torch_private import map_tensors, tensors_in, times_written
+from kuberl_trainer.hardware.tracing import Trace, traced
+
+_MOST_VARIANTS = 16
+_host_actions: ContextVar[list[Callable[[], None]]] = ContextVar("host_actions")
+
+
+def on_host(action: Callable[[], None]) -> None:
+    """Call `action` now. Within a captured update, also call it after each replay, which runs no other Python code."""
+    _host_actions.get([]).append(action)
+    action()
+
+
+class CapturedUpdate:
+    """Calls `update`, which returns a tensor or None. If it cannot be captured, it warns and calls it as it is."""
+
+    def __init__(self, update: Callable[..., Tensor | None], compiler: Compiler) -> None:
+        self._update, self._compiler = update, compiler
+        self._variants: dict[Hashable, _Variant] = {}
+        self._gave_up = False
+
+    def __call__(self, branches: Hashable, *args: Any) -> Tensor | None:
+        """`branches` holds the Python values that decide which operators the update runs."""
+        if self._gave_up:
+            return self._update(*args)
+        key = branches, repr(map_tensors(lambda tensor: (tensor.shape, tensor.dtype), args))
+        if key not in self._variants:
+            self._variants[key] = _Variant(self._update, args, self._compiler)
+        result = self._variants[key].run(args)
+        if len(self._variants) > _MOST_VARIANTS:
+            self._give_up(f"its shapes and branches() came in more than {_MOST_VARIANTS} forms")
+        elif obstacle := self._variants[key].obstacle:
+            self._give_up(obstacle)
+        return result
+
+    def _give_up(self, cause: str) -> None:
+        self._gave_up, self._variants = True, {}
+        message = f"learner.compile: the update is not captured as one graph, because {cause}."
+        self._compiler.warn("NotCompiled", f"{message} Only its parts are compiled.")
+
+
+class _Variant:
+    """The update for one shape of its arguments, and one value of its branches."""
+
+    def __init__(self, update: Callable[..., Tensor | None], args: Any, compiler: Compiler) -> None:
+        self._update, self._compiler = update, compiler
+        self._args = map_tensors(partial(torch.empty_like, memory_format=torch.contiguous_format), args)
+        self._inputs = [_Input(buffer) for buffer in tensors_in(self._args)]
+        self._result: Tensor | None = None
+        self._has_run = False
+        self._first_trace: Trace | None = None
+        self._replay: Callable[[], None] | None = None
+        self._host_actions: list[Callable[[], None]] = []
+        self.obstacle = ""
+
+    def run(self, args: Any) -> Tensor | None:
+        for each, source in zip(self._inputs, tensors_in(args), strict=True):
+            each.fill(source)
+        if self._replay is not None:
+            self._replay()
+            for action in self._host_actions:
+                action()
+        elif self._has_run:
+            self._trace()
+        else:
+            self._run_in_python()
+        return None if self._result is None else self._result.clone()
+
+    def _run_in_python(self) -> None:
+        self._has_run, self._host_actions = True, []
+        with self._compiler.suspended():
+            token = _host_actions.set(self._host_actions)
+            try:
+                result = self._update(*self._args)
+            finally:
+                _host_actions.reset(token)
+        if result is not None:
+            self._result = result.detach().clone() if self._result is None else self._result.copy_(result.detach())
+
+    def _trace(self) -> None:
+        trace = traced(self._run_in_python, device := self._compiler.device)
+        if trace.obstacle:
+            self.obstacle = trace.obstacle
+        elif self._first_trace is None:
+            self._first_trace = trace
+        elif trace.differs_from(self._first_trace):
+            self.obstacle = "two updates differed. Keep each value that changes in a tensor, and change it in place"
+        else:
+            compiled = self._compiler(trace.graph.forward, pure=False, name="the update")
+            replay = torch.no_grad()(partial(compiled, *trace.buffers))
+            self._replay = replay if device == HOST else _CudaGraph(replay, device)
+
+
+class _Input:
+    """An argument's buffer. A batch that serves several updates is copied into it only once."""
+
+    def __init__(self, buffer: Tensor) -> None:
+        self._buffer = buffer
+        self._source: Callable[[], Tensor | None] = lambda: None
+        self._source_writes, self._own_writes = 0, times_written(buffer)
+        self._update_writes_to_it = False  # learned from the first call, since a replay's writes are not counted
+
+    def fill(self, source: Tensor) -> None:
+        self._update_writes_to_it |= times_written(self._buffer) != self._own_writes
+        if self._update_writes_to_it or self._source() is not source or self._source_writes != times_written(source):
+            self._buffer.copy_(source)
+            self._source, self._source_writes = ref(source), times_written(source)
+            self._own_writes = times_written(self._buffer)
+
+
+class _CudaGraph:
+    """Its first call compiles and tunes the kernels, which a capture forbids. It then captures them."""
+
+    def __init__(self, launch: Callable[[], None], device: torch.device) -> None:
+        self._launch, self._device = launch, device
+        self._graph: torch.cuda.CUDAGraph | None = None
+
+    def __call__(self) -> None:
+        if self._graph is not None:
+            self._graph.replay()
+            return
+        stream, main_stream = torch.cuda.Stream(self._device), torch.cuda.current_stream(self._device)
+        stream.wait_stream(main_stream)
+        with torch.cuda.stream(stream):
+            self._launch()
+        main_stream.wait_stream(stream)
+        self._graph = torch.cuda.CUDAGraph()
+        # Capturing runs nothing. Other threads may use the GPU meanwhile, as one does to copy a checkpoint.
+        with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
+            self._launch()
