@@ -84,6 +84,14 @@ $(PEERS)-numpy1/.installed: benchmarks/requirements-numpy1.txt
 		$(@D)/bin/pip install --quiet --no-build-isolation --use-pep517 --requirement $< pufferlib==3.0.0
 	touch $@
 
+# rejax installs a gymnax on which it fails, so an older one replaces it.
+$(PEERS)-jax/.installed: benchmarks/requirements-jax.txt
+	test -x $(@D)/bin/python || $(PYTHON) -m venv $(@D)
+	@$(call install-cpu-torch,$(@D)/bin,$(@D)/bin/pip install --quiet,$(TORCH_PIN))
+	$(@D)/bin/pip install --quiet --requirement $<
+	$(@D)/bin/pip install --quiet --no-deps gymnax==0.0.9
+	touch $@
+
 D3RLPY := .cache/d3rlpy
 $(D3RLPY)/.installed: benchmarks/requirements-d3rlpy.txt
 	test -x $(@D)/bin/python || $(PYTHON) -m venv $(@D)
@@ -91,7 +99,7 @@ $(D3RLPY)/.installed: benchmarks/requirements-d3rlpy.txt
 	$(@D)/bin/pip install --quiet --requirement $<
 	touch $@
 
-bench: install $(PEERS)/.installed $(if $(filter PPO IMPALA,$(or $(ONLY),PPO)),$(PEERS)-numpy1/.installed)
+bench: install $(PEERS)/.installed $(PEERS)-jax/.installed $(if $(filter PPO IMPALA,$(or $(ONLY),PPO)),$(PEERS)-numpy1/.installed)
 	$(BIN)/python -m benchmarks.speed $(if $(ROUNDS),--rounds $(ROUNDS)) $(if $(ONLY),--only $(ONLY))
 	$(if $(ONLY),,$(BIN)/python -m benchmarks.scaling)
 
@@ -116,7 +124,7 @@ bench-page: tools
 bench-scaling: install
 	$(BIN)/python -m benchmarks.scaling
 
-bench-waiting: install $(PEERS)/.installed
+bench-waiting: install $(PEERS)/.installed $(PEERS)-jax/.installed
 	$(BIN)/python -m benchmarks.waiting
 
 # ONLY takes any of ppo, atari and models. Only ppo needs the peers.

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -15,8 +16,8 @@ from benchmarks.common import KUBERL, ROOT, as_overrides, commit, curve_of, isol
 
 WORKLOADS = ROOT / "benchmarks" / "workloads"
 PEERS_PYTHON = ROOT / ".cache" / "peers" / "bin" / "python"
-NUMPY1_PYTHON = ROOT / ".cache" / "peers-numpy1" / "bin" / "python"
-NUMPY1_PEERS = ("sample_factory", "pufferlib")
+_OWN_ENVIRONMENTS = {"sample_factory": "numpy1", "pufferlib": "numpy1", "rejax": "jax", "sbx": "jax"}
+_PACKAGES = {"rllib": "ray", "rllib_games": "ray", "sb3": "stable-baselines3", "sbx": "sbx-rl"}
 _VERSIONS = """
 import sys
 from importlib.metadata import version
@@ -36,11 +37,19 @@ def _versions(python: Path, *packages: str) -> str:
     return output_of([python, "-c", _VERSIONS, *packages], 60).strip()
 
 
-def conditions(*, numpy1_peers: bool = False) -> str:
+def _python_of(peer: str) -> Path:
+    own = _OWN_ENVIRONMENTS.get(peer)
+    return ROOT / ".cache" / f"peers-{own}" / "bin" / "python" if own else PEERS_PYTHON
+
+
+@cache
+def version_of(peer: str) -> str:
+    return _versions(_python_of(peer), _PACKAGES.get(peer, peer))
+
+
+def conditions(*more_peers: str) -> str:
     versions = _versions(PEERS_PYTHON, "ray", "stable-baselines3", "torchrl", "torch")
-    if numpy1_peers:
-        versions = f"{_versions(NUMPY1_PYTHON, *NUMPY1_PEERS)}, {versions}"
-    return f"On {machine()}, at commit {commit()}, with {versions}."
+    return f"On {machine()}, at commit {commit()}, with {', '.join([*map(version_of, more_peers), versions])}."
 
 
 def kuberl_command(job: Path, directory: str, settings: dict[str, Any]) -> list[Any]:
@@ -60,7 +69,7 @@ def kuberl_curve(workload: str, seconds: int, settings: dict[str, Any]) -> list[
 
 @contextmanager
 def peer_command(name: str, *arguments: object, module: str = "benchmarks.peers") -> Iterator[list[Any]]:
-    python = NUMPY1_PYTHON if name in NUMPY1_PEERS else PEERS_PYTHON
+    python = _python_of(name)
     with TemporaryDirectory() as home:
         # With this file present, and these variables, the Ray under RLlib makes no call to the outside.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")

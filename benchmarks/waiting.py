@@ -56,10 +56,13 @@ def time_waiting() -> None:
         "To 475: KubeRL": kuberl,
         "To 475: RLlib": partial(peer, "rllib", 2),
         "To 475: SB3": partial(peer, "sb3", 0),
+        "To 475: SBX": partial(peer, "sbx", 0),
+        "To 475: rejax": partial(peer, "rejax", 0),
     }
     starting = {"A whole run of one update": partial(kuberl, stop={"updates": 1})}
     text = table(HEAD, compare({"`kuberl plan`": plan}, seeds) + compare(starting, seeds) + compare(solving, seeds))
-    publish("reference/benchmarks.md", "waiting", f"{text}\n\nSeeds {', '.join(map(str, seeds))}. {conditions()}")
+    method = f"Seeds {', '.join(map(str, seeds))}. {conditions('sbx', 'rejax')}"
+    publish("reference/benchmarks.md", "waiting", f"{text}\n\n{method}")
 
 
 if __name__ == "__main__":

@@ -10,11 +10,12 @@ from tempfile import mkdtemp
 from time import monotonic
 
 TARGET = 475
+PEERS = "pufferlib", "rejax", "rllib", "rllib_games", "sample_factory", "sb3", "sbx", "torchrl"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("peer", choices=["pufferlib", "rllib", "rllib_games", "sample_factory", "sb3", "torchrl"])
+    parser.add_argument("peer", choices=PEERS)
     parser.add_argument("workload", help=f"a name in workloads/, or `target` to train until the return is {TARGET}")
     parser.add_argument("--workers", type=int, default=0)
     parser.add_argument("--threads", type=int, default=2)

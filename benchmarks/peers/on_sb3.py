@@ -31,28 +31,28 @@ class Batched(VecEnv):
     close = set_attr = env_method = env_is_wrapped = get_attr
 
 
-def _zoo(seed):
+def _zoo(ppo, seed):
     """The RL Baselines3 Zoo's CartPole-v1 entry. Its schedules reach zero at 100,000 steps, and stay there."""
 
     def falling(start):
         return lambda _: start * max(1 - model.num_timesteps / ZOO_STEPS, 1e-6)
 
-    model = PPO("MlpPolicy", make_vec_env("CartPole-v1", 8, seed), seed=seed, _init_setup_model=False)
+    model = ppo("MlpPolicy", make_vec_env("CartPole-v1", 8, seed), seed=seed, _init_setup_model=False)
     vars(model).update(n_steps=32, batch_size=256, n_epochs=20, gamma=0.98, gae_lambda=0.8)
     vars(model).update(learning_rate=falling(1e-3), clip_range=falling(0.2))
     model._setup_model()
     return model
 
 
-def build(workload, workers, seed):
+def build(workload, workers, seed, ppo=PPO, sac=SAC):
     if workload == "sac":
-        model = SAC("MlpPolicy", "Pendulum-v1", learning_starts=500)
+        model = sac("MlpPolicy", "Pendulum-v1", learning_starts=500)
         return lambda: (model.learn(100, reset_num_timesteps=False)._n_updates, None)
     if workload == "target":
-        model = _zoo(seed)
+        model = _zoo(ppo, seed)
     else:
         envs = Batched(64) if workload == "ppo-batched" else make_vec_env("CartPole-v1", 64)
-        model = PPO("MlpPolicy", envs, n_steps=128, batch_size=2048, n_epochs=4)
+        model = ppo("MlpPolicy", envs, n_steps=128, batch_size=2048, n_epochs=4)
 
     def advance():
         model.learn(model.n_steps * model.n_envs, reset_num_timesteps=False)
