@@ -38,6 +38,8 @@ class Needs:
     """Each module that must come from the image, and what imports it."""
     mentioned: dict[str, Path] = field(default_factory=dict)
     """The first path component of each string literal in the modules, mapped to the module that contains it."""
+    in_kwargs: set[str] = field(default_factory=set)
+    """The files that the job's `kwargs` name."""
     data: set[str] = field(default_factory=set)
     """Strings that may name a data file or directory."""
     data_or_output: set[str] = field(default_factory=set)
@@ -72,8 +74,8 @@ def find_needs(spec: JobSpec, root: Path, included: Iterable[Path] = ()) -> Need
         sections = spec.environment, *spec.environment.wrappers, spec.model.encoder, spec.algorithm.custom
         held_out = spec.evaluation and spec.evaluation.environment_kwargs
         texts = _strings_in([held_out, *(section.kwargs for section in sections if section)])
-        named = {text for text in texts if os.path.isfile(root / text)}  # noqa: PTH113
-        (needs.data_or_output if may_write else needs.data).update(named)
+        needs.in_kwargs = {text for text in texts if os.path.isfile(root / text)}  # noqa: PTH113
+        (needs.data_or_output if may_write else needs.data).update(needs.in_kwargs)
     return needs
 
 

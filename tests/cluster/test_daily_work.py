@@ -75,7 +75,7 @@ def test_packages_keep_their_versions_through_scaling_and_a_restart(cluster, nam
     assert (tmp_path / "runs" / "job" / "packages.txt").read_text() == "paid-task==1.0\npayroll==2.0\n"
 
 
-def test_a_package_that_is_missing_or_would_replace_torch_fails_the_job_at_once(cluster, namespace, index):
+def test_a_package_that_is_missing_or_would_replace_torch_fails_the_job_at_once(cluster, namespace, index, kuberl):
     package_index.publish(index, "torch", "1.0")
     package_index.publish(index, "old-task", "1.0", requires=["torch<2"])
     causes = {
@@ -95,6 +95,15 @@ def test_a_package_that_is_missing_or_would_replace_torch_fails_the_job_at_once(
             status
         )
         assert "s3cret" not in json.dumps(status)
+    assert causes["absent"] in kuberl("logs", "absent")
+    assert "ended before it stored anything" in kuberl("fetch", "absent", check=False)
+
+
+def test_the_doctor_checks_the_cluster_for_a_job_whose_packages_this_machine_lacks(kuberl, tmp_path):
+    (tmp_path / "job.yaml").write_text(write_document(manifest(code={"pip": ["absent"], "pipSecretName": "lost"})))
+    found = kuberl("doctor", "job.yaml", "--cluster", check=False)
+    assert re.search(r"^warning +environment .*lacks absent", found, re.MULTILINE), found
+    assert re.search(r"^error +packages +There is no Secret lost", found, re.MULTILINE), found
 
 
 @pytest.mark.usefixtures("needs_chromium")
@@ -166,7 +175,7 @@ def test_a_sweep_is_watched_at_once_and_its_runs_are_reached_after_it_is_deleted
     (tmp_path / "job.yaml").write_text(write_document(manifest("many", **QUICK, stop={"envSteps": 512})))
     watched = kuberl("submit", "job.yaml", "--seeds=2", "--watch")
     assert max(watched.index(f"many-s{seed}: ") for seed in (0, 1)) < watched.index("Succeeded")
-    assert "Their 2 runs are kept" in kuberl("delete", "many")
+    assert "The 2 runs are kept" in kuberl("delete", "many")
     assert json.loads(kuberl("compare", "many", "--json"))["groups"][0]["seeds"] == 2
     kuberl("fetch", "many")
     assert sorted(each.name for each in (tmp_path / "runs" / "many").iterdir()) == ["many-s0", "many-s1"]

@@ -3,8 +3,10 @@
 import json
 import re
 
+import numpy as np
 import pytest
 from click.testing import CliRunner
+from gymnasium.wrappers import TransformObservation
 
 from kuberl.cli import main
 from kuberl_api.errors import InvalidSpec
@@ -121,6 +123,21 @@ def test_the_doctor_gives_a_random_players_return_and_the_ranges(kind):
     returned, *ranges = [each.text for each in findings if each.subject == "random player"]
     assert 11 < float(re.match(r"mean return (\S+)", returned)[1]) < 24
     assert ranges == (["obs ranged from 0 to 3", "reward ranged from 0 to 10"] if kind == "single" else [])
+
+
+def test_the_doctor_warns_of_an_observation_whose_numbers_differ_but_never_change():
+    environment = {"id": "CartPole-v1", "wrappers": [{"factory": f"{__name__}:stuck"}]}
+    warned = [each.text for each in examine_job(job(environment=environment).spec, str(TOYS)) if each.verdict != "ok"]
+    assert [text.partition(".")[0] for text in warned] == ["The observation never changed"]
+
+
+def stuck(env):
+    return TransformObservation(env, lambda obs: np.array([1, 0, 0, 0], np.float32), None)
+
+
+def test_the_doctor_blames_the_evaluation_for_its_own_kwargs():
+    spec = job(evaluation={"environmentKwargs": {"absent": 1}}).spec
+    assert [each.subject for each in examine_job(spec, str(TOYS)) if each.verdict == "error"] == ["evaluation"]
 
 
 def test_a_budget_of_seconds_ends_the_run_and_counts_earlier_attempts(tmp_path):

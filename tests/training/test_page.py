@@ -112,7 +112,7 @@ def test_an_experiments_trials_lead_to_their_runs(tmp_path):
     with page_of(tmp_path / "runs") as (page, _):
         expect(page.locator("tbody .name a")).to_have_text(["tune"])
         page.get_by_role("link", name="tune").click()
-        expect(page.locator("#trials tbody td:first-child")).to_have_text(["2", "1"])
+        expect(page.locator("#trials tbody td:nth-child(2)")).to_have_text(["2", "1"])
         assert points_drawn(page) == [2]
         look_at(page, "experiment")
         page.get_by_role("link", name="tune-2").click()

@@ -10,6 +10,8 @@ from click.testing import CliRunner
 
 from kuberl.cli import main
 from kuberl.cluster.bundle import gather
+from kuberl_trainer.inference.evaluate import prepare
+from kuberl_trainer.inference.load import open_policy
 from kuberl_trainer.local.train import train
 from tests.jobs import job, small
 
@@ -257,6 +259,16 @@ def test_the_kept_copy_does_not_hide_changed_data_in_the_working_directory(proje
         "tips.txt"
     ]
     assert "the working directory has another version of tips.txt" in caplog.text
+    assert "add `--code .`" in caplog.text
+
+
+def test_a_new_data_file_that_is_not_beside_the_kept_copy_gets_a_note(project, monkeypatch, caplog):
+    project.train("a")
+    project.write("new.txt", "30")
+    monkeypatch.chdir(project.root)
+    for code, notes in ((project.root, 0), (project.runs / "a/code", 1)):
+        prepare(open_policy(project.runs / "a", None, str(code)), overrides=["environment.kwargs.data=new.txt"])
+        assert caplog.text.count("new.txt is not in") == notes
 
 
 def test_a_fine_tuned_run_or_another_episode_cap_is_not_one_more_seed(project):

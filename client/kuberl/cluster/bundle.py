@@ -79,6 +79,12 @@ def gather(spec: JobSpec, root: Path, included: Sequence[Path | str] = ()) -> Bu
         f"{mentioned[path.name].name} mentions {path.name}. To ship that too, add --include {path.name}."
         for path in left
     ]
+    # They are not shipped unasked, since such a file may hold credentials.
+    bundle.notes += [
+        f"The job's kwargs name {name}, which is not shipped. Unless the pods have it, add --include {name}."
+        for name in sorted(needs.in_kwargs)
+        if (path := Path(normpath(root / name))).is_relative_to(root) and path not in files and path not in left
+    ]
     return bundle
 
 

@@ -107,8 +107,7 @@ class Client:
             except ClusterError as error:
                 if "AlreadyExists" not in str(error):
                     raise
-                old = f"--selector {SWEEP_LABEL}={name}" if seeds or sweeps else name
-                advice = f"Give another --name, or first `kubectl delete rljob {old}`, which keeps stored runs."
+                advice = f"Give another --name, or first `kuberl delete {name}`, which keeps stored runs."
                 raise refuse("metadata.name", f"there is a job {each.metadata.name} already. {advice}") from None
         return [self._create(*parts) for parts in zip(jobs, bundles, contents, strict=True)]
 
@@ -264,7 +263,9 @@ class Client:
             copy_run(self._kubectl, self._stored(name), None, Path(scratch), [LOGS_DIRECTORY])
             ending = "driver" if role == "driver" else f"{role}-{index}"
             files = sorted(Path(scratch).glob(log_path(f"*-{ending}")), key=lambda file: (len(file.name), file.name))
-            if not files:
+            if not files and role == "driver" and job and (failure := _state_of(job).status.failure):
+                yield from ["--- no log was stored; this is the job's failure", failure.summary(), *failure.frames]
+            elif not files:
                 raise refuse(
                     name, f"kept no log of {role} pod {index}. A run keeps the driver's, and those of pods that failed."
                 )
@@ -310,6 +311,8 @@ class Client:
         is_own = driver is not None and driver["metadata"]["name"].startswith(run.name)
         copy_run(self._kubectl, run, driver if is_own else None, into, names)
         if not into.exists():
+            if (job := self._kubectl.get(JOBS, name)) and (status := _state_of(job).status).finished:
+                raise refuse(name, f"ended before it stored anything. {status.message}")
             raise refuse(name, "has stored nothing yet. Wait until it trains.")
 
     def _members(self, name: str) -> list[str]:

@@ -49,7 +49,7 @@ def delete(kubectl: Kubectl, wanted: str, runs: bool) -> Iterator[str]:
         yield f"Deleted {own}."
     if not runs and (kept := [status for each in jobs if _keeps_a_run(status := _status(each), each)]):
         where = f"on the claim {kept[0].claim_name}" if kept[0].claim_name else f"at {kept[0].run_directory}"
-        yield f"Its run is kept {where}." if len(kept) == 1 else f"Their {len(kept)} runs are kept, the first {where}."
+        yield f"Its run is kept {where}." if len(kept) == 1 else f"The {len(kept)} runs are kept, the first {where}."
 
 
 def _delete_left_behind(kubectl: Kubectl, name: str, runs: bool) -> str:

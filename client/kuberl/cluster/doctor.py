@@ -49,6 +49,7 @@ def examine_cluster(kubectl: Kubectl, spec: JobSpec | None) -> Iterator[Finding]
     checks: _Checks = {
         "operator": lambda: [_operator(kubectl), *(traps.unwatched_namespace(namespace, charts) if namespace else ())],
         "storage": lambda: [_storage(kubectl, spec, chart)],
+        "packages": lambda: _index_secret(kubectl, spec, chart),
         "free GPUs": lambda: [_gpus(kubectl, spec)],
         "platform": lambda: _platform(kubectl, spec, namespace, chart),
     }
@@ -145,13 +146,24 @@ def _storage(kubectl: Kubectl, spec: JobSpec | None, chart: Manifest | None) -> 
         return Finding("warning", "storage", "It is ephemeral, so the run is lost when the job ends or restarts.")
     if storage.claim_name and not kubectl.get("persistentvolumeclaim", storage.claim_name):
         return Finding("error", "storage", f"There is no claim {storage.claim_name} in this namespace. Create it.")
-    if storage.secret_name and not kubectl.run(
-        "get", "secret", storage.secret_name, "--ignore-not-found", "--output=name"
-    ):
-        return Finding("error", "storage", f"There is no Secret {storage.secret_name} in this namespace. Create it.")
+    if missing := _missing_secret(kubectl, "storage", storage.secret_name):
+        return missing[0]
     return Finding(
         "ok", "storage", f"claim {storage.claim_name}" if storage.claim_name else f"{storage.uri}, not tried"
     )
+
+
+def _index_secret(kubectl: Kubectl, spec: JobSpec | None, chart: Manifest | None) -> list[Finding]:
+    if not (spec and spec.code and spec.code.pip):
+        return []
+    name = spec.code.pip_secret_name or traps.value_at(chart, "jobDefaults", "pip", "secretName")
+    return _missing_secret(kubectl, "packages", name)
+
+
+def _missing_secret(kubectl: Kubectl, subject: str, name: str | None) -> list[Finding]:
+    if name and not kubectl.run("get", "secret", name, "--ignore-not-found", "--output=name"):
+        return [Finding("error", subject, f"There is no Secret {name} in this namespace. Create it.")]
+    return []
 
 
 def _free_gpus(kubectl: Kubectl) -> tuple[Counter[tuple[str, str]], Counter[tuple[str, str]]]:

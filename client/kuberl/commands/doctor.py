@@ -48,12 +48,19 @@ def doctor(
     here = extras.has("trainer") or not cluster
     with common.refusals():
         job, code = (_job_in(file, overrides), file.resolve().parent) if file else (None, Path())
-        local = job
+        local, not_tried = job, ""
         if here:
             extras.require("checking this machine", "trainer")
         if job and here:  # a job that is meant for a cluster's GPUs need not find them here
+            from kuberl_trainer.local.checks import MissingPackages
+
             no_gpus = cpu or (cluster and devices is None)
-            local = prepared(job, code, cpu=no_gpus, serial=False, devices=devices, trains_here=not cluster)
+            try:
+                local = prepared(job, code, cpu=no_gpus, serial=False, devices=devices, trains_here=not cluster)
+            except MissingPackages as error:
+                if not cluster:
+                    raise
+                local, not_tried = None, f"It was not tried, since {error.problems[0].text}"
         elif job:
             make_plan(job.spec)
 
@@ -62,6 +69,8 @@ def doctor(
             yield Finding("warning", "job", note)
         if here:
             yield from _local_findings(local, code)
+        if not_tried:
+            yield Finding("warning", "environment", not_tried)
         if cluster:
             from kuberl.cluster.doctor import examine_cluster
             from kuberl.cluster.kubectl import Kubectl

@@ -123,6 +123,8 @@ def evaluate(
             f"Mean return {result.mean_return:.2f} (standard deviation {result.std_return:.2f}) over "
             f"{result.episodes} episodes,\nfrom {source}."
         )
+        if (kwargs := setup.policy.spec.environment.kwargs) != policy.spec.environment.kwargs:
+            click.echo(printable(f"The environment had other kwargs than in training: {json.dumps(kwargs):.300}"))
         if result.metrics:
             click.echo(table([(f"  {key}", f"{value:.4g}") for key, value in result.metrics.items()]))
         if played := setup.settings.opponents:

@@ -61,7 +61,7 @@ def _fetched(name: str, into: Path, where: dict[str, str | None]) -> str:
         Client(**where).fetch_curves(name.removeprefix("rljob/"), into)
     except (ClusterError, InvalidSpec) as error:
         cause = error.problems[0].text if isinstance(error, InvalidSpec) else error
-        raise refuse(name, f"holds no run, since there is no such directory. As a job on a cluster: {cause}") from None
+        raise refuse(name, f"there is no such directory. On the cluster: {cause}") from None
     return str(into)
 
 

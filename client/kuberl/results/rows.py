@@ -40,7 +40,10 @@ class Row:
 
     @property
     def return_text(self) -> str:
-        return "-" if self.mean_return is None else score(self.mean_return)
+        """An experiment's score is marked, since it need not be a training return, as its trials' are."""
+        if self.mean_return is None:
+            return "-"
+        return f"{score(self.mean_return)} (score)" if self.kind == "Experiment" else score(self.mean_return)
 
     @property
     def age_text(self) -> str:

@@ -50,6 +50,8 @@ class Run:
     """The names of all its numeric metrics."""
     code: list[CodeVersion] = field(default_factory=list)
     """Each version of the user's code that it trained with, as far as that is known."""
+    is_coarse: bool = False
+    """Whether its curve is only the few points that a job's status holds."""
 
     def points(self, metric: str, axis: str = "envSteps") -> list[tuple[float, float]]:
         if metric != EVALUATION:

@@ -14,7 +14,7 @@ from kuberl_api.experiments.status import ExperimentStatus
 from kuberl_api.text import printable
 
 AXES = ("envSteps", "seconds", "updates")
-_MOST_PANELS = 16
+_MOST_PANELS, _MOST_TICKS = 16, 12
 _USUAL = ("episodeLength", "entropy", "approxKl", "explainedVariance", "qValue", "heldOutLoss", "envStepsPerSecond")
 _COUNTERS = {"attempt", "evaluationEnvSteps", *AXES}
 
@@ -61,7 +61,8 @@ def trial_chart(spec: ExperimentSpec, status: ExperimentStatus) -> Charts:
             lines.append(
                 {"label": state, "colour": colour, "x": list(scored), "y": list(scored.values()), "dots": True}
             )
-    return Charts([_panel(spec.objective.metric, "Trial", lines)] if lines else [])
+    whole_ticks = {"tickStep": 1} if len(status.history) <= _MOST_TICKS else {}  # or a trial would be numbered 0.5
+    return Charts([_panel(spec.objective.metric, "Trial", lines) | whole_ticks] if lines else [])
 
 
 def _panel(title: str, axis: str, lines: list[dict[str, Any]]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from kuberl.cluster.fetch import StoredRun, copy_through
 from kuberl.cluster.kubectl import EXPERIMENTS, JOBS, ClusterError, Kubectl
 from kuberl.cluster.listing import cluster_rows, row_of_experiment, row_of_job
 from kuberl.results.rows import Row
-from kuberl.results.runs import EVALUATION, Run, read_run
+from kuberl.results.runs import Run, read_run
 from kuberl.ui.source import LOG_LINES, Event, ExperimentDetails, Recent, RunDetails
 from kuberl_api.base import DNS_LABEL_PATTERN
 from kuberl_api.contract import CONTAINER_NAME
@@ -28,15 +28,15 @@ from kuberl_api.status import JobStatus
 _PREFIXES = {"Job": "rljob", "Experiment": "rlexp", "Claim": "claim"}
 _SECONDS_KEPT, _SECONDS_KEPT_OF_CURVES = 2, 5
 _MOST_EVENTS = 100
+_LIVE_COUNTERS = "envSteps", "updates", "seconds", "meanReturn"
 
 
 class ClusterSource:
     """An id is such as rljob:NAMESPACE:NAME."""
 
-    label = "the cluster"
-
     def __init__(self, kubectl: Kubectl, all_namespaces: bool) -> None:
         self._kubectl, self._all_namespaces = kubectl, all_namespaces
+        self.label = "the cluster" if all_namespaces else f"{kubectl.place} of the cluster"
         self._listing, self._curves = Recent[list[Row]](_SECONDS_KEPT), Recent[Run | None](_SECONDS_KEPT_OF_CURVES)
 
     def rows(self) -> dict[str, Row]:
@@ -71,18 +71,14 @@ class ClusterSource:
         if status.env_steps:
             is_in_s3 = (status.run_directory or "").startswith("s3://")
             way = f"kuberl ui {status.run_directory}" if is_in_s3 else f"kuberl fetch {_as_arguments(job)}"
-            notes.append(f"This is the coarse curve in the job's status. For every metric: {way}")
+            notes.append(f"This is the coarse curve in the job's status. For every metric: `{way}`")
         try:
             parsed = parse_job(_document(job, status.applied.spec))
         except InvalidSpec:  # the operator is newer than this client
             return None
-        evaluations = {
-            float(each.env_steps): each.mean_return for each in (status.best_evaluation, status.evaluation) if each
-        }
-        metrics = {"meanReturn"} | ({EVALUATION} if evaluations else set())
-        return Run(
-            place, parsed, [each.to_dict() for each in status.history], {"phase": status.phase}, evaluations, metrics
-        )
+        # The status has only the best and the last evaluation. A line through those would always fall.
+        curve = [each.to_dict() for each in status.history]
+        return Run(place, parsed, curve, {"phase": status.phase}, metrics={"meanReturn"}, is_coarse=True)
 
     def _from_driver(self, job: Manifest, lines: int) -> Run | None:
         kubectl = self._kubectl.in_namespace(job["metadata"]["namespace"])
@@ -104,8 +100,11 @@ class ClusterSource:
         except ClusterError as error:
             notes.append(f"Its Events or logs cannot be read: {error}")
         if status.finished and status.attempt:
-            notes.append(f"Its pods are gone. For their stored logs: kuberl logs {_as_arguments(job)}")
+            notes.append(f"Its pods are gone. For their stored logs: `kuberl logs {_as_arguments(job)}`")
         text = write_document(_document(job, job["spec"]))
+        if run and run.curve and not run.is_coarse:  # the status is up to 10 s behind the curve
+            latest = {key: value for key, value in run.curve[-1].items() if key in _LIVE_COUNTERS}
+            job = job | {"status": job["status"] | latest}
         return RunDetails(row_of_job(job), status, status.message, text, run, events, logs, notes)
 
     def experiment(self, id: str) -> ExperimentDetails | None:

@@ -1,12 +1,13 @@
 """The page's views: the table, a run, several runs, and an experiment."""
 
 import json
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 from flask import Flask, render_template, request
-from markupsafe import Markup
+from markupsafe import Markup, escape
 from werkzeug.exceptions import BadGateway, HTTPException, NotFound
 
 from kuberl.cluster.kubectl import ClusterError
@@ -29,6 +30,7 @@ _LINES_OF_ONE_RUN, _LINES_OF_EACH_COMPARED = 1500, 400
 def add_pages(app: Flask, sources: Sequence[Source]) -> None:
     app.jinja_env.finalize = _as_printable
     app.jinja_env.filters.update(score=score, duration=duration, thousands="{:,.0f}".format, setting=_setting)
+    app.jinja_env.filters.update(with_code=_with_code)
     app.jinja_env.globals.update(address=_address, axes=charts.AXES, places=[source.label for source in sources])
 
     def find(id: str, read: Callable[[Source], Found | None]) -> Found:
@@ -41,7 +43,8 @@ def add_pages(app: Flask, sources: Sequence[Source]) -> None:
                 errors.append(str(error))
         if errors:
             raise BadGateway(" ".join(errors))
-        raise NotFound(f"There is no {id} among the runs that this page shows. It may have been deleted or moved.")
+        name = id.removeprefix("rljob:").removeprefix("rlexp:").replace(":", "/")
+        raise NotFound(f"There is no {name} among the runs that this page shows. It may have been deleted or moved.")
 
     @app.get("/")
     def runs() -> str:
@@ -69,7 +72,7 @@ def add_pages(app: Flask, sources: Sequence[Source]) -> None:
         runs = list(map(read, ids))
         groups, id_of = grouped(runs), {run.directory: id for run, id in zip(runs, ids, strict=True)}
         settings = dict(zip(groups, differing_settings(list(groups.values())), strict=True))
-        shown = {"groups": groups, "settings": settings, "id_of": id_of, "notes": code_notes(runs)}
+        shown = {"groups": groups, "settings": settings, "id_of": id_of, "notes": _notes_on(runs)}
         return render_template("compare.html", charts=_charts(groups), **shown)
 
     @app.get("/experiment")
@@ -90,6 +93,16 @@ def add_pages(app: Flask, sources: Sequence[Source]) -> None:
         return render_template("error.html", title=error.name, message=error.description), error.code or 500
 
 
+def _notes_on(runs: list[Run]) -> list[str]:
+    notes = list(code_notes(runs))
+    if coarse := [run.directory.name for run in runs if run.is_coarse and run.curve]:
+        advice = "For whole curves, `kuberl fetch` them and give the page their directory."
+        notes.append(f"For {', '.join(coarse)}, this shows only the few points in the job's status. {advice}")
+    if empty := [run.directory.name for run in runs if not run.curve]:
+        notes.append(f"There is no curve for {', '.join(empty)}.")
+    return notes
+
+
 def _charts(groups: dict[str, list[Run]]) -> charts.Charts:
     return charts.curve_charts(groups, request.args.getlist("metric"), request.args.get("x"))
 
@@ -107,3 +120,8 @@ def _as_printable(value: Any) -> Any:
 
 def _setting(value: Any) -> str:
     return value if isinstance(value, str) else "default" if value is None else json.dumps(value)
+
+
+def _with_code(text: str) -> Markup:
+    """Show what a message has in backticks as code. The text is escaped first."""
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(printable_lines(text)))))

@@ -80,3 +80,14 @@ def test_a_file_name_that_is_not_utf8_is_refused_by_name(tmp_path):
 def test_a_run_inside_a_package_and_an_odd_name_beside_the_job_are_not_shipped(tmp_path):
     files = {"maze/__init__.py": "", "maze/out/run.json": "{}", "maze/out/job.yaml": "", "caf\udce9.txt": ""}
     assert list(map(str, gathered(tmp_path, files).files)) == ["maze/__init__.py"]
+
+
+@pytest.mark.parametrize(("included", "noted"), [([], ["data/train.csv", "test.csv"]), (["data"], ["test.csv"])])
+def test_a_file_that_only_kwargs_name_gets_a_note(included, noted, tmp_path):
+    environment = {"factory": "maze:make", "kwargs": {"data": "data/train.csv", "mode": "easy"}}
+    files, evaluation = (
+        dict.fromkeys(["maze.py", "data/train.csv", "test.csv"], ""),
+        {"environmentKwargs": {"data": "test.csv"}},
+    )
+    bundle = gathered(tmp_path, files, included, environment=environment, evaluation=evaluation)
+    assert [note.removesuffix(".").partition("--include ")[2] for note in bundle.notes] == noted

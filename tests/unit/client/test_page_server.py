@@ -1,6 +1,7 @@
 """What `kuberl ui` refuses to serve, and how it reads a long curve."""
 
 import json
+import re
 
 import pytest
 
@@ -79,3 +80,10 @@ def test_a_sampled_curve_keeps_its_ends_and_drops_what_a_restart_lost(tmp_path):
     )
     assert len(points) == 7 * 11 + 6 + 11  # ten lines of each file and its last, up to step 1,500
     assert (points[0], points[-1], sorted(points)) == ((0, 1), (1699, 2), points)
+
+
+def test_backticks_in_a_message_show_as_code_and_its_text_stays_text(client, tmp_path):
+    result = {"phase": "Failed", "reason": "Broken", "message": "Try `<b>this</b>` next.", "attempt": 1}
+    (tmp_path / "given" / "mine" / "result.json").write_text(json.dumps(result))
+    table = client.get("/?token=secret", follow_redirects=True).text
+    assert "Try <code>&lt;b&gt;this&lt;/b&gt;</code> next." in client.get(re.search(r'"(/run\?[^"]+)', table)[1]).text

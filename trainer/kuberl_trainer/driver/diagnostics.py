@@ -70,8 +70,8 @@ def constant_observations(run: Evidence) -> str | None:
     if run.observations_vary or run.sampled_steps < _STEPS_TO_SEE_A_CHANGE:
         return None
     return (
-        f"The policy has seen one and the same observation in all of {run.sampled_steps:,} steps, so it cannot learn "
-        "to react. Check that step() returns the new state, and check model.inputs."
+        f"The policy has seen one and the same observation in all of {run.sampled_steps:,} sampled steps, so it "
+        "cannot learn to react. Check that step() returns the new state, and check model.inputs."
     )
 
 
@@ -81,8 +81,8 @@ def zero_rewards(run: Evidence) -> str | None:
     if run.has_reward or learns_from_other_goals or run.sampled_steps < _STEPS_TO_SEE_A_REWARD:
         return None
     return (
-        f"The reward has been 0 in all of {run.sampled_steps:,} steps, so there is nothing to learn from. Check what "
-        "step() returns. If the reward is only rare, shape it, or start episodes nearer to the goal."
+        f"The reward has been 0 in all of {run.sampled_steps:,} sampled steps, so there is nothing to learn from. "
+        "Check what step() returns. If the reward is only rare, shape it, or start episodes nearer to the goal."
     )
 
 

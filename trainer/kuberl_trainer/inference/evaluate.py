@@ -1,6 +1,7 @@
 """Evaluates a stored policy, alone or against opponents."""
 
 import logging
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -62,6 +63,7 @@ def prepare(
     policy = replace(policy, spec=with_overrides(policy.spec, overrides))
     spec, settings = policy.spec, policy.spec.evaluation or Evaluation()
     check_names(spec, policy.code_path, trains=False)
+    _note_files_apart_from_code(overrides, policy.code_path)
     if len(opponents) > MAX_OPPONENTS:
         raise refuse("--opponent", f"is given {len(opponents)} times. Give at most {MAX_OPPONENTS}.")
     usual = spec.opponents if explore is None else [_exploring(each, explore) for each in spec.opponents]
@@ -90,6 +92,17 @@ def prepare(
         same_task = runs[-1].spec.model_copy(update={"environment": spec.environment, "rollout": spec.rollout})
         return EvaluationSetup(replace(runs[-1], spec=same_task), settings, other_runs=[policy])
     return setup
+
+
+def _note_files_apart_from_code(overrides: Sequence[str], code_path: str | None) -> None:
+    """An environment often looks for a file beside its own module, which may be in the run's copy of the code."""
+    for name in (each.partition("=")[2] for each in overrides) if code_path else ():
+        if os.path.isfile(name) and not os.path.exists(Path(str(code_path), name)):  # noqa: PTH110, PTH113
+            log.warning(
+                "note: %s is not in %s, where the modules are read from. To use it, add `--code .`.",
+                printable(name),
+                printable(str(code_path)),
+            )
 
 
 def with_overrides(spec: JobSpec, overrides: Sequence[str]) -> JobSpec:

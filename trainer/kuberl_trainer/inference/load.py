@@ -109,8 +109,8 @@ def open_policy(
             log.warning("note: %s changed since this run was trained.%s", listed(changed), advice)
         if shadowed := _shadowed_data(code_path, trained):
             log.warning(
-                "note: the working directory has another version of %s, which code that opens it by a relative path "
-                "will read. To avoid that, run this command in %s.",
+                "note: the working directory has another version of %s than %s, where the modules are read from. To "
+                "use only the working directory's files, add `--code .`. To use none of them, run this command there.",
                 listed(shadowed),
                 printable(str(code_path)),
             )

@@ -8,11 +8,15 @@ from importlib.metadata import PackageNotFoundError, distribution
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from kuberl_api.errors import refuse
+from kuberl_api.errors import InvalidSpec, Problem, refuse
 from kuberl_api.spec import JobSpec
 from kuberl_trainer.common.user_code import MissingModule, find_module, make_importable
 
 log = logging.getLogger(__name__)
+
+
+class MissingPackages(InvalidSpec):
+    """This machine lacks packages that `code.pip` names. A cluster may still be able to run the job."""
 
 
 def check_names(spec: JobSpec, code_path: str | None, modules: bool = True, trains: bool = True) -> None:
@@ -63,7 +67,7 @@ def _check_packages(requirements: list[str], trains: bool) -> None:
         command = shlex.join([sys.executable, "-m", "pip", "install", *missing])
         cause = f"this machine lacks {', '.join(missing)}. To install that, run: {command}"
         if trains:
-            raise refuse("spec.code.pip", cause)
+            raise MissingPackages(Problem("spec.code.pip", cause))
         log.warning("note: spec.code.pip: %s", cause)  # only a callback may need it
 
 

@@ -112,15 +112,25 @@ def examine_job(spec: JobSpec, code_path: str) -> Iterator[Finding]:
                 yield Finding("ok", subject, f"asks for {wanted}, and sees {torch.cuda.device_count()}")
             subject = "environment"
             spaces = yield from _step_environment(spec, sampler)
+            if spec.evaluation and spec.evaluation.environment_kwargs:
+                subject = "evaluation"
+                with closing(build_for_job(spec.for_evaluation(), 1, spec.seed, sampler.device)) as held_out:
+                    check_spaces(spaces, held_out.spaces.in_order_of(spaces))
+                yield Finding("ok", subject, "its environment was built with evaluation.environmentKwargs")
             if spec.dataset:
                 subject = "dataset"
                 yield from _read_dataset(spec, spaces)
     except RunError as error:
-        yield Finding(
-            "error",
-            subject,
-            "\n".join([str(error), *[frame for frame in error.failure.frames if "kuberl_trainer" not in frame][-3:]]),
-        )
+        yield Finding("error", subject, "\n".join([str(error), *_where_to_look(error, subject, code_path)]))
+
+
+def _where_to_look(error: RunError, subject: str, code_path: str) -> list[str]:
+    """Return the last frames in the user's own modules, or else in the libraries that those use."""
+    frames = [frame for frame in error.failure.frames if "kuberl_trainer" not in frame]
+    own = [frame for frame in frames if frame.startswith(code_path) and "site-packages" not in frame]
+    if not frames and subject == "environment" and "NaN" in str(error):
+        return ["To stop there, put a breakpoint() in the environment, and use `kuberl run --serial`."]
+    return (own or frames)[-3:]
 
 
 def _read_dataset(spec: JobSpec, spaces: Spaces) -> Iterator[Finding]:
@@ -165,10 +175,6 @@ def _step_environment(spec: JobSpec, actor: BaseActor) -> Generator[Finding, Non
     if spec.teacher:
         yield Finding("ok", "teacher", f"{spec.teacher.label} chose an action for each step")
     yield from baseline
-    if spec.evaluation and spec.evaluation.environment_kwargs:
-        with closing(build_for_job(spec.for_evaluation(), 1, spec.seed, actor.device)) as held_out:
-            check_spaces(env.spaces, held_out.spaces.in_order_of(env.spaces))
-        yield Finding("ok", "evaluation", "its environment was built with evaluation.environmentKwargs")
     warnings = relevant_warnings(spec.model, env.warnings)
     yield from (Finding("warning", "spaces", message) for message in warnings.values())
     if not warnings:

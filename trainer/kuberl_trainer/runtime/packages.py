@@ -97,7 +97,7 @@ class Installer:
         if done.returncode:
             text = re.sub(r"(?<=://)[^/\s]+@", "****@", done.stdout.decode(errors="replace"))
             log.error("%s", text)
-            raise _failure(text, retryable)
+            raise _failure(text, urlsplit(self._variables().get("PIP_INDEX_URL", "")).hostname, retryable)
 
     def _variables(self) -> dict[str, str]:
         """They are given to pip alone, since the index's URL may hold a password."""
@@ -121,10 +121,10 @@ def _in_image() -> dict[str, str]:
     return {canonicalize_name(each.name): each.version for each in reversed(list(distributions()))}
 
 
-def _failure(output: str, retryable: bool) -> RunError:
+def _failure(output: str, index_host: str | None, retryable: bool) -> RunError:
     lines = dict.fromkeys(" ".join(line.split()) for line in output.partition("To fix this you could")[0].splitlines())
     cause = " ".join(line for line in lines if line and not _NOISE.match(line))[-_LONGEST_CAUSE:]
-    advice = "Check the names and versions, and that the pods can reach the index."
+    advice = f"Check the names and versions, and that the pods can reach {index_host or 'the default index'}."
     if "(constraint)" in output:
         advice = "code.pip cannot replace a package of the image. Choose versions that fit it, or build your own image."
-    return run_error(_FAILED, f"spec.code.pip: pip says: {cause} {advice}", retryable=retryable)
+    return run_error(_FAILED, f"spec.code.pip: pip says: {cause.rstrip('.')}. {advice}", retryable=retryable)

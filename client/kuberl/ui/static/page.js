@@ -37,7 +37,7 @@ function drawCharts() {
       font: {color, family: fontFamily, size: 12},
       paper_bgcolor: "#0000",
       plot_bgcolor: "#0000",
-      xaxis: {...axis, title: {text: panel.axis, standoff: 6}, rangemode: "tozero", tickformat: "~s"},
+      xaxis: {...axis, title: {text: panel.axis, standoff: 6}, rangemode: "tozero", tickformat: "~s", ...(panel.tickStep && {dtick: panel.tickStep})},
       yaxis: axis,
       showlegend: hasLegend,
       legend: {orientation: "h", yref: "container", y: 0, yanchor: "bottom"},
