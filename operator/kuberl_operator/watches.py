@@ -62,10 +62,18 @@ def _handler(subscription: Subscription, kind: str) -> Callable[..., Any]:
     return handle
 
 
+class _NoDiffs(kopf.StatusDiffBaseStorage):
+    """By default, kopf copies each event's object several times to find its changes, which no handler here uses."""
+
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return kopf.BodyEssence()
+
+
 def _settings(subscriptions: Sequence[Subscription]) -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.scanning.disabled = True  # it would need the right to watch namespaces and every CRD
     settings.posting.enabled = False
+    settings.persistence.diffbase_storage = _NoDiffs()
     for kind in RESOURCES.keys() - {each.kind for each in subscriptions}:
         labels = {each.owner_label for each in subscriptions if kind in each.owned_kinds}
         if len(labels) == 1:  # a selector cannot ask for one label or another

@@ -5,7 +5,7 @@ A job's template cannot override the required parts, because `policies/templates
 
 import json
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Self
 
 from kuberl_api import __version__, contract
@@ -23,6 +23,22 @@ from kuberl_operator.manifests.merge import merge
 from kuberl_operator.manifests.resources import TOKEN_KEY
 from kuberl_operator.observed import ATTEMPT_LABEL, GENERATION_ANNOTATION, INDEX_LABEL, REPLICAS_ANNOTATION, Job
 from kuberl_operator.settings import Settings
+
+_MOST_CACHED_SPECS, _MOST_CACHED_CHARACTERS = 2048, 4096
+
+
+class _ParsedSpec:
+    """A spec and its pods' sizes. Each pass over a job needs them, and they change only with an edit."""
+
+    def __init__(self, text: str) -> None:
+        self.spec = parse_spec(json.loads(text))
+
+    @cached_property
+    def plans(self) -> dict[Role, PodPlan]:
+        return plan_pods(self.spec, make_plan(self.spec).batch_size)
+
+
+_recently_parsed = lru_cache(_MOST_CACHED_SPECS)(_ParsedSpec)
 
 
 @dataclass(frozen=True)
@@ -52,8 +68,13 @@ class Blueprint:
         return spec | {"rollout": spec["rollout"] | {"replicas": self.autoscaled_replicas}}
 
     @cached_property
+    def _parsed(self) -> _ParsedSpec:
+        text = json.dumps(self.spec_in_force)
+        return _recently_parsed(text) if len(text) <= _MOST_CACHED_CHARACTERS else _ParsedSpec(text)
+
+    @property
     def spec(self) -> JobSpec:
-        return parse_spec(self.spec_in_force)
+        return self._parsed.spec
 
     @cached_property
     def next_scheduling(self) -> AttemptScheduling:
@@ -69,9 +90,9 @@ class Blueprint:
         edited = self.applied.rollout_generation > self.current.generation
         return replace(gang, has_rollout=True, rollout_was_edited=edited)
 
-    @cached_property
+    @property
     def plans(self) -> dict[Role, PodPlan]:
-        return plan_pods(self.spec, make_plan(self.spec).batch_size)
+        return self._parsed.plans
 
     @property
     def claim_name(self) -> str | None:
