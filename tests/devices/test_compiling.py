@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from kuberl_trainer.algorithms.compiled_update import CompiledUpdate
+from kuberl_trainer.hardware.capture import CapturedUpdate
 from kuberl_trainer.hardware.compile import Compiler
 from kuberl_trainer.hardware.torch_private import tensors_in
 from kuberl_trainer.models.distributions import Distribution
@@ -75,6 +76,19 @@ def test_a_captured_update_launches_only_its_input_copies_and_never_waits(name, 
         states.append(stored(tmp_path / str(compiles)).checkpoints.newest()[1].state)
     torch.testing.assert_close(*states, rtol=1e-2, atol=1e-3)
     assert machine is None or replayed == [(1, 0, {"copy"})] * 4
+
+
+def test_an_update_that_cuda_refuses_to_capture_still_runs_once_for_each_call(machine, monkeypatch):
+    def refuse(*args, **kwargs):
+        raise RuntimeError("operation not permitted when stream is capturing")
+
+    torch.cuda.set_device(GPU)
+    monkeypatch.setattr(torch.cuda, "graph", refuse)
+    notes, total = [], torch.zeros((), device=GPU)
+    update = CapturedUpdate(total.add_, Compiler(GPU, lambda reason, message: notes.append(message)))
+    assert [update((), torch.ones((), device=GPU)).item() for _ in range(6)] == [1, 2, 3, 4, 5, 6]
+    [message] = notes
+    assert "without a CUDA graph. operation not permitted" in message
 
 
 def test_a_distribution_is_kept_until_its_backward_pass(machine):

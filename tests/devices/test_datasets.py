@@ -67,7 +67,11 @@ def test_a_rank_samples_with_a_recurrent_teacher_on_its_gpu(environment, machine
 def test_an_update_on_a_dataset_is_compiled(name, machine, tmp_path):
     torch.compiler.reset()
     spec = {"environment": {"factory": NOISE, "kwargs": {"continuous": True}}, "model": {"hidden": [8]}}
-    dataset, learner = dataset_of(tmp_path, spec["environment"], machine), {"gpusPerPod": 1, "compile": True}
-    training = job(algorithm={name: {}}, dataset=dataset, learner=learner, stop={"updates": 8}, **spec)
-    assert succeeded(drive(training, tmp_path / "run")).notices == []
+    spec["dataset"], states = dataset_of(tmp_path, spec["environment"], machine), []
+    for compiles in (True, False):
+        learner, algorithm = {"gpusPerPod": 1, "compile": compiles}, {name: {"learningRateSchedule": "linear"}}
+        training = job(algorithm=algorithm, learner=learner, stop={"updates": 8}, **spec)
+        assert succeeded(drive(training, tmp_path / str(compiles))).notices == []
+        states.append(stored(tmp_path / str(compiles)).checkpoints.newest()[1].state)
+    torch.testing.assert_close(*states, rtol=1e-3, atol=1e-4)
     assert machine is None or machine.graph_replays == 4  # the first four updates lead to the capture

@@ -5,6 +5,7 @@ from math import ceil, log
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from kuberl_trainer.hardware.collectives import Collectives
 from kuberl_trainer.hardware.devices import HOST
@@ -109,8 +110,10 @@ class FlatAdam(nn.Module):
         first_share, second_share = (-(self.steps * log(beta)).expm1() for beta in ADAM_BETAS)  # 1 - beta ** steps
         deviation = (self.second_moment / second_share).sqrt() + self._epsilon
         change = self.first_moment / deviation * (self.learning_rate / first_share)
-        for span, part in zip(self._spans, self._split(change), strict=True):
-            span.sub_(part)
+        starts = [int(span.storage_offset()) for span in self._spans]
+        ends = [*starts[1:], len(self.weights)]
+        parts = zip(self._split(change), starts, ends, strict=True)
+        self.weights.sub_(torch.cat([pad(part, (0, end - start - len(part))) for part, start, end in parts]))
 
     def _split(self, flat: Tensor) -> Sequence[Tensor]:
         return flat.split_with_sizes(self._span_sizes) if len(self._spans) > 1 else [flat]

@@ -108,7 +108,7 @@ class _Variant:
         else:
             compiled = self._compiler(trace.graph.forward, pure=False, name="the update")
             replay = torch.no_grad()(partial(compiled, *trace.buffers))
-            self._replay = replay if device == HOST else _CudaGraph(replay, device)
+            self._replay = replay if device == HOST else _CudaGraph(replay, self._compiler)
 
 
 class _Input:
@@ -131,20 +131,27 @@ class _Input:
 class _CudaGraph:
     """Its first call compiles and tunes the kernels, which a capture forbids. It then captures them."""
 
-    def __init__(self, launch: Callable[[], None], device: torch.device) -> None:
-        self._launch, self._device = launch, device
-        self._graph: torch.cuda.CUDAGraph | None = None
+    def __init__(self, launch: Callable[[], None], compiler: Compiler) -> None:
+        self._launch, self._compiler = launch, compiler
+        self._next_call: Callable[[], None] = self._launch_and_capture
 
     def __call__(self) -> None:
-        if self._graph is not None:
-            self._graph.replay()
-            return
-        stream, main_stream = torch.cuda.Stream(self._device), torch.cuda.current_stream(self._device)
+        self._next_call()
+
+    def _launch_and_capture(self) -> None:
+        device = self._compiler.device
+        stream, main_stream = torch.cuda.Stream(device), torch.cuda.current_stream(device)
         stream.wait_stream(main_stream)
         with torch.cuda.stream(stream):
             self._launch()
         main_stream.wait_stream(stream)
-        self._graph = torch.cuda.CUDAGraph()
-        # Capturing runs nothing. Other threads may use the GPU meanwhile, as one does to copy a checkpoint.
-        with torch.cuda.graph(self._graph, stream=stream, capture_error_mode="thread_local"):
-            self._launch()
+        graph = torch.cuda.CUDAGraph()
+        try:
+            # Capturing runs nothing. Other threads may use the GPU meanwhile, as one does to copy a checkpoint.
+            with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+                self._launch()
+        except RuntimeError as error:
+            self._next_call, cause = self._launch, str(error).partition("\n")[0][:300]
+            self._compiler.warn("NotCompiled", f"learner.compile: the update runs without a CUDA graph. {cause}")
+        else:
+            self._next_call = graph.replay
