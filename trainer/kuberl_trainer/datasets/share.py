@@ -15,6 +15,7 @@ from kuberl_trainer.fragment import Batch
 from kuberl_trainer.spaces import Spaces, key_of
 
 MOST_EPISODES = 10_000_000
+_EPISODES_AT_A_TIME = 32
 
 
 class DatasetShare:
@@ -70,7 +71,9 @@ class DatasetShare:
         return DatasetSummary.total(each.summary for each in self._episodes(indices))
 
     def _episodes(self, indices: Sequence[int]) -> Iterator[Episode]:
-        stored = iter(self._files.storage.get_episodes(indices))
+        # Each call opens the file anew, which empties the caches that HDF5 fills as it reads.
+        groups = (indices[start : start + _EPISODES_AT_A_TIME] for start in range(0, len(indices), _EPISODES_AT_A_TIME))
+        stored = (episode for group in groups for episode in self._files.storage.get_episodes(group))
         for index in indices:
             try:
                 episode = read_episode(next(stored), self._spaces)

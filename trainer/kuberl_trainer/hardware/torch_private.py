@@ -52,6 +52,12 @@ def foreach_lerp(tensors: list[Tensor], ends: list[Tensor], weight: float) -> No
     torch._foreach_lerp_(tensors, ends, weight)
 
 
+def onednn_linear(values: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """Like `torch.nn.functional.linear` on a CPU, but by oneDNN, and with no gradient."""
+    outputs: Tensor = torch.ops.mkldnn._linear_pointwise(values, weight, bias, "none", [], "")
+    return outputs
+
+
 def gloo_options(address: str, timeout: timedelta) -> Any:
     """Return the options for a `ProcessGroupGloo` that binds `address` and uses one thread."""
     gloo: Any = dist.ProcessGroupGloo

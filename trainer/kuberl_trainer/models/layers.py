@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from kuberl_trainer.models.linear import apply_linear
 from kuberl_trainer.models.stacked_mlp import suits_tanh_network, tanh_network
 
 Layer = TypeVar("Layer", nn.Linear, nn.Conv2d)
@@ -67,7 +68,7 @@ class MLP(nn.Module):
         if self.activation == "tanh" and self._hidden and not self._norms and suits_tanh_network(values):
             return tanh_network(values, self.tensors())
         for index, layer in enumerate(self._hidden):
-            values = layer.forward(values)
+            values = apply_linear(layer, values)
             values = ACTIVATIONS[self.activation](self._norms[index].forward(values) if self._norms else values)
         return self.output.forward(values).float()
 
