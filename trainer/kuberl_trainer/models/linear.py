@@ -16,7 +16,7 @@ _LEAST_ROWS, _LEAST_MULTIPLICATIONS = 128, 2**22
 
 @cache
 def onednn_is_faster() -> bool:
-    processor = getattr(torch.cpu, "get_capabilities", dict)()  # older versions of torch lack it
+    processor: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()  # older versions of torch lack it
     return bool(processor.get("avx512_f") and "AMD" in processor["cpu_name"] and torch.backends.mkldnn.is_available())
 
 
