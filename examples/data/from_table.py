@@ -17,12 +17,13 @@ from minari.data_collector import EpisodeBuffer
 from minari.dataset.minari_storage import MinariStorage
 
 OBSERVED = ("cos", "sin", "speed")
+COLUMNS = ("episode", *OBSERVED, "torque", "reward", *(f"next_{name}" for name in OBSERVED), "terminated")
 
 
 def as_episode(rows):
     observations = [[row[name] for name in OBSERVED] for row in rows]
     observations.append([rows[-1][f"next_{name}"] for name in OBSERVED])  # an episode has one more than it has steps
-    terminations = [bool(int(row["terminated"])) for row in rows]
+    terminations = [{0: False, 1: True}[float(row["terminated"])] for row in rows]
     return EpisodeBuffer(
         observations=np.array(observations, np.float32),
         actions=np.array([[row["torque"]] for row in rows], np.float32),
@@ -33,16 +34,28 @@ def as_episode(rows):
     )
 
 
+def rows_in(file):
+    reader = csv.DictReader(file, skipinitialspace=True)
+    reader.fieldnames = [name.strip().lower() for name in reader.fieldnames or ()]
+    if missing := [name for name in COLUMNS if name not in reader.fieldnames]:
+        sys.exit(f"The first line does not name {', '.join(missing)}. It must name every column, with commas between.")
+    return (row for row in reader if any(row.values()))
+
+
 def episodes_in(file):
     seen = set()
-    for name, rows in groupby(csv.DictReader(file), key=lambda row: row["episode"]):
+    for name, rows in groupby(rows_in(file), key=lambda row: row["episode"]):
         if name in seen:
             sys.exit(f"The rows of episode {name} are not together. Sort the table by episode, and then by time.")
         seen.add(name)
         try:
             yield as_episode(list(rows))
         except (KeyError, TypeError, ValueError) as error:
-            sys.exit(f"Episode {name} lacks a column or a number: {error}")
+            sys.exit(
+                f"Episode {name} has a cell that is not a plain number, or a `terminated` that is not 0 or 1: {error}"
+            )
+    if not seen:
+        sys.exit("The table has no steps. Export it again.")
 
 
 table, dataset, env = Path(sys.argv[1]), Path(sys.argv[2]).absolute(), gymnasium.make("Pendulum-v1")

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from unittest import mock
 
 import numpy as np
 import onnxruntime
@@ -14,6 +15,7 @@ from kuberl.cli import main
 from kuberl_api.errors import InvalidSpec
 from kuberl_api.plan import make_plan
 from kuberl_api.progress_text import progress_line
+from kuberl_trainer.driver.metrics import RunMetrics
 from kuberl_trainer.driver.server import driver_pages
 from kuberl_trainer.inference.evaluate import prepare
 from kuberl_trainer.inference.load import open_policy
@@ -76,15 +78,17 @@ def nim(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def signals(tmp_path_factory):
-    return trained(
-        tmp_path_factory.mktemp("signals"),
-        environment=SIGNALS,
-        algorithm={"ppo": PPO["ppo"] | {"batchSize": 256, "gamma": 0}},
-        rollout={"replicas": 2, "envsPerWorker": 16},
-        policies=LONG_AND_SHORT,
-        evaluation={"everyEnvSteps": 4096},
-        stop={"envSteps": 8192},
-    )
+    """It reports at least at each evaluation. By the clock, a quick machine's last report would cover the whole run."""
+    with mock.patch.object(RunMetrics, "report_due", True):
+        return trained(
+            tmp_path_factory.mktemp("signals"),
+            environment=SIGNALS,
+            algorithm={"ppo": PPO["ppo"] | {"batchSize": 256, "gamma": 0}},
+            rollout={"replicas": 2, "envsPerWorker": 16},
+            policies=LONG_AND_SHORT,
+            evaluation={"everyEnvSteps": 1024},
+            stop={"envSteps": 8192},
+        )
 
 
 def test_self_play_solves_nim_and_its_rating_rises(nim):

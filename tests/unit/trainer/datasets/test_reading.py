@@ -182,7 +182,8 @@ def test_the_environment_that_the_metadata_names_is_never_built(tmp_path):
 def test_the_example_turns_a_table_into_a_dataset(tmp_path):
     rows = ["episode,cos,sin,speed,torque,reward,next_cos,next_sin,next_speed,terminated"]
     rows += ["a,1,0,0,2,-1,1,0,1,0", "a,1,0,1,-1,-2,1,0,2,0", "b,0,1,5,0,-4,0,1,6,1"]
-    (tmp_path / "steps.csv").write_text("\r\n".join(rows), encoding="utf-8-sig")
+    as_exported = [rows[0].title().replace(",", ", "), *rows[1:3], " ", ",,,,,,,,,", f"{rows[3]}.0"]
+    (tmp_path / "steps.csv").write_text("\r\n".join(as_exported), encoding="utf-8-sig")
     script = EXAMPLES / "data" / "from_table.py"
     (tmp_path / "mixed.csv").write_text("\n".join([*rows, rows[1]]))
     refused = subprocess.run(
