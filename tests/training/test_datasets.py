@@ -97,7 +97,9 @@ def test_the_held_out_loss_shows_what_training_never_saw(tmp_path):
 
     dataset = written(tmp_path / "data", map(episode, range(20)))
     algorithm = {"bc": QUICK | {"heldOutShare": 0.1}}
-    trained(tmp_path / "run", environment=PENDULUM, dataset=dataset, algorithm=algorithm, stop={"updates": 400})
+    # A report averages whatever its seconds covered. The second attempt's can cover only the last update.
+    for updates in (399, 400):
+        trained(tmp_path / "run", environment=PENDULUM, dataset=dataset, algorithm=algorithm, stop={"updates": updates})
     # At minStd, a miss of one half range costs 1 / (2 * 0.1 ** 2), less the density's peak.
     assert latest_metrics(tmp_path / "run")["heldOutLoss"] == pytest.approx(50 - 1.38, rel=0.1)
 
