@@ -8,6 +8,7 @@ from kuberl_trainer.common.messages import TrainResult
 from kuberl_trainer.common.metrics import MetricAccumulator
 from kuberl_trainer.driver.diagnoser import Diagnoser
 from kuberl_trainer.driver.diagnostics import RULES
+from kuberl_trainer.driver.evaluation import Evaluations
 from kuberl_trainer.driver.metrics import RunMetrics
 from kuberl_trainer.envs.spaces import describe
 from kuberl_trainer.local.train import train
@@ -38,6 +39,19 @@ BROKEN = {
 }
 
 
+@pytest.fixture
+def every_evaluation(monkeypatch):
+    """None begins until the last is collected, which goes by the clock. So a quick machine would skip most of them."""
+    begin = Evaluations.begin
+
+    def begin_and_collect(evaluations, snapshot, spec):
+        begin(evaluations, snapshot, spec)
+        evaluations.poll(spec)
+
+    monkeypatch.setattr(Evaluations, "begin", begin_and_collect)
+
+
+@pytest.mark.usefixtures("every_evaluation")
 @pytest.mark.parametrize("reason", RULES)
 def test_a_broken_run_succeeds_but_says_what_looks_wrong(reason, tmp_path, caplog):
     spec, advice = BROKEN[reason]
