@@ -55,6 +55,8 @@ class MetricAccumulator:
     peaks: dict[str, float] = field(default_factory=dict)
     warnings: dict[str, str] = field(default_factory=dict)
     """Messages for the user, by reason."""
+    checked_steps: int = 0
+    """The sampled steps that the next two fields describe. Those of an unfinished or lost fragment are left out."""
     has_reward: bool = False
     """Whether any step had a reward other than 0."""
     observations_vary: bool = False
@@ -96,6 +98,7 @@ class MetricAccumulator:
         self.episodes += other.episodes
         self.recent_returns = (self.recent_returns + other.recent_returns)[-RETURN_WINDOW:]
         self.first_returns = (self.first_returns + other.first_returns)[:RETURN_WINDOW]
+        self.checked_steps += other.checked_steps
         self.has_reward |= other.has_reward
         self.observations_vary |= other.observations_vary
         self.totals.update(other.totals)

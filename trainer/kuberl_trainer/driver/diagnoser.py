@@ -34,7 +34,7 @@ class Diagnoser:
             self._recent[name].append(value)
         if metrics.last_interval.episodes and metrics.mean_return is not None:
             self._returns.append((metrics.env_steps, metrics.mean_return))
-            self._sampled_at_last_end = metrics.totals["sampled_steps"]
+            self._sampled_at_last_end = metrics.checked_steps
 
     def update(self, spec: JobSpec, plan: Plan, evaluations: Sequence[EvaluationResult]) -> None:
         for result in evaluations if self._returns else ():
@@ -47,7 +47,7 @@ class Diagnoser:
                 log.warning("warning: %s. %s", each.reason, each.message)
 
     def _evidence(self, spec: JobSpec, plan: Plan) -> Evidence:
-        metrics, sampled = self._metrics, self._metrics.totals["sampled_steps"]
+        metrics, sampled = self._metrics, self._metrics.checked_steps
         # A fine-tuned policy may be good from its first episode, and an opponent that learns can hold a return down.
         has_learning_rival = spec.self_play is not None or len(spec.trained_policies) > 1
         shows_learning = spec.checkpoint.resume_from is None and not has_learning_rival

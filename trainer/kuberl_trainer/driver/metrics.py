@@ -70,6 +70,7 @@ class RunMetrics:
         self.diagnostics = resumed.diagnostics if resumed else []
         self.dataset = resumed.dataset if resumed else None
         self.critic_warmup = resumed.critic_warmup if resumed else None
+        self.checked_steps = 0
         self.has_reward = self.observations_vary = False
         self.last_interval = MetricAccumulator()
         self.attributes = resumed.attributes if resumed else {}
@@ -138,6 +139,7 @@ class RunMetrics:
     def close_interval(self) -> dict[str, Any]:
         """End the interval, and return its line of the curve."""
         interval = self.last_interval = self._interval.take()
+        self.checked_steps += interval.checked_steps
         self.has_reward |= interval.has_reward
         self.observations_vary |= interval.observations_vary
         if self.first_returns is not None:

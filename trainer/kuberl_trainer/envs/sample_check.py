@@ -23,8 +23,11 @@ class SampleCheck:
         self._has_reward = self._observations_vary = False
         self._blocks = 0
 
-    def note(self, obs: dict[str, Tensor], action: Tensor, reward: Tensor, tally: MetricAccumulator) -> None:
-        """`obs` is [T + 1, B, ...], `action` is [T, B, A] and `reward` is [T, B]."""
+    def note(
+        self, obs: dict[str, Tensor], action: Tensor, reward: Tensor, steps: int, tally: MetricAccumulator
+    ) -> None:
+        """`obs` is [T + 1, B, ...], `action` is [T, B, A] and `reward` is [T, B]. `steps` leaves out idle ones."""
+        tally.checked_steps += steps
         if not self._observations_vary:
             first = self._first = self._first or {key: obs[key][0, 0].clone() for key in self._keys}
             self._observations_vary = any(bool((obs[key] != first[key]).any()) for key in self._keys)

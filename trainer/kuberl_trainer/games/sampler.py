@@ -119,7 +119,7 @@ class GameSampler:
             ranges.refuse_unusable({**batch.obs, "reward": batch.reward})
             ranges.refuse_unusable(batch.final_obs)
         ranges.warn_of_doubtful(batch.obs, torch.zeros_like(batch.terminated))
-        self._checks[name].note(batch.obs, batch.action, batch.reward, self.env.tally)
+        self._checks[name].note(batch.obs, batch.action, batch.reward, batch.steps, self.env.tally)
         if self._device == HOST:
             return policy.annotate(batch)
         return annotate_on_gpu(policy, batch, self._device, self._for_host)

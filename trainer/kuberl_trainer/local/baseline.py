@@ -30,7 +30,6 @@ def play_randomly(env: BatchedEnv, device: torch.device, seed: int) -> Iterator[
     env.tally.take()
     sampler, tally = Sampler(env, RandomPolicy(env.spaces), device), env.tally
     keys, ranges = [leaf.key for leaf in env.spaces.inputs], dict[str, tuple[float, float]]()
-    first_seen, varies = dict[str, Tensor](), False
     steps, deadline = 0, perf_counter() + _SECONDS
     while not steps or (
         tally.episodes < max(_EPISODES, 4 * env.count) and steps < _MOST_STEPS and perf_counter() < deadline
@@ -38,8 +37,6 @@ def play_randomly(env: BatchedEnv, device: torch.device, seed: int) -> Iterator[
         for batch in sampler.sample_all(_STEPS_AT_A_TIME):
             for key, values in {**{key: batch.obs[key] for key in keys}, "reward": batch.reward}.items():
                 ranges[key] = _widened(ranges.get(key), values)
-            for key in keys:
-                varies |= bool((batch.obs[key] != first_seen.setdefault(key, batch.obs[key][0, 0])).any())
         steps += _STEPS_AT_A_TIME
     means = tally.means()
     if tally.episodes:
@@ -53,7 +50,7 @@ def play_randomly(env: BatchedEnv, device: torch.device, seed: int) -> Iterator[
     for key, (low, high) in ranges.items():
         extent = f"was always {score(low)}" if low == high else f"ranged from {score(low)} to {score(high)}"
         yield Finding("ok", _SUBJECT, f"{key} {extent}")
-    if not varies:
+    if not tally.observations_vary:
         yield Finding("warning", _SUBJECT, "The observation never changed. Check that step() returns the new state.")
 
 

@@ -140,10 +140,10 @@ class Sampler:
 
     def _take_rows(self) -> tuple[RolloutBuffer, Tensor]:
         """Remove the unfinished rows, and return them with the id of each column's first step."""
-        rows, step_ids = concatenate(self._unfinished), self._step_ids
+        rows, step_ids, steps = concatenate(self._unfinished), self._step_ids, self._unfinished_steps
         self._unfinished, self._unfinished_steps = [], 0
         self._step_ids = step_ids + ((~rows.idle).sum(0) if self.env.idles else len(rows.idle)) * self.env.count
-        self._check.note(rows.obs, rows.action, rows.reward, self.env.tally)
+        self._check.note(rows.obs, rows.action, rows.reward, steps, self.env.tally)
         if not self.env.keeps_score:
             self._episodes.count(rows.reward, rows.done, rows.idle, self.env.tally)
         return rows, step_ids
