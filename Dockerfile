@@ -23,11 +23,17 @@ ARG TORCH_VERSION=
 RUN python /src/docker/write_constraints.py . "$TORCH_VERSION" && \
     python /src/docker/list_requirements.py /src/pyproject.toml .
 
-FROM base AS wheel
+# For the wheel's native kernel, and for learner.compile. Inductor builds C++ and runs openssl, and Triton builds C.
+FROM base AS compiler
+# Debian removes a package's old versions, so a pin would break the build.
+# hadolint ignore=DL3008
+RUN apt-get update && apt-get install --yes --no-install-recommends g++ openssl && rm -rf /var/lib/apt/lists/*
+
+FROM compiler AS wheel
 WORKDIR /src
 COPY constraints.txt ./
 RUN pip install --constraint constraints.txt hatchling
-COPY pyproject.toml README.md LICENSE ./
+COPY pyproject.toml hatch_build.py README.md LICENSE ./
 COPY api api
 COPY client client
 COPY operator operator
@@ -41,12 +47,6 @@ RUN --mount=from=wheel,source=/dist,target=/dist \
     pip install --no-index "$(echo /dist/*.whl)[operator]"
 USER 65532:65532
 ENTRYPOINT ["python", "-m", "kuberl_operator"]
-
-# For learner.compile. Inductor builds C++ and runs openssl, and Triton builds its launchers in C.
-FROM base AS compiler
-# Debian removes a package's old versions, so a pin would break the build.
-# hadolint ignore=DL3008
-RUN apt-get update && apt-get install --yes --no-install-recommends g++ openssl && rm -rf /var/lib/apt/lists/*
 
 FROM compiler AS trainer
 # PyPI's torch brings gigabytes of CUDA libraries. This index has the same version without them.

@@ -3,6 +3,7 @@ BIN := .venv/bin
 PIP_INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 TRAINER_INSTALLED := .venv/.trainer-installed
 INSTALLED := .venv/.installed
+BUILT_FROM := pyproject.toml constraints.txt hatch_build.py trainer/kuberl_trainer/fastpath/products.c
 EVERYTHING := '.[trainer,operator,tune,s3,datasets,onnx,plot,ui,video,atari,box2d,mujoco]' --requirement requirements-dev.txt
 
 # On Linux, PyPI's torch brings gigabytes of CUDA libraries. TORCH=cpu avoids them, and TORCH=default leaves the choice
@@ -36,12 +37,12 @@ test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 @$(call install-cpu-torch,$(BIN),$(PIP_INSTALL),$(TORCH_PIN))
 endef
 
-$(TRAINER_INSTALLED): pyproject.toml constraints.txt
+$(TRAINER_INSTALLED): $(BUILT_FROM)
 	$(prepare-venv)
 	$(PIP_INSTALL) --editable '.[trainer]'
 	touch $@
 
-$(INSTALLED): pyproject.toml constraints.txt requirements-dev.txt
+$(INSTALLED): $(BUILT_FROM) requirements-dev.txt
 	$(prepare-venv)
 	$(PIP_INSTALL) --editable $(EVERYTHING)
 	touch $@ $(TRAINER_INSTALLED)

@@ -14,6 +14,8 @@ class Drones(VectorEnv):
     That term changes its sign halfway through an episode. So it adds up to 0, and it disturbs learning but no return.
     """
 
+    capturable = True  # `step` changes its tensors in place, so learner.compile may replay it as a graph
+
     def __init__(self, num_envs, device, noise=0.0):
         self.num_envs, self.device, self.noise = num_envs, device, noise
         self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
@@ -30,13 +32,16 @@ class Drones(VectorEnv):
 
     def step(self, thrust):
         extra = self._extra_reward()
-        self.velocity = 0.8 * self.velocity + 0.05 * thrust.clamp(-1, 1)
-        self.position, self.age = self.position + self.velocity, self.age + 1
+        self.velocity.copy_(0.8 * self.velocity + 0.05 * thrust.clamp(-1, 1))
+        self.position += self.velocity
+        self.age += 1
         reward = 0.5 * (-self.position.norm(dim=1)).exp() + extra
         final_obs, ended = self._observation(), self.age >= STEPS
         position, bias = self._draw()
-        self.position, self.bias = position.where(ended[:, None], self.position), bias.where(ended, self.bias)
-        self.velocity, self.age = self.velocity * ~ended[:, None], self.age * ~ended
+        self.position.copy_(position.where(ended[:, None], self.position))
+        self.bias.copy_(bias.where(ended, self.bias))
+        self.velocity *= ~ended[:, None]
+        self.age *= ~ended
         return self._observation(), reward, torch.zeros_like(ended), ended, {"final_obs": final_obs}
 
     def shorten_episodes(self, elapsed):
@@ -44,7 +49,7 @@ class Drones(VectorEnv):
 
     def _draw(self):
         draws = torch.randn(self.num_envs, 3, generator=self.random, device=self.device)
-        return draws[:, :2], self.noise * draws[:, 2]
+        return draws[:, :2].clone(), self.noise * draws[:, 2]
 
     def _extra_reward(self):
         return self.bias.where(self.age < STEPS / 2, -self.bias)

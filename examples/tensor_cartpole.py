@@ -12,6 +12,8 @@ TRACK_END, FALLEN = 2.4, radians(12)
 
 
 class TensorCartPole(VectorEnv):
+    capturable = True  # `step` changes its tensors in place, so learner.compile may replay it as a graph
+
     def __init__(self, num_envs, device, max_steps=500):
         self.num_envs, self.device, self.max_steps = num_envs, device, max_steps
         self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
@@ -32,8 +34,8 @@ class TensorCartPole(VectorEnv):
         terminated = (reached[:, 0].abs() > TRACK_END) | (reached[:, 2].abs() > FALLEN)
         truncated = self.age >= self.max_steps
         # Picking out the carts that ended would wait for the device, so every cart draws a start.
-        ended = terminated | truncated
-        self.state = torch.where(ended[:, None], self._starts(), reached)
+        ended, starts = terminated | truncated, self._starts()
+        self.state.copy_(torch.where(ended[:, None], starts, reached))
         self.age.masked_fill_(ended, 0)
         reward = torch.ones(self.num_envs, device=self.device)
         return self.state, reward, terminated, truncated, {"final_obs": reached}

@@ -81,7 +81,7 @@ jobs:
 
   # The chart comes after the images, so that it never names one that is missing.
   release:
-    name: Publish the chart and the wheel
+    name: Publish the chart and the wheels
     needs: [check, images]
     runs-on: ubuntu-24.04
     timeout-minutes: 20
@@ -95,11 +95,12 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - name: Build the wheel, and install it for its SBOM
+      - name: Build the wheels, with and without the native kernel, and install one for the SBOM
         run: |
           pip install --constraint constraints.txt build hatchling
           python -m build --wheel --no-isolation --outdir dist
-          pip install --constraint constraints.txt --target "$RUNNER_TEMP/installed" dist/*.whl
+          HATCH_BUILD_NO_HOOKS=true python -m build --wheel --no-isolation --outdir dist
+          pip install --constraint constraints.txt --target "$RUNNER_TEMP/installed" dist/*-linux_x86_64.whl
       - uses: anchore/sbom-action@v0
         with:
           path: ${{ runner.temp }}/installed

@@ -6,6 +6,7 @@ RUN_FILE = "run.json"
 JOB_FILE = "job.yaml"
 RESULT_FILE = "result.json"
 PACKAGES_FILE = "packages.txt"  # the versions that code.pip was resolved to
+COMPILED_FILE = "compiled.bin"  # torch's compiler caches, for the next attempt on a cluster
 CODE_DIRECTORY = "code"  # a resume with changed code adds code-<attempt>
 METRICS_DIRECTORY = "metrics"
 TENSORBOARD_DIRECTORY = "tensorboard"
@@ -21,6 +22,7 @@ CURVE_FILES = RUN_FILE, JOB_FILE, RESULT_FILE, METRICS_DIRECTORY  # all that a p
 _OWN_NAMES = {
     *(RUN_FILE, JOB_FILE, RESULT_FILE, PACKAGES_FILE, METRICS_DIRECTORY, TENSORBOARD_DIRECTORY, LOGS_DIRECTORY),
     *(CHECKPOINTS_DIRECTORY, BEST_DIRECTORY, MILESTONES_DIRECTORY, PLAYERS_DIRECTORY, EXCHANGE_DIRECTORY),
+    COMPILED_FILE,
 }
 
 

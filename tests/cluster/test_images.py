@@ -13,9 +13,11 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
+from kuberl_trainer.fastpath.native_mlp import LIBRARY
 from kuberl_trainer.hardware.preflight import versions
 from tests.cluster.harness import project
 from tests.cluster.harness.images import dockerfile
+from tests.cluster.jobs import Job
 
 BIN = Path(sys.executable).parent
 STAGES = dockerfile.read_stages(project.DOCKERFILE)
@@ -229,6 +231,37 @@ print(Compiler(torch.device("cpu"), print)(lambda x: (2 * x).sum())(torch.ones(4
 """
     output = output_in(cluster, namespace, project.TRAINER_IMAGE, script, timeout=600, **ASSIGNED_USER)
     assert (output.splitlines()[-1], "NotCompiled" in output) == ("8.0", False), output
+
+
+def test_the_trainer_image_has_the_native_kernel(cluster, namespace):
+    script = """
+import ctypes, importlib.resources
+[library] = importlib.resources.files("kuberl_trainer").joinpath("fastpath").glob("*.so")
+print(library.name, bool(ctypes.CDLL(library).multiply))
+"""
+    assert output_in(cluster, namespace, project.TRAINER_IMAGE, script) == f"{LIBRARY.name} True\n"
+
+
+@pytest.mark.long
+def test_the_next_attempt_finds_the_compiled_code_of_the_last(cluster, namespace, chart):
+    logs = {"name": "trainer", "env": [{"name": "TORCH_LOGS", "value": "+torch._inductor.codecache"}]}
+    job = Job(cluster, namespace).create(
+        algorithm={"impala": {}},
+        rollout={"replicas": 0},
+        learner={"compile": True, "podTemplate": {"spec": {"containers": [logs]}}},
+        checkpoint={"everySeconds": 2},
+        stop={"updates": 10**9},
+    )
+
+    def cache_results(attempt, updates):
+        job.wait(lambda status: status.get("updates", 0) > updates, attempt=attempt, reason="Training", timeout=900)
+        log = job.kubectl("logs", job.pod("learner")["metadata"]["name"])
+        return set(re.findall(r"fx graph cache (hit|miss)", log))
+
+    assert "miss" in cache_results(1, 1000)
+    job.evict(job.pod("learner"))
+    resumed = job.wait(lambda status: status.get("resumedFrom"), attempt=2, timeout=240)["resumedFrom"]
+    assert "hit" in cache_results(2, max(resumed["updates"], job.status()["updates"]) + 1000)
 
 
 @pytest.mark.parametrize(

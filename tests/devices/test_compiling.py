@@ -1,13 +1,16 @@
 """`learner.compile` on a GPU. The simulated one compiles nothing, but reuses memory as CUDA graphs do."""
 
+from math import inf
+
 import pytest
 import torch
 
 from kuberl_trainer.algorithms.compiled_update import CompiledUpdate
-from kuberl_trainer.hardware.capture import CapturedUpdate
+from kuberl_trainer.hardware.capture import CapturedFunction
 from kuberl_trainer.hardware.compile import Compiler
 from kuberl_trainer.hardware.torch_private import tensors_in
 from kuberl_trainer.models.distributions import Distribution
+from kuberl_trainer.rollout.captured_steps import CapturedSteps
 from tests.devices.bench import TEST_GPU, drive, stored, succeeded
 from tests.jobs import CONTINUOUS_ONLY, ONLINE, job, latest_metrics, small
 from tests.robot_jobs import ROBOT_JOBS
@@ -78,6 +81,28 @@ def test_a_captured_update_launches_only_its_input_copies_and_never_waits(name, 
     assert machine is None or replayed == [(1, 0, {"copy"})] * 4
 
 
+def test_a_captured_fragment_is_the_same_and_its_steps_never_wait(machine, monkeypatch, tmp_path):
+    record, counts = CapturedSteps.record, []
+
+    def counted(steps, rows, deadline):
+        if machine is None:
+            return record(steps, rows, inf)
+        waits, replays = len(machine.waits), machine.graph_replays
+        taken = record(steps, rows, inf)
+        counts.append((taken - (machine.graph_replays - replays), len(machine.waits) - waits))
+        return taken
+
+    monkeypatch.setattr(CapturedSteps, "record", counted)
+    states = []
+    for compiles in (True, False):
+        learner = {"gpusPerPod": 1, "compile": compiles}
+        training = job(**ROBOT_JOBS["ppo's recipe"], learner=learner, stop={"updates": 16})
+        assert succeeded(drive(training, tmp_path / str(compiles))).notices == []
+        states.append(stored(tmp_path / str(compiles)).checkpoints.newest()[1].state)
+    torch.testing.assert_close(*states, rtol=1e-2, atol=1e-3)
+    assert machine is None or set(counts[1:]) == {(0, 0)}
+
+
 def test_an_update_that_cuda_refuses_to_capture_still_runs_once_for_each_call(machine, monkeypatch):
     def refuse(*args, **kwargs):
         raise RuntimeError("operation not permitted when stream is capturing")
@@ -85,7 +110,7 @@ def test_an_update_that_cuda_refuses_to_capture_still_runs_once_for_each_call(ma
     torch.cuda.set_device(GPU)
     monkeypatch.setattr(torch.cuda, "graph", refuse)
     notes, total = [], torch.zeros((), device=GPU)
-    update = CapturedUpdate(total.add_, Compiler(GPU, lambda reason, message: notes.append(message)))
+    update = CapturedFunction(total.add_, Compiler(GPU, lambda reason, message: notes.append(message)))
     assert [update((), torch.ones((), device=GPU)).item() for _ in range(6)] == [1, 2, 3, 4, 5, 6]
     [message] = notes
     assert "without a CUDA graph. operation not permitted" in message

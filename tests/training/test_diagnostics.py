@@ -1,5 +1,9 @@
 """Each diagnostic, on a real run that is broken for it. `make returns` checks that the examples get none."""
 
+from math import inf
+from typing import ClassVar
+
+import numpy as np
 import pytest
 from gymnasium.spaces import Discrete
 
@@ -8,11 +12,10 @@ from kuberl_trainer.common.messages import TrainResult
 from kuberl_trainer.common.metrics import MetricAccumulator
 from kuberl_trainer.driver.diagnoser import Diagnoser
 from kuberl_trainer.driver.diagnostics import RULES
-from kuberl_trainer.driver.evaluation import Evaluations
 from kuberl_trainer.driver.metrics import RunMetrics
 from kuberl_trainer.envs.spaces import describe
 from kuberl_trainer.local.train import train
-from tests.jobs import TOYS, curve_of, job, result_of, train_serially
+from tests.jobs import TOYS, curve_of, job, result_of, sampling_algorithm, train_serially
 
 PPO = {"batchSize": 1024, "minibatchSize": 512, "epochs": 2, "gamma": 0.5}
 
@@ -39,19 +42,6 @@ BROKEN = {
 }
 
 
-@pytest.fixture
-def every_evaluation(monkeypatch):
-    """None begins until the last is collected, which goes by the clock. So a quick machine would skip most of them."""
-    begin = Evaluations.begin
-
-    def begin_and_collect(evaluations, snapshot, spec):
-        begin(evaluations, snapshot, spec)
-        evaluations.poll(spec)
-
-    monkeypatch.setattr(Evaluations, "begin", begin_and_collect)
-
-
-@pytest.mark.usefixtures("every_evaluation")
 @pytest.mark.parametrize("reason", RULES)
 def test_a_broken_run_succeeds_but_says_what_looks_wrong(reason, tmp_path, caplog):
     spec, advice = BROKEN[reason]
@@ -92,3 +82,33 @@ def test_a_flat_return_says_nothing_while_another_policy_learns(trained, reasons
     diagnoser.add_interval()
     diagnoser.update(spec, make_plan(spec), [])
     assert [each.reason for each in metrics.diagnostics] == reasons
+
+
+class Frozen:
+    single_observation_space = single_action_space = Discrete(2)
+    metadata: ClassVar = {"autoreset_mode": "SameStep"}
+
+    def __init__(self, num_envs, device):
+        self._zeros = np.zeros(num_envs, int)
+
+    def reset(self, seed=None):
+        return self._zeros, {}
+
+    def step(self, action):
+        return self._zeros, self._zeros, self._zeros, self._zeros, {}
+
+
+@pytest.mark.parametrize(
+    ("is_finished", "reasons"), [(False, []), (True, ["ConstantObservations", "ZeroRewards", "EpisodesNeverEnd"])]
+)
+def test_steps_count_as_evidence_only_once_their_fragment_is_whole(is_finished, reasons):
+    spec = {"environment": {"vectorFactory": f"{__name__}:Frozen"}, "rollout": {"replicas": 0, "envsPerWorker": 4}}
+    (_, sampler), spec, metrics = sampling_algorithm(**spec), job(**spec).spec, RunMetrics(None)
+    sampler._record(5_100, inf, counts_idle=False)
+    if is_finished:
+        sampler.sample(5_100)
+    metrics.begin()
+    metrics.add([TrainResult(0, 0, True, sampler.env.tally.take())])
+    metrics.close_interval()
+    Diagnoser(metrics, sampler.env.spaces).update(spec, make_plan(spec), [])
+    assert (metrics.totals["sampled_steps"], [each.reason for each in metrics.diagnostics]) == (20_400, reasons)

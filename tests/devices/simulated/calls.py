@@ -44,7 +44,9 @@ class Calls(TorchFunctionMode):
             device, kwargs = self.machine.resolve(kwargs["device"]), {**kwargs, "device": CPU}
         else:
             device = next((place for place in map(home, tensors_in(args)) if place != CPU), CPU)
-        if (generator := kwargs.get("generator")) is not None and generator.device.type != device.type:
+        # A generator that a dispatch mode was given is a new Python object, which has lost its simulated device.
+        generator = None if isinstance(func, torch._ops.OpOverload) else kwargs.get("generator")
+        if generator is not None and generator.device.type != device.type:
             raise RuntimeError(f"Expected a '{device.type}' device type for generator but found '{generator.device}'")
         if func in _FROM_HOST_DATA:
             made = func(*args, **kwargs)

@@ -7,7 +7,7 @@ from typing import Any, Concatenate, Protocol
 from torch import Tensor, nn
 
 from kuberl_trainer.algorithms.metrics import Metrics, RunningMetrics
-from kuberl_trainer.hardware.capture import CapturedUpdate
+from kuberl_trainer.hardware.capture import CapturedFunction, is_capturable
 from kuberl_trainer.hardware.collectives import Collectives
 from kuberl_trainer.hardware.compile import Compiler
 
@@ -33,7 +33,7 @@ class CompiledUpdate:
         self._algorithm, self._update, self._compiler = algorithm, update, compiler
         self._metrics = RunningMetrics(compiler.device)
         self._settings: object = None
-        self._captured: CapturedUpdate  # made at the first update, and again whenever the settings change
+        self._captured: CapturedFunction  # made at the first update, and again whenever the settings change
 
     def __call__(self, metrics: Metrics, /, *args: Any) -> Tensor | None:
         algorithm = self._algorithm
@@ -41,7 +41,7 @@ class CompiledUpdate:
             return self._update(metrics, *args)
         if algorithm.settings is not self._settings:  # a graph holds the values of the settings that it read
             self._settings = algorithm.settings
-            self._captured = CapturedUpdate(partial(self._update, self._metrics), self._compiler)
+            self._captured = CapturedFunction(partial(self._update, self._metrics), self._compiler)
         metrics.absorb(self._metrics)
         return self._captured(algorithm.branches(), *args)
 
@@ -49,13 +49,8 @@ class CompiledUpdate:
     def may_be_captured(self) -> bool:
         """Several ranks are left out, because a collective operation within a graph would have no deadline."""
         parts = self._algorithm, *self._algorithm.modules().modules()
-        return self._algorithm.collectives.size == 1 and all(map(_is_capturable, parts))
+        return self._algorithm.collectives.size == 1 and all(map(is_capturable, parts))
 
 
 def is_captured(update: Update) -> bool:
     return isinstance(update, CompiledUpdate) and update.may_be_captured
-
-
-def _is_capturable(part: object) -> bool:
-    is_built_in = type(part).__module__.startswith(("kuberl_trainer.", "torch."))
-    return bool(getattr(part, "capturable", is_built_in))

@@ -47,6 +47,9 @@ class NoisyPolicy(PolicyWithCritic[DDPGSettings]):
     def _set_exploration_rates(self) -> None:
         self._noise_scale = self.noise_scale
 
+    def acting_branches(self) -> tuple[Hashable, ...]:
+        return *super().acting_branches(), self._noise_scale
+
     def act(self, obs: dict[str, Tensor], state: Tensor, first: Tensor, explore: bool) -> Act:
         action = self.actor.forward(self.normalizer.forward(obs)).tanh()
         if not explore:

@@ -58,6 +58,9 @@ class QPolicy(Policy, Generic[Settings]):
     def _set_exploration_rates(self) -> None:
         """Work out what `act` needs. If it read the context itself, it would be compiled again for each fragment."""
 
+    def acting_branches(self) -> tuple[Hashable, ...]:
+        return (self._warming_up,)
+
     def rung(self, settings: Ladder) -> float | None:
         """Return this worker's position, from 0 to 1, in Ape-X's range of exploration rates, or None if all workers
         explore alike (Horgan et al., arXiv:1803.00933)."""

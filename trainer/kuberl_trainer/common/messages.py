@@ -184,6 +184,8 @@ class TrainResult:
     gpu: GpuUse | None = None
     notices: dict[str, str] = field(default_factory=dict)
     """The first warning so far for each reason."""
+    compiled_code: bytes | None = None
+    """torch's compiler caches, whenever they have grown, for the next attempt."""
 
 
 class DatasetSummary(NamedTuple):
@@ -251,6 +253,9 @@ class LearnerApi(Protocol):
 
     def open_dataset(self, spaces: Spaces) -> DatasetSummary:
         """Check this rank's share of the job's dataset, and return its totals."""
+
+    def load_compiled_code(self, caches: bytes) -> None:
+        """Take the `compiled_code` of an earlier attempt's `TrainResult`."""
 
     def build(self, plan: Plan, spaces: Spaces, state: Outline | None, options: RestoreOptions = RESTORE_ALL) -> None:
         """Build the algorithm. If any of `state` is pending, follow with `take_piece` and `finish_building`."""

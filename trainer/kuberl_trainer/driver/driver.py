@@ -226,6 +226,8 @@ class Driver:
             self._open_dataset(learners, spaces)
         changed = *state.options.changed_settings, *self._metrics.record_settings(settings)
         options = replace(state.options, changed_settings=changed)
+        if state.compiled_code:
+            learners.all(LearnerApi.load_compiled_code, state.compiled_code)
         build_algorithms(learners, self._plan, spaces, resumed.state if resumed else None, options)
         if resumed is not None:
             resumed.state.clear()  # so that the driver never holds it and the next snapshot at once
@@ -360,6 +362,8 @@ class Driver:
             raise self._deferred_error
         for handle, result in zip(learners.handles, results, strict=True):
             self._notices.add_new(result.notices)
+            if result.compiled_code:
+                self._writer.save_compiled_code(result.compiled_code)
             for fault in result.faults:
                 if fault.key is None:
                     self._restarts.spend(fault.error.at(**handle.slot.place), spec.rollout.max_restarts, self._clock())
@@ -377,6 +381,7 @@ class Driver:
         due = self._evaluations.next_eval_step(spec), self._evaluations.next_eval_update(spec)
         if metrics.has_reached(*due) and metrics.between_batches:
             self._evaluate(learners, checkpoints.snapshot())
+        self._evaluations.poll(spec)  # one that has ended must not make the next advance pass over another
         if self._reporter.recover_lost_files():
             checkpoints.invalidate()
         if metrics.between_batches and checkpoints.due(spec):  # so that a checkpoint holds all of a batch's updates

@@ -62,6 +62,7 @@ class ResumeState:
     spare_best: Checkpoint | None = None
     players: StoredPlayers = field(default_factory=dict)
     is_from_another_run: bool = False
+    compiled_code: bytes | None = None
 
 
 def open_run(context: AttemptContext, job: RLTrainingJob, notices: Notices) -> ResumeState:
@@ -78,7 +79,8 @@ def open_run(context: AttemptContext, job: RLTrainingJob, notices: Notices) -> R
         raise run_error("StorageRefused", f"Cannot use {run.store.location}: {error}.") from None
     if state.checkpoint is None and context.source is not None:
         state = _warm_started(job, context.source, code, notices)
-    return replace(state, players=_players(context, job))
+    compiled_code = run.compiled_code() if job.spec.learner.compile else None
+    return replace(state, players=_players(context, job), compiled_code=compiled_code)
 
 
 def _players(context: AttemptContext, job: RLTrainingJob) -> StoredPlayers:

@@ -59,6 +59,7 @@ class Environments(ABC):
         self.warnings: dict[str, str] = {}
         """The first warning for each reason. Each says that the environment is not used as its author may expect."""
         self._attributes: dict[str, Any] = {}
+        self.attribute_changes = 0
 
     @abstractmethod
     def arrange_like(self, other: Spaces) -> None:
@@ -76,6 +77,7 @@ class Environments(ABC):
                     for env in self.inner:
                         set_attribute(env, name, deepcopy(value))
                 self._attributes[name] = value
+                self.attribute_changes += 1
 
     def close(self) -> None:
         close_all(self.inner)
@@ -196,6 +198,10 @@ class BatchedEnv(Environments):
 
     def compile(self, compiler: Eager) -> None:
         """Compile the step function, if the environment is a simulator that works on tensors."""
+
+    def obstacle_to_capture(self) -> str:
+        """Say why `step` must run in Python each time, or return an empty string."""
+        return "it is not a vector environment"
 
 
 def close_all(envs: Iterable[Any]) -> None:

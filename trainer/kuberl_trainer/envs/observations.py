@@ -91,6 +91,7 @@ class ObservationReader:
         unmasked = spaces.choices and all(leaf.key != MASK for leaf in spaces.observation)
         self._unused_mask_key = mask_key if unmasked else ""
         self._unchecked: dict[Leaf, list[Tensor]] = {}
+        self.converts_tensors = False
 
     def read(self, obs: Any, info: Any, leading: tuple[int, ...] = ()) -> Observation:
         """Return each leaf in its stored type. Float leaves are left as they are, since assignment converts them."""
@@ -142,7 +143,7 @@ class ObservationReader:
         converted = value.to(getattr(torch, leaf.stored_dtype))
         if converted is not value and (value.is_floating_point() or leaf.kind != "discrete"):
             # Keep only the entry that changed most, and leave it on the device, so that a step never waits for the GPU.
-            exact = value.flatten().float()
+            exact, self.converts_tensors = value.flatten().float(), True
             change = (exact - converted.flatten().float()).abs().nan_to_num(torch.inf)
             self._unchecked.setdefault(leaf, []).append(exact.gather(0, change.argmax(0, keepdim=True)))
         return converted

@@ -47,6 +47,14 @@ class VectorEnvs(BatchedEnv):
         if self.spaces.tensors:
             self._step = compiler(self._env.step, pure=False)
 
+    def obstacle_to_capture(self) -> str:
+        obstacles = {
+            "its autoreset mode is not SAME_STEP": self._mode is not AutoresetMode.SAME_STEP,
+            "environment.infoMetrics or episodeMetrics reads each step": self._metric_keys or self.episode_metrics,
+            "an observation is not of the integer type that its space declares": self.reader.converts_tensors,
+        }
+        return next((cause for cause, applies in obstacles.items() if applies), "")
+
     def reset(self, seed: int) -> None:
         self._forget_episodes()
         self._begin(*self._env.reset(seed=seed))

@@ -7,9 +7,10 @@ from torch.nn.utils.rnn import pad_sequence
 from kuberl_api.algorithms.ppo import PPOSettings
 from kuberl_trainer.algorithms.base import Setup
 from kuberl_trainer.algorithms.ppo import PPO, PreparedBatch
+from kuberl_trainer.fastpath.native_mlp import fastest_stack, prefers_fast_path
 from kuberl_trainer.models.actor_critic import Actor, Critic
 from kuberl_trainer.models.distributions import Distribution
-from kuberl_trainer.models.stacked_mlp import can_stack, flat_gradient, stack_of
+from kuberl_trainer.models.stacked_mlp import can_stack, flat_gradient
 from kuberl_trainer.spaces import MASK
 
 
@@ -21,8 +22,10 @@ class FastPPO(PPO):
         model = setup.model
         plain_loss = not (settings.value_clip_range or settings.bounds_coefficient or settings.symmetry)
         plain_model = not (model.critic or model.layer_norm or model.state_dependent_std)
-        covered = setup.plain_cpu and plain_loss and plain_model and _can_stack_with_critic(self.policy)
+        covered = prefers_fast_path(setup) and plain_loss and plain_model and _can_stack_with_critic(self.policy)
         self.stacked = _StackedActorCritic(self.policy, self.critic, self.optimiser.weights) if covered else None
+        if covered:  # a trace would not see the native kernel
+            self._run_update = self._update_minibatch
 
     def _step(self, batch: PreparedBatch, indices: Tensor) -> dict[str, Tensor]:
         if self.stacked is None:
@@ -55,7 +58,7 @@ class _StackedActorCritic:
         pairs = zip(actor.mlp.tensors(), critic.mlp.tensors(), strict=True)
         offsets = torch.cat([pad_sequence(list(map(_offsets, pair)), True, -1).flatten(1) for pair in pairs], 1)
         self._rows = weights.new_empty(offsets.shape)
-        self._stack = stack_of(self._rows, actor.mlp.tensors(), actor.mlp.activation)
+        self._stack = fastest_stack(self._rows, actor.mlp.tensors(), actor.mlp.activation)
         # Padding may hold any weight: its outputs are never read, and their gradient is zero.
         self._into_rows = offsets.view(-1).clamp(min=0)
         self._out_of_rows = offsets.view(-1).argsort()[int((offsets < 0).sum()) :]

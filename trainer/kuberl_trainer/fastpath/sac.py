@@ -11,10 +11,11 @@ from kuberl_trainer.algorithms.base import Setup
 from kuberl_trainer.algorithms.optimiser import FlatAdam, flattened
 from kuberl_trainer.algorithms.q_learning import weighted_mean
 from kuberl_trainer.algorithms.sac import SAC, StepResult
+from kuberl_trainer.fastpath.native_mlp import fastest_stack, prefers_fast_path
 from kuberl_trainer.models.layers import MLP
 from kuberl_trainer.models.q_networks import Critics, Network
 from kuberl_trainer.models.squashed import LOG_STD_RANGE, noise_for, squashed
-from kuberl_trainer.models.stacked_mlp import StackedMLP, can_stack, flat_gradient, stack_of
+from kuberl_trainer.models.stacked_mlp import StackedMLP, can_stack, flat_gradient
 from kuberl_trainer.models.value_heads import Backup
 from kuberl_trainer.replay.buffer import Transitions
 
@@ -27,9 +28,11 @@ class FastSAC(SAC):
         actor = self.policy.actor
         model = setup.model
         plain = not (model.critic or model.layer_norm or settings.distributional or settings.average_critics)
-        covered = setup.plain_cpu and plain and can_stack(actor.mlp.tensors(), actor.mlp.activation)
+        covered = prefers_fast_path(setup) and plain and can_stack(actor.mlp.tensors(), actor.mlp.activation)
         networks = actor, self.actor_optimiser, self.optimiser, self.target_critics
         self.stacked = _StackedNetworks(*networks) if covered else None
+        if covered:  # a trace would not see the native kernel
+            self._run_update = self._normalize_and_learn
 
     def _step_networks(self, batch: Transitions[Tensor], weights: Tensor | None, temperature: Tensor) -> StepResult:
         step = super()._step_networks if self.stacked is None else self.stacked.step
@@ -87,7 +90,7 @@ class _StackedNetworks:
 
 
 def _stack_of(rows: Tensor, like: MLP) -> StackedMLP:
-    return stack_of(rows, like.tensors(), like.activation)
+    return fastest_stack(rows, like.tensors(), like.activation)
 
 
 def _squashed_backward(

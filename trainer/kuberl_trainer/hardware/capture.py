@@ -1,10 +1,10 @@
-"""Replays a whole update as one compiled graph. On a GPU, that is one CUDA graph.
+"""Replays a function, such as a whole update, as one compiled graph. On a GPU, that is one CUDA graph.
 
-The update's arguments are copied into buffers that never move. For each shape of the arguments, the calls go like this:
+Its arguments are copied into buffers that never move. For each shape of the arguments, the calls go like this:
 
 1. The first runs as usual, and may allocate what later calls reuse.
 2. The next two are traced. They must run the same operators on the same memory.
-3. From then on, the compiled trace runs in place of the update's Python code.
+3. From then on, the compiled trace runs in place of the function's Python code.
 """
 
 from collections.abc import Callable, Hashable
@@ -31,21 +31,26 @@ def on_host(action: Callable[[], None]) -> None:
     action()
 
 
-class CapturedUpdate:
-    """Calls `update`, which returns a tensor or None. If it cannot be captured, it warns and calls it as it is."""
+def is_capturable(part: object) -> bool:
+    """A user's class must say that it is, since Python code of its own would not run in a replay."""
+    return bool(getattr(part, "capturable", type(part).__module__.startswith(("kuberl_trainer.", "torch."))))
 
-    def __init__(self, update: Callable[..., Tensor | None], compiler: Compiler) -> None:
-        self._update, self._compiler = update, compiler
+
+class CapturedFunction:
+    """Calls `function`, which returns a tensor or None. If it cannot be captured, it warns and calls it as it is."""
+
+    def __init__(self, function: Callable[..., Tensor | None], compiler: Compiler, name: str = "the update") -> None:
+        self._function, self._compiler, self._name = function, compiler, name
         self._variants: dict[Hashable, _Variant] = {}
         self._gave_up = False
 
     def __call__(self, branches: Hashable, *args: Any) -> Tensor | None:
-        """`branches` holds the Python values that decide which operators the update runs."""
+        """`branches` holds the Python values that decide which operators the function runs."""
         if self._gave_up:
-            return self._update(*args)
-        key = branches, repr(map_tensors(lambda tensor: (tensor.shape, tensor.dtype), args))
+            return self._function(*args)
+        key = branches, args and repr(map_tensors(lambda tensor: (tensor.shape, tensor.dtype), args))
         if key not in self._variants:
-            self._variants[key] = _Variant(self._update, args, self._compiler)
+            self._variants[key] = _Variant(self._function, args, self._compiler, self._name)
         result = self._variants[key].run(args)
         if len(self._variants) > _MOST_VARIANTS:
             self._give_up(f"its shapes and branches() came in more than {_MOST_VARIANTS} forms")
@@ -55,15 +60,14 @@ class CapturedUpdate:
 
     def _give_up(self, cause: str) -> None:
         self._gave_up, self._variants = True, {}
-        message = f"learner.compile: the update is not captured as one graph, because {cause}."
-        self._compiler.warn("NotCompiled", f"{message} Only its parts are compiled.")
+        self._compiler.warn_not_captured(self._name, cause)
 
 
 class _Variant:
-    """The update for one shape of its arguments, and one value of its branches."""
+    """The function for one shape of its arguments, and one value of its branches."""
 
-    def __init__(self, update: Callable[..., Tensor | None], args: Any, compiler: Compiler) -> None:
-        self._update, self._compiler = update, compiler
+    def __init__(self, function: Callable[..., Tensor | None], args: Any, compiler: Compiler, name: str) -> None:
+        self._function, self._compiler, self._name = function, compiler, name
         self._args = map_tensors(partial(torch.empty_like, memory_format=torch.contiguous_format), args)
         self._inputs = [_Input(buffer) for buffer in tensors_in(self._args)]
         self._result: Tensor | None = None
@@ -71,12 +75,15 @@ class _Variant:
         self._first_trace: Trace | None = None
         self._replay: Callable[[], None] | None = None
         self._host_actions: list[Callable[[], None]] = []
+        self._draws: list[Callable[[], object]] = []
         self.obstacle = ""
 
     def run(self, args: Any) -> Tensor | None:
-        for each, source in zip(self._inputs, tensors_in(args), strict=True):
+        for each, source in zip(self._inputs, tensors_in(args) if args else (), strict=True):
             each.fill(source)
         if self._replay is not None:
+            for draw in self._draws:
+                draw()
             self._replay()
             for action in self._host_actions:
                 action()
@@ -91,7 +98,7 @@ class _Variant:
         with self._compiler.suspended():
             token = _host_actions.set(self._host_actions)
             try:
-                result = self._update(*self._args)
+                result = self._function(*self._args)
             finally:
                 _host_actions.reset(token)
         if result is not None:
@@ -104,11 +111,11 @@ class _Variant:
         elif self._first_trace is None:
             self._first_trace = trace
         elif trace.differs_from(self._first_trace):
-            self.obstacle = "two updates differed. Keep each value that changes in a tensor, and change it in place"
+            self.obstacle = "two calls differed. Keep each value that changes in a tensor, and change it in place"
         else:
-            compiled = self._compiler(trace.graph.forward, pure=False, name="the update")
+            compiled, self._draws = self._compiler.of_graph(trace.graph, self._name), trace.draws
             replay = torch.no_grad()(partial(compiled, *trace.buffers))
-            self._replay = replay if device == HOST else _CudaGraph(replay, self._compiler)
+            self._replay = replay if device == HOST else _CudaGraph(replay, self._compiler, self._name)
 
 
 class _Input:
@@ -118,11 +125,11 @@ class _Input:
         self._buffer = buffer
         self._source: Callable[[], Tensor | None] = lambda: None
         self._source_writes, self._own_writes = 0, times_written(buffer)
-        self._update_writes_to_it = False  # learned from the first call, since a replay's writes are not counted
+        self._function_writes_to_it = False  # learned from the first call, since a replay's writes are not counted
 
     def fill(self, source: Tensor) -> None:
-        self._update_writes_to_it |= times_written(self._buffer) != self._own_writes
-        if self._update_writes_to_it or self._source() is not source or self._source_writes != times_written(source):
+        self._function_writes_to_it |= times_written(self._buffer) != self._own_writes
+        if self._function_writes_to_it or self._source() is not source or self._source_writes != times_written(source):
             self._buffer.copy_(source)
             self._source, self._source_writes = ref(source), times_written(source)
             self._own_writes = times_written(self._buffer)
@@ -131,8 +138,8 @@ class _Input:
 class _CudaGraph:
     """Its first call compiles and tunes the kernels, which a capture forbids. It then captures them."""
 
-    def __init__(self, launch: Callable[[], None], compiler: Compiler) -> None:
-        self._launch, self._compiler = launch, compiler
+    def __init__(self, launch: Callable[[], None], compiler: Compiler, name: str) -> None:
+        self._launch, self._compiler, self._name = launch, compiler, name
         self._next_call: Callable[[], None] = self._launch_and_capture
 
     def __call__(self) -> None:
@@ -152,6 +159,6 @@ class _CudaGraph:
                 self._launch()
         except RuntimeError as error:
             self._next_call, cause = self._launch, str(error).partition("\n")[0][:300]
-            self._compiler.warn("NotCompiled", f"learner.compile: the update runs without a CUDA graph. {cause}")
+            self._compiler.warn("NotCompiled", f"learner.compile: {self._name} runs without a CUDA graph. {cause}")
         else:
             self._next_call = graph.replay

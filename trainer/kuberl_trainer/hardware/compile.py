@@ -7,19 +7,20 @@ from typing import Any, ParamSpec, TypeVar
 from weakref import WeakSet
 
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 
 from kuberl_trainer.hardware.torch_private import (
-    clone_tensors,
     compile_forward_and_backward,
     is_compiler_error,
     is_last_compilation,
+    map_tensors,
     tensors_in,
 )
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 Warn = Callable[[str, str], object]  # takes a reason and a message
+_MOST_GRAPHS_KEPT, _MOST_CACHE_BYTES = 64, 128 * 2**20
 _HINT = "Check that a C++ compiler and Python's headers are installed, or unset learner.compile."
 _RECOMPILES = (
     "was compiled as often as torch allows, so from now on it may run uncompiled. It is compiled again whenever a "
@@ -68,7 +69,7 @@ class _GraphSteps:
 
     def keep(self, result: Result) -> Result:
         """Return a copy of a call's result that later calls do not overwrite."""
-        result, forward_pass = clone_tensors(result), self._Pending()
+        result, forward_pass = map_tensors(Tensor.clone, result), self._Pending()
         for tensor in tensors_in(result):
             if tensor.requires_grad:
                 self._pending.add(forward_pass)
@@ -85,7 +86,9 @@ class Compiler(Eager):
     backend: str = "inductor"
     _steps: _GraphSteps = field(default_factory=_GraphSteps, init=False)
     _backends: dict[tuple[str, bool], Callable[..., Any]] = field(default_factory=dict, init=False)
+    _graphs: dict[str, Callable[..., None]] = field(default_factory=dict, init=False)
     _is_suspended: bool = field(default=False, init=False)
+    _has_new_code: bool = field(default=False, init=False)
 
     def __call__(
         self, function: Callable[Arguments, Result], *, pure: bool = True, name: str = ""
@@ -114,6 +117,18 @@ class Compiler(Eager):
 
         return call
 
+    def of_graph(self, graph: fx.GraphModule, name: str) -> Callable[..., None]:
+        """Compile a traced graph, unless the same one was traced before, as it is after each reset of a simulator."""
+        if graph.code not in self._graphs:
+            if len(self._graphs) == _MOST_GRAPHS_KEPT:
+                del self._graphs[next(iter(self._graphs))]
+            self._graphs[graph.code] = self(graph.forward, pure=False, name=name)
+        return self._graphs[graph.code]
+
+    def warn_not_captured(self, name: str, cause: str) -> None:
+        message = f"learner.compile: {name} is not captured as one graph, because {cause}."
+        self.warn("NotCompiled", f"{message} Only its parts are compiled.")
+
     def number(self, value: float, previous: float | Tensor = 0.0) -> Tensor:
         return (previous if isinstance(previous, Tensor) else torch.empty((), device=self.device)).fill_(value)
 
@@ -126,8 +141,24 @@ class Compiler(Eager):
         finally:
             self._is_suspended = False
 
+    def new_caches(self) -> bytes | None:
+        """Return torch's caches of all that this process has compiled, if it has compiled more since the last call."""
+        has_new_code, self._has_new_code = self._has_new_code, False
+        if not has_new_code or (saved := torch.compiler.save_cache_artifacts()) is None:
+            return None
+        if len(saved[0]) > _MOST_CACHE_BYTES:
+            limit = f"{_MOST_CACHE_BYTES >> 20} MiB"
+            self.warn("CompiledCodeNotKept", f"The compiled code is larger than {limit}, so a restart compiles again.")
+            return None
+        return saved[0]
+
+    def load_caches(self, caches: bytes) -> None:
+        """torch skips a damaged file, and uses an entry only for the same graph, versions and kind of device."""
+        torch.compiler.load_cache_artifacts(caches)
+
     def _new_backend(self, name: str, cuda_graphs: bool) -> Callable[..., Any]:
         def compile_graph(graph: Any, inputs: list[Tensor]) -> Any:
+            self._has_new_code = True
             if is_last_compilation():
                 self.warn("NotCompiled", f"learner.compile: {name} {_RECOMPILES}")
             # With fallback_random, compiled code draws the same random numbers as uncompiled code.

@@ -6,15 +6,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import fields, is_dataclass, replace
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+from torch.utils._pytree import tree_leaves, tree_map
 
-Nested = TypeVar("Nested")
 ADAM_BETAS = 0.9, 0.999
 DispatchMode: Any = TorchDispatchMode
 """Within an instance, its `__torch_dispatch__` runs in place of each operator, in backward passes too."""
@@ -52,6 +51,10 @@ def foreach_lerp(tensors: list[Tensor], ends: list[Tensor], weight: float) -> No
     torch._foreach_lerp_(tensors, ends, weight)
 
 
+def foreach_copy(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
+    torch._foreach_copy_(tuple(targets), tuple(sources))
+
+
 def onednn_linear(values: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """Like `torch.nn.functional.linear` on a CPU, but by oneDNN, and with no gradient."""
     outputs: Tensor = torch.ops.mkldnn._linear_pointwise(values, weight, bias, "none", [], "")
@@ -64,12 +67,6 @@ def gloo_options(address: str, timeout: timedelta) -> Any:
     options = gloo._Options()
     options._devices, options._timeout, options._threads = [gloo.create_device(hostname=address)], timeout, 1
     return options
-
-
-def clone_tensors(nested: Nested) -> Nested:
-    """Return a copy of nested tuples, lists and dicts in which every tensor is cloned."""
-    cloned: Nested = tree_map_only(Tensor, Tensor.clone, nested)
-    return cloned
 
 
 def map_tensors(change: Callable[[Tensor], Any], nested: Any) -> Any:

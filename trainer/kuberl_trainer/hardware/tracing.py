@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from operator import getitem
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -10,7 +11,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, UntypedStorage, fx
 
-from kuberl_trainer.hardware.torch_private import DispatchMode, map_tensors
+from kuberl_trainer.hardware.torch_private import DispatchMode, map_tensors, tensors_in
 
 _aten = torch.ops.aten
 _WAITS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
@@ -23,12 +24,15 @@ class Trace(NamedTuple):
     graph: fx.GraphModule
     buffers: list[Tensor]
     """A flat view of each block of memory that the function used and did not allocate, such as the weights."""
+    draws: list[Callable[[], object]]
+    """Call each before the graph. They fill buffers with random numbers from generators of the function's own."""
+    kept_addresses: list[int]
+    """Those of the other buffers."""
     obstacle: str
     """Why the graph may not repeat the function, or an empty string."""
 
     def differs_from(self, other: "Trace") -> bool:
-        addresses, other_addresses = ([each.data_ptr() for each in trace.buffers] for trace in (self, other))
-        return self.graph.code != other.graph.code or addresses != other_addresses
+        return self.graph.code != other.graph.code or self.kept_addresses != other.kept_addresses
 
 
 def is_tracing() -> bool:
@@ -50,7 +54,8 @@ def traced(function: Callable[[], None], device: torch.device) -> Trace:
     tracer.graph.output(None)
     if others := {str(each.device) for each in (*tracer.buffers, *tracer.placed)} - {str(device)}:
         tracer.obstacle = f"it uses tensors on {min(others)}, as well as on {device}"
-    return Trace(fx.GraphModule({}, tracer.graph), tracer.buffers, tracer.obstacle)
+    kept = [each.data_ptr() for each in tracer.buffers if each.data_ptr() not in tracer.draws]
+    return Trace(fx.GraphModule({}, tracer.graph), tracer.buffers, list(tracer.draws.values()), kept, tracer.obstacle)
 
 
 @dataclass
@@ -71,6 +76,7 @@ class _Tracer(DispatchMode):  # type: ignore[misc]
         super().__init__()
         self.graph, self.obstacle, self._device = fx.Graph(), "", device
         self.buffers: list[Tensor] = []
+        self.draws: dict[int, Callable[[], object]] = {}  # by the address that each fills
         self.placed: list[Tensor] = []  # an empty tensor on each device that an operator named
         self._memory: WeakKeyDictionary[UntypedStorage, _Memory] = WeakKeyDictionary()
 
@@ -78,6 +84,8 @@ class _Tracer(DispatchMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         if self.obstacle:
             return func(*args, **kwargs)
+        if kwargs.get("generator") is not None:
+            return self._draw(func, args, kwargs)
         if func is _aten.lift_fresh.default:
             self.obstacle = "it makes a tensor from Python data. Make that tensor once, in __init__"
         recorded_args, recorded_kwargs = map_tensors(self._node_of, (tuple(args), kwargs))
@@ -88,6 +96,21 @@ class _Tracer(DispatchMode):  # type: ignore[misc]
             recorded_kwargs["device"] = self._device
             self.placed.append(result.new_empty(0))
         self._remember(result, self.graph.call_function(func, recorded_args, recorded_kwargs))
+        return result
+
+    def _draw(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """The compiler cannot call a generator, so its numbers are drawn beforehand, and the graph reads them."""
+        result, in_place = func(*args, **kwargs), func.overloadpacket.__name__.endswith("_")
+        if tensors_in((args[in_place:], kwargs)):
+            self.obstacle = f"it passes both a tensor and a generator to {func}. Draw with torch.rand or torch.randn"
+            return result
+        drawn, call = torch.empty_like(result), self.graph.call_function
+        if in_place:
+            self.draws[drawn.data_ptr()] = partial(func, drawn, *args[1:], **kwargs)
+            self._remember(result, call(_aten.copy_.default, (self._node_of(result), self._node_of(drawn))))
+        else:
+            self.draws[drawn.data_ptr()] = lambda: drawn.copy_(func(*args, **kwargs | {"device": drawn.device}))
+            self._remember(result, call(_aten.clone.default, (self._node_of(drawn),)))
         return result
 
     def _remember(self, result: Any, node: fx.Node) -> None:

@@ -26,6 +26,7 @@ from kuberl_trainer.envs.build import build_for_job
 from kuberl_trainer.envs.games import Games
 from kuberl_trainer.envs.goals import GoalFunctions
 from kuberl_trainer.envs.ranges import relevant_warnings
+from kuberl_trainer.fastpath.native_mlp import native_multiply
 from kuberl_trainer.games.sampler import GameSampler
 from kuberl_trainer.games.scoring import try_opponents
 from kuberl_trainer.hardware.devices import identify
@@ -54,6 +55,7 @@ def examine_machine() -> Iterator[Finding]:
         "ok", "machine", f"{platform.platform()}, {counted(usable_cores(), 'core')}, Python {platform.python_version()}"
     )
     yield Finding("ok", "torch", _describe_build())
+    yield Finding("ok", "native kernel", _describe_kernel())
     try:
         yield Finding("ok", "Ray", version("ray"))
     except PackageNotFoundError:
@@ -68,6 +70,12 @@ def _describe_build() -> str:
     driver = driver_cuda_version()
     found = f"the driver supports CUDA {driver[0]}.{driver[1]}" if driver else "there is no driver"
     return f"{torch.__version__}, for CUDA {torch.version.cuda}; {found}"
+
+
+def _describe_kernel() -> str:
+    if native_multiply() is not None:
+        return "used by PPO and SAC on the CPU"
+    return "not used, since it needs x86-64 Linux with AVX-512, and gcc as KubeRL is installed"
 
 
 def _shared_memory() -> Iterator[Finding]:

@@ -1,6 +1,7 @@
 """The interface of a policy."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import torch
@@ -37,6 +38,10 @@ class Policy(nn.Module, ABC):
     @abstractmethod
     def act(self, obs: dict[str, Tensor], state: Tensor, first: Tensor, explore: bool) -> Act:
         """Choose an action for each row. Where `first` is true an episode starts, and `state` must be ignored."""
+
+    def acting_branches(self) -> tuple[Hashable, ...]:
+        """Return the Python values that `act` reads and that can change. A captured step has a graph for each."""
+        return ()
 
     def annotate(self, batch: Batch) -> Batch:
         """Add the extras that are cheaper to compute for a whole fragment than step by step."""

@@ -23,17 +23,16 @@ class StackedMLP:
     """G networks. `tensors` are each layer's weights [G, outputs, inputs] and then its biases [G, outputs]."""
 
     def __init__(self, tensors: list[Tensor], activation: str) -> None:
-        self._weights, self._tanh = tensors[::2], activation == "tanh"
+        self._weights, self.tanh = tensors[::2], activation == "tanh"
         self._hidden = [(bias[:, None], weight.mT) for weight, bias in zip(tensors[:-2:2], tensors[1::2], strict=False)]
         self._last_bias = tensors[-1][:, :, None]
 
     def forward(self, values: Tensor) -> tuple[Tensor, list[Tensor]]:
         """Map [N, F] or [G, N, F] to the outputs [G, outputs, N]. Also return each layer's input, for `backward`."""
-        inputs, factor = [values.expand(len(self._last_bias), -1, -1)], 1 + self._tanh
+        inputs = [values.expand(len(self._last_bias), -1, -1)]
         for bias, weight in self._hidden:
-            sums = torch.baddbmm(bias, inputs[-1], weight, beta=factor, alpha=factor)
-            inputs.append(sums.sigmoid_().lerp_(_ONE, -1) if self._tanh else sums.relu_())
-        return torch.baddbmm(self._last_bias, self._weights[-1], inputs[-1].mT), inputs
+            inputs.append(self.layer(inputs[-1], weight, bias))
+        return self.product(self._weights[-1], inputs[-1].mT).add_(self._last_bias), inputs
 
     def backward(self, grad: Tensor, inputs: list[Tensor], with_parameters: bool = True) -> tuple[list[Tensor], Tensor]:
         """Given the outputs' gradient, return the gradients of `tensors` and of the first layer's pre-activations."""
@@ -45,29 +44,45 @@ class StackedMLP:
                 thin = layer_input.shape[2] < grad.shape[2]
                 gradients += [
                     grad.sum(1),
-                    torch.bmm(layer_input.mT, grad).mT if thin else torch.bmm(grad.mT, layer_input),
+                    self.product(layer_input.mT, grad).mT if thin else self.product(grad.mT, layer_input),
                 ]
             if layer:
-                grad = grad * weight if weight.shape[1] == 1 else torch.bmm(grad, weight)
-                if self._tanh:
-                    torch.ops.aten.tanh_backward.grad_input(grad, layer_input, grad_input=grad)
-                else:
-                    torch.ops.aten.threshold_backward.grad_input(grad, layer_input, 0, grad_input=grad)
+                grad = self.layer_backward(grad, weight, layer_input)
         return gradients[::-1], grad
 
     def input_gradient(self, grad_first_layer: Tensor) -> Tensor:
         """Return the gradient [N, F] of an input that all the networks share."""
-        return torch.bmm(self._weights[0].mT, grad_first_layer.mT).sum(0).T
+        return self.product(self._weights[0].mT, grad_first_layer.mT).sum(0).T
+
+    # `fastpath/native_mlp.py` overrides these three.
+
+    def product(self, left: Tensor, right: Tensor) -> Tensor:
+        return torch.bmm(left, right)
+
+    def layer(self, values: Tensor, transposed_weight: Tensor, bias: Tensor) -> Tensor:
+        """Return a hidden layer's activations."""
+        factor = 1 + self.tanh
+        sums = torch.baddbmm(bias, values, transposed_weight, beta=factor, alpha=factor)
+        return sums.sigmoid_().lerp_(_ONE, -1) if self.tanh else sums.relu_()
+
+    def layer_backward(self, grad: Tensor, weight: Tensor, layer_input: Tensor) -> Tensor:
+        """Take the gradient of a layer's pre-activations to that of the layer before."""
+        grad = grad * weight if weight.shape[1] == 1 else torch.bmm(grad, weight)
+        if self.tanh:
+            torch.ops.aten.tanh_backward.grad_input(grad, layer_input, grad_input=grad)
+        else:
+            torch.ops.aten.threshold_backward.grad_input(grad, layer_input, 0, grad_input=grad)
+        return grad
 
 
 def can_stack(tensors: list[Tensor], activation: str) -> bool:
     return activation in ("tanh", "relu") and sum(tensor.numel() for tensor in tensors) <= _MAX_WEIGHTS
 
 
-def stack_of(rows: Tensor, like: list[Tensor], activation: str) -> StackedMLP:
-    """Return a stack whose weights are views of `rows`. Each row holds one network's flattened tensors."""
+def stacked_tensors(rows: Tensor, like: list[Tensor]) -> list[Tensor]:
+    """Return a stack's tensors as views of `rows`. Each row holds one network's flattened tensors."""
     parts = rows.split([tensor.numel() for tensor in like], 1)
-    return StackedMLP([part.unflatten(1, tensor.shape) for part, tensor in zip(parts, like, strict=True)], activation)
+    return [part.unflatten(1, tensor.shape) for part, tensor in zip(parts, like, strict=True)]
 
 
 def flat_gradient(gradients: list[Tensor]) -> Tensor:

@@ -19,6 +19,7 @@ from kuberl_trainer.hardware.compile import EAGER, Eager
 from kuberl_trainer.hardware.devices import HOST, queue_copy, to_array
 from kuberl_trainer.models.policy import Policy
 from kuberl_trainer.rollout.buffer import RolloutBuffer
+from kuberl_trainer.rollout.captured_steps import captured_steps
 from kuberl_trainer.rollout.nan_origin import nan_origin
 from kuberl_trainer.rollout.players import BatchPlayer
 from kuberl_trainer.spaces import MASK
@@ -45,6 +46,7 @@ class EnvRunner:
         self._first = torch.ones(env.count, dtype=torch.bool, device=self.home)
         self._state = torch.zeros(env.count, policy.state_size, device=device)
         self._episode_steps = self._as_column(torch.zeros(env.count, dtype=torch.int64, device=self.home))
+        self._captured = captured_steps(env, policy, compiler, teacher is not None)
         self._has_stepped = False
         self._spare_noise: Tensor | None = None
         self.environment_seconds = 0.0
@@ -80,6 +82,12 @@ class EnvRunner:
     @torch.no_grad()
     def record(self, length: int, explore: bool, deadline: float = inf) -> RolloutBuffer:
         """Take up to `length` steps. It takes at least one, and stops once `perf_counter()` passes the deadline."""
+        if self._captured is not None:
+            assert explore
+            rows, started = self._allocate(length), perf_counter()
+            taken = self._captured.record(rows, deadline)
+            self.environment_seconds += perf_counter() - started
+            return self._finish(rows, taken, [])
         noise = None if self._spare_noise is None else self._spare_noise[:length]
         length = length if noise is None else len(noise)
         env, rows, finals, labels = self._env, self._allocate(length), [], []
@@ -149,7 +157,7 @@ class EnvRunner:
             rows.state = rows.state.to(self.home)
             rows.extras = {key: value.to(self.home) for key, value in rows.extras.items()}
         self._check(rows, length, {**rows.obs, "reward": rows.reward})
-        self._check(rows, length, rows.final_obs if finals else {})
+        self._check(rows, length, rows.final_obs if len(rows.final_at) else {})
         self._count_steps(rows.first)
         self._env.ranges.warn_of_doubtful(rows.obs, rows.idle)
         self._obs, self._first = {key: value[-1] for key, value in rows.obs.items()}, rows.first[-1]

@@ -15,6 +15,7 @@ from kuberl_api.run_layout import (
     BEST_DIRECTORY,
     CHECKPOINTS_DIRECTORY,
     CODE_DIRECTORY,
+    COMPILED_FILE,
     EXCHANGE_DIRECTORY,
     JOB_FILE,
     METRICS_DIRECTORY,
@@ -155,6 +156,9 @@ class RunDirectory:
     def write_result(self, report: Report) -> None:
         result = {**report.to_dict(), "runDirectory": self.store.location}
         self.store.write(RESULT_FILE, json.dumps(result, indent=1).encode() + b"\n")
+
+    def compiled_code(self) -> bytes | None:
+        return self._read(COMPILED_FILE, bytes)
 
     def write_log(self, name: str, text: str) -> None:
         self.store.write(log_path(name), text.encode(errors="replace"))

@@ -19,6 +19,12 @@ MIXED = gym.Dict({"a": BOX, "b": gym.Discrete(3)})
 MASKED = gym.Dict({"a": BOX, "action_mask": gym.MultiBinary(4)})
 
 
+@pytest.fixture(autouse=True, params=["as installed", "without the kernel"])
+def _kernel(request, monkeypatch):
+    if request.param == "without the kernel":
+        monkeypatch.setattr("kuberl_trainer.fastpath.native_mlp.native_multiply", lambda: None)
+
+
 def twins(name, settings, model, observation_space, action_space):
     """The fast path, and the reference class with the same weights."""
     spaces = describe(observation_space, action_space, "action_mask", {})

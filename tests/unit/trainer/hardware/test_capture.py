@@ -1,14 +1,18 @@
-"""Whole updates, replayed from their traces. The traces are not compiled here, so the results must be exact."""
+"""Whole updates and simulators' steps, replayed from their traces. Nothing is compiled, so results must be exact."""
+
+from math import inf
 
 import pytest
 import torch
 
 from kuberl_trainer import registry
 from kuberl_trainer.algorithms.ppo import PPO
-from kuberl_trainer.hardware.capture import CapturedUpdate, on_host
-from kuberl_trainer.hardware.compile import Compiler
+from kuberl_trainer.common.messages import ExplorationContext
+from kuberl_trainer.hardware.capture import CapturedFunction, on_host
+from kuberl_trainer.hardware.compile import EAGER, Compiler
 from kuberl_trainer.hardware.devices import HOST
-from tests.jobs import small, trained
+from tests.devices.environments import Drift
+from tests.jobs import sampling_algorithm, small, trained
 from tests.robot_jobs import ROBOT_JOBS
 
 UPDATES = 24
@@ -98,6 +102,76 @@ def test_a_subclass_is_captured_only_if_it_allows_that_and_repeats_itself(kind, 
     assert (replays.count, len(replays.warnings)) == (count, notes)
 
 
+DRONES = ROBOT_JOBS["fastsac"]["environment"] | {"kwargs": {"noise": 1}}
+CART_POLE = {"vectorFactory": "tensor_cartpole:TensorCartPole", "kwargs": {"max_steps": 7}}
+ACTING = {
+    "ppo": {"environment": CART_POLE, "algorithm": small("ppo"), "model": {"recurrent": {"size": 4}}},
+    "dqn": {"environment": CART_POLE, "algorithm": small("dqn", exploration={"decayEnvSteps": 300})},
+    "sac": {"environment": DRONES, "algorithm": small("sac")},
+    "ddpg": {"environment": DRONES, "algorithm": small("ddpg", exploration={"noise": "ornsteinUhlenbeck"})},
+    "dreamerv3": {"environment": CART_POLE, "algorithm": small("dreamerv3")},
+}
+
+
+def fragments(compiler, edit=lambda env: None, deadline=inf, **spec):
+    """Four fragments of 16 steps. The last two come after the warm-up, new weights and the edit."""
+    algorithm, sampler = sampling_algorithm(compiler, **spec)
+    found = []
+    for index in range(4):
+        algorithm.policy.exploration_context = ExplorationContext(env_steps=10**6 * (index >= 2))
+        if index == 2:
+            sampler.set_weights(algorithm.policy.flat_weights() * 1.1, 1)
+            edit(sampler.env)
+        while (fragment := sampler.sample(16, deadline)) is None:
+            pass
+        found.append({name: value for name, value in vars(fragment).items() if name not in ("span", "policy")})
+    return found
+
+
+@pytest.mark.parametrize("deadline", [inf, 0])
+@pytest.mark.parametrize("name", ACTING)
+def test_replayed_steps_give_the_same_fragments(name, deadline, replays):
+    torch.testing.assert_close(
+        fragments(replays.compiler, deadline=deadline, **ACTING[name]), fragments(EAGER, **ACTING[name])
+    )
+    assert replays.warnings == []
+    assert replays.count >= 64 - 6
+
+
+def test_an_attribute_that_is_set_reaches_the_simulator(replays):
+    def shorten(env):
+        env.set_attributes({"max_steps": 2})
+
+    captured = fragments(replays.compiler, shorten, **ACTING["ppo"])
+    torch.testing.assert_close(captured, fragments(EAGER, shorten, **ACTING["ppo"]))
+    assert (captured[-1]["truncated"].float().mean(), replays.count) == (0.5, 64 - 6)
+
+
+class WronglyCapturableDrift(Drift):
+    capturable = True
+
+
+@pytest.mark.parametrize(
+    ("environment", "cause"),
+    [
+        ({"vectorFactory": f"{__name__}:WronglyCapturableDrift"}, "two calls differed"),
+        (DRONES | {"infoMetrics": ["speed"]}, "infoMetrics"),
+        ({"vectorFactory": "tests.devices.environments:Drift"}, None),
+    ],
+)
+def test_a_simulator_that_cannot_be_replayed_runs_as_it_is(environment, cause, replays):
+    spec = {"environment": environment, "algorithm": small("sac")}
+    torch.testing.assert_close(fragments(replays.compiler, **spec), fragments(EAGER, **spec))
+    assert (replays.count, [cause in message for message in replays.warnings]) == (0, [True] if cause else [])
+
+
+def test_a_draw_that_depends_on_a_tensor_is_not_replayed(replays):
+    chance, random = torch.zeros(()), torch.Generator()
+    captured = CapturedFunction(lambda: torch.bernoulli(chance, generator=random), replays.compiler)
+    assert [(chance.fill_(step % 2), captured(()))[1].item() for step in range(6)] == [0, 1] * 3
+    assert "both a tensor and a generator" in replays.warnings[0]
+
+
 def add_sum_as_number(total, values):
     total.add_(values.sum().item())
 
@@ -116,7 +190,7 @@ def add_from_list(total, values):
 )
 def test_an_update_that_depends_on_values_runs_as_it_is_with_a_note(update, cause, replays):
     total = torch.zeros(())
-    captured = CapturedUpdate(lambda values: update(total, values), replays.compiler)
+    captured = CapturedFunction(lambda values: update(total, values), replays.compiler)
     for step in range(8):
         captured((), torch.full((2,), float(step // 4)))
     assert (total.item(), replays.count) == (8, 0)
@@ -127,11 +201,11 @@ def test_an_update_that_depends_on_values_runs_as_it_is_with_a_note(update, caus
 
 def test_a_tensor_that_is_replaced_between_updates_is_noticed(replays):
     state = {"total": torch.zeros(())}
-    captured = CapturedUpdate(lambda value: state.update(total=state["total"] + value), replays.compiler)
+    captured = CapturedFunction(lambda value: state.update(total=state["total"] + value), replays.compiler)
     for _ in range(8):
         captured((), torch.ones(()))
     assert state["total"].item() == 8
-    assert "two updates differed" in replays.warnings[0]
+    assert "two calls differed" in replays.warnings[0]
 
 
 def test_results_and_host_actions_are_those_of_each_call(replays):
@@ -139,14 +213,14 @@ def test_results_and_host_actions_are_those_of_each_call(replays):
         on_host(lambda: calls.append(len(calls)))
         return torch.ones(1).add_(values.mul_(2))
 
-    calls, values, captured = [], torch.zeros(1), CapturedUpdate(update, replays.compiler)
+    calls, values, captured = [], torch.zeros(1), CapturedFunction(update, replays.compiler)
     results = [captured((), values.add_(1) if step % 2 else values) for step in range(8)]
     assert torch.cat(results).tolist() == [1, 3, 3, 5, 5, 7, 7, 9]
     assert (calls, replays.count) == (list(range(8)), 5)
 
 
 def test_shapes_that_keep_changing_end_the_capture(replays):
-    captured = CapturedUpdate(torch.sum, replays.compiler)
+    captured = CapturedFunction(torch.sum, replays.compiler)
     assert [captured((), torch.ones(size)).item() for size in range(20)] == list(range(20))
     [message] = replays.warnings
     assert "more than 16 forms" in message

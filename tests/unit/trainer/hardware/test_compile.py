@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from kuberl_trainer import registry
 from kuberl_trainer.common.messages import ExplorationContext
 from kuberl_trainer.common.user_code import make_importable
 from kuberl_trainer.hardware.compile import EAGER, Compiler
@@ -13,7 +14,8 @@ from tests.jobs import CONTINUOUS_ONLY, EXAMPLES, ONLINE, sampling_algorithm, sm
 
 
 @pytest.fixture
-def warnings():
+def warnings(monkeypatch):
+    monkeypatch.setattr(registry, "FAST_PATHS", {})  # their updates are not compiled
     torch._dynamo.reset()
     torch._dynamo.utils.counters.clear()
     return []
@@ -38,10 +40,12 @@ def test_compiled_updates_give_the_same_losses(name, backend, warnings):
     assert (compiled, warnings) == (pytest.approx(losses(name, EAGER), rel=2e-3, abs=1e-5), [])
 
 
-def test_a_compiled_simulator_gives_the_same_losses(warnings):
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.long)])
+def test_a_compiled_simulator_gives_the_same_losses(backend, warnings, monkeypatch):
+    monkeypatch.setattr("kuberl_trainer.rollout.env_runner.numpy_policy", lambda *_: None)  # it draws other numbers
     make_importable(str(EXAMPLES))
     simulator = {"vectorFactory": "tensor_cartpole:TensorCartPole"}
-    compiled = losses("ppo", compiler(warnings, "aot_eager"), simulator)
+    compiled = losses("ppo", compiler(warnings, backend), simulator)
     assert (compiled, warnings) == (pytest.approx(losses("ppo", EAGER, simulator), rel=2e-3, abs=1e-5), [])
 
 
@@ -93,3 +97,8 @@ def test_a_fault_of_the_function_is_its_own_error_and_no_note(warnings):
     with pytest.raises(RuntimeError, match="shapes cannot be multiplied") as raised:
         compiler(warnings, "aot_eager")(lambda x: x @ x)(torch.ones(2, 3))
     assert (raised.type, warnings) == (RuntimeError, [])
+
+
+def test_damaged_caches_are_skipped(warnings, caplog):
+    compiler(warnings, "eager").load_caches(b"\x01damaged")
+    assert "Failed to un-pickle" in caplog.text

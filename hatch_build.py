@@ -1,0 +1,33 @@
+"""Compiles the trainer's native kernel as the package is built. Without it, torch does the same work."""
+
+import os
+import shlex
+import subprocess
+import sysconfig
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from zlib import crc32
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+# The trainer loads the library only on a processor that has AVX-512, so the machine that builds it need not.
+FLAGS = "-O3", "-mavx512f", "-mfma", "-fopenmp", "-shared", "-fPIC"
+
+
+class NativeKernel(BuildHookInterface):
+    def initialize(self, version, build_data):
+        if sysconfig.get_platform() != "linux-x86_64":
+            return
+        source = Path(self.root, "trainer/kuberl_trainer/fastpath/products.c")
+        self._scratch = TemporaryDirectory()
+        directory = source.parent if version == "editable" else Path(self._scratch.name)
+        library = directory / f"products-{crc32(source.read_bytes()):08x}.so"
+        compiler = shlex.split(os.environ.get("CC", "gcc"))
+        try:
+            subprocess.run([*compiler, *FLAGS, source, "-o", library], check=True, timeout=300)
+        except (OSError, subprocess.SubprocessError) as error:
+            self.app.display_warning(f"KubeRL is built without its native kernel, so CPU training is slower: {error}")
+            return
+        if version != "editable":
+            build_data.update(pure_python=False, tag="py3-none-linux_x86_64")
+            build_data["force_include"][str(library)] = f"kuberl_trainer/fastpath/{library.name}"

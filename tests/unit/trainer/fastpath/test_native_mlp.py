@@ -1,0 +1,65 @@
+"""The native kernel against torch in float64. On a processor without AVX-512, these test torch's fallback."""
+
+import sysconfig
+
+import pytest
+import torch
+
+from kuberl_trainer.fastpath import native_mlp
+from kuberl_trainer.fastpath.native_mlp import LIBRARY, NativeMLP, fastest_stack, native_multiply
+from kuberl_trainer.models.stacked_mlp import StackedMLP
+
+SIZES = 1, 2, 5, 7, 15, 16, 17, 63, 64, 65, 127, 129, 263, 265, 300  # around the edges of registers, panels and tasks
+
+
+def stack(activation):
+    return fastest_stack(torch.zeros(1, 2), [torch.zeros(1, 1), torch.zeros(1)], activation)
+
+
+def laid_out_at_random(*shape):
+    """The memory around it holds NaN, which shows in a result if it is read."""
+    count, rows, columns = shape
+    views = (
+        lambda: torch.full((count, rows + 2, columns + 3), torch.nan)[:, 1:-1, 1:-2],
+        lambda: torch.full((count, columns + 2, rows + 3), torch.nan)[:, 1:-1, 1:-2].mT,
+        lambda: torch.full((count, rows, 2 * columns), torch.nan)[:, :, ::2],
+        lambda: torch.empty(1, rows, columns),
+    )
+    return views[torch.randint(4, ())]().uniform_(-1, 1).expand(shape)
+
+
+def test_the_kernel_is_built_and_used_wherever_it_can_be():
+    is_built = sysconfig.get_platform() == "linux-x86_64"
+    assert LIBRARY.exists() == is_built, "Install gcc, and run `make install` again."
+    assert isinstance(stack("tanh"), NativeMLP) == (is_built and torch.backends.cpu.get_cpu_capability() == "AVX512")
+
+
+def test_without_the_library_torch_does_the_work(monkeypatch, tmp_path):
+    monkeypatch.setattr(native_mlp, "LIBRARY", tmp_path / "missing.so")
+    monkeypatch.setattr(native_mlp, "native_multiply", native_multiply.__wrapped__)
+    assert type(stack("tanh")) is StackedMLP
+
+
+@pytest.mark.parametrize("activation", ["tanh", "relu"])
+def test_any_shape_and_layout_gives_the_right_numbers(activation):
+    torch.manual_seed(0)
+    mlp = stack(activation)
+    for _ in range(100):
+        count, (rows, depth, columns) = (
+            int(torch.randint(1, 4, ())),
+            (SIZES[i] for i in torch.randint(len(SIZES), (3,))),
+        )
+        left, right = laid_out_at_random(count, rows, depth), laid_out_at_random(count, depth, columns)
+        bias, outputs = laid_out_at_random(count, 1, columns), laid_out_at_random(count, rows, columns)
+        sums = left.double() @ right.double()
+        slope = 1 - outputs.double().square() if activation == "tanh" else outputs > 0
+        found = mlp.product(left, right), mlp.layer(left, right, bias), mlp.layer_backward(left, right, outputs)
+        expected = sums, getattr(torch, activation)(sums + bias), sums * slope
+        torch.testing.assert_close(found, expected, check_dtype=False, rtol=1e-5, atol=3e-5)
+
+
+@pytest.mark.parametrize("activation", ["tanh", "relu"])
+def test_an_activation_is_accurate_everywhere_and_keeps_a_nan(activation):
+    values = torch.cat([torch.linspace(-25, 25, 100_001), torch.tensor([torch.nan, torch.inf, -torch.inf, 1e30])])
+    found = stack(activation).layer(values.view(1, -1, 1), torch.ones(1, 1, 1), torch.zeros(1, 1, 1)).view(-1)
+    torch.testing.assert_close(found, getattr(torch, activation)(values), rtol=0, atol=4e-7, equal_nan=True)
