@@ -112,3 +112,19 @@ def test_steps_count_as_evidence_only_once_their_fragment_is_whole(is_finished, 
     metrics.close_interval()
     Diagnoser(metrics, sampler.env.spaces).update(spec, make_plan(spec), [])
     assert (metrics.totals["sampled_steps"], [each.reason for each in metrics.diagnostics]) == (20_400, reasons)
+
+
+@pytest.mark.parametrize(("early", "reasons"), [([0, 0.4, 0, 0, 0], ["ValueNotFitting"]), ([0, 0.1, 0.4, 0, 0.2], [])])
+def test_a_critic_that_has_fitted_is_not_blamed_for_a_slow_start(early, reasons):
+    spec, metrics = job().spec, RunMetrics(None)
+    diagnoser = Diagnoser(metrics, describe(Discrete(2), Discrete(2), "", {}))
+    metrics.begin()
+    for report, explained in enumerate([*early, 0, -0.1, 0, 0, -0.2], 1):
+        tally = MetricAccumulator(checked_steps=2400, has_reward=True, observations_vary=True)
+        tally.finish_episodes([1.0] * 96, [25] * 96)
+        tally.observe("explained_variance", explained)
+        metrics.add([TrainResult(2400 * report, report, True, tally)])
+        metrics.close_interval()
+        diagnoser.add_interval()
+    diagnoser.update(spec, make_plan(spec), [])
+    assert [each.reason for each in metrics.diagnostics] == reasons

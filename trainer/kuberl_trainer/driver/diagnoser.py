@@ -25,13 +25,15 @@ class Diagnoser:
         self._recent: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_REPORTS_FOR_A_MEDIAN))
         self._returns: deque[tuple[int, float]] = deque(maxlen=_REPORTS_OF_RETURNS)
         self._evaluations: deque[tuple[EvaluationResult, float]] = deque(maxlen=GAP_EVALUATIONS)
-        self._sampled_at_last_end = 0
+        self._sampled_at_last_end, self._most_explained = 0, 0.0
         self._logged: set[str] = set()
 
     def add_interval(self) -> None:
         metrics = self._metrics
         for name, value in metrics.last_interval.means().items():
             self._recent[name].append(value)
+        if len(explained := self._recent.get("explained_variance", ())) == _REPORTS_FOR_A_MEDIAN:
+            self._most_explained = max(self._most_explained, median(explained))
         if metrics.last_interval.episodes and metrics.mean_return is not None:
             self._returns.append((metrics.env_steps, metrics.mean_return))
             self._sampled_at_last_end = metrics.checked_steps
@@ -65,5 +67,6 @@ class Diagnoser:
             first_returns=(metrics.first_returns or ()) if shows_learning and is_apart else (),
             recent_returns=metrics.recent_returns,
             typical={name: median(values) for name, values in self._recent.items()},
+            most_explained=self._most_explained,
             evaluations=list(self._evaluations),
         )

@@ -43,6 +43,8 @@ class Evidence:
     recent_returns: Sequence[float] = ()
     typical: Mapping[str, float] = field(default_factory=dict)
     """The median of each of the algorithm's metrics over the last few reports."""
+    most_explained: float = 0.0
+    """The highest that the median of `explained_variance` has been."""
     evaluations: Sequence[tuple[EvaluationResult, float]] = ()
     """The last few evaluations, each with the mean training return at the step that it scored."""
 
@@ -120,7 +122,9 @@ def entropy_collapsed(run: Evidence) -> str | None:
 
 def value_not_fitting(run: Evidence) -> str | None:
     has_signal = run.has_reward and run.observations_vary and run.sampled_steps >= _STEPS_TO_FIT_VALUES
-    if not (run.is_stuck and has_signal) or (explained := run.typical.get("explained_variance", 1)) >= _LEAST_EXPLAINED:
+    # A critic that once fitted has shown that the observation is enough, however much its fit varies afterwards.
+    explained = run.typical.get("explained_variance", 1)
+    if not (run.is_stuck and has_signal) or max(explained, run.most_explained) >= _LEAST_EXPLAINED:
         return None
     return (
         f"The critic explains {max(explained, 0):.0%} of the variance in returns, and {run.stuck_text}. Check that the "
