@@ -93,6 +93,12 @@ $(PEERS)-jax/.installed: benchmarks/requirements-jax.txt
 	$(@D)/bin/pip install --quiet --no-deps gymnax==0.0.9
 	touch $@
 
+# RLtools refuses to run beside torch.
+$(PEERS)-rltools/.installed: benchmarks/requirements-rltools.txt
+	test -x $(@D)/bin/python || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --requirement $<
+	touch $@
+
 D3RLPY := .cache/d3rlpy
 $(D3RLPY)/.installed: benchmarks/requirements-d3rlpy.txt
 	test -x $(@D)/bin/python || $(PYTHON) -m venv $(@D)
@@ -100,7 +106,7 @@ $(D3RLPY)/.installed: benchmarks/requirements-d3rlpy.txt
 	$(@D)/bin/pip install --quiet --requirement $<
 	touch $@
 
-bench: install $(PEERS)/.installed $(PEERS)-jax/.installed $(if $(filter PPO IMPALA,$(or $(ONLY),PPO)),$(PEERS)-numpy1/.installed)
+bench: install $(PEERS)/.installed $(PEERS)-jax/.installed $(PEERS)-rltools/.installed $(if $(filter PPO IMPALA,$(or $(ONLY),PPO)),$(PEERS)-numpy1/.installed)
 	$(BIN)/python -m benchmarks.speed $(if $(ROUNDS),--rounds $(ROUNDS)) $(if $(ONLY),--only $(ONLY))
 	$(if $(ONLY),,$(BIN)/python -m benchmarks.scaling)
 

@@ -16,7 +16,13 @@ from benchmarks.common import KUBERL, ROOT, as_overrides, commit, curve_of, isol
 
 WORKLOADS = ROOT / "benchmarks" / "workloads"
 PEERS_PYTHON = ROOT / ".cache" / "peers" / "bin" / "python"
-_OWN_ENVIRONMENTS = {"sample_factory": "numpy1", "pufferlib": "numpy1", "rejax": "jax", "sbx": "jax"}
+_OWN_ENVIRONMENTS = {
+    "sample_factory": "numpy1",
+    "pufferlib": "numpy1",
+    "rejax": "jax",
+    "sbx": "jax",
+    "rltools": "rltools",
+}
 _PACKAGES = {"rllib": "ray", "rllib_games": "ray", "sb3": "stable-baselines3", "sbx": "sbx-rl"}
 _VERSIONS = """
 import sys

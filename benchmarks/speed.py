@@ -111,6 +111,7 @@ CONTENDERS: dict[str, tuple[Callable[[], float], list[Contender]]] = {
         [
             trainer("rejax", _IN_JAX, "rejax", "sac", aim=1),
             trainer("SBX", "Its defaults", "sbx", "sac", aim=1.2),
+            trainer("RLtools", "C++ with MKL, on Gymnasium's Pendulum", "rltools", "sac"),
             trainer("RLlib", "No workers", "rllib", "sac", aim=10),
             trainer("SB3", "Its defaults", "sb3", "sac", aim=1.5),
         ],

@@ -4,13 +4,14 @@ import argparse
 import atexit
 import json
 import os
+import sys
 from importlib import import_module
 from shutil import rmtree
 from tempfile import mkdtemp
 from time import monotonic
 
 TARGET = 475
-PEERS = "pufferlib", "rejax", "rllib", "rllib_games", "sample_factory", "sb3", "sbx", "torchrl"
+PEERS = "pufferlib", "rejax", "rllib", "rllib_games", "rltools", "sample_factory", "sb3", "sbx", "torchrl"
 
 
 def main() -> None:
@@ -25,7 +26,8 @@ def main() -> None:
     os.chdir(scratch := mkdtemp())  # some peers write where they run
     atexit.register(rmtree, scratch)
     advance = import_module(f"benchmarks.peers.on_{args.peer}").build(args.workload, args.workers, args.seed)
-    import_module("torch").set_num_threads(args.threads)
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(args.threads)
     if args.workload == "target":
         deadline = monotonic() + args.seconds
         while not (reached := (advance()[1] or 0) >= TARGET) and monotonic() < deadline:
