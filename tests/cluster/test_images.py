@@ -261,7 +261,7 @@ def test_the_next_attempt_finds_the_compiled_code_of_the_last(cluster, namespace
     assert "miss" in cache_results(1, 1000)
     job.evict(job.pod("learner"))
     resumed = job.wait(lambda status: status.get("resumedFrom"), attempt=2, timeout=240)["resumedFrom"]
-    assert "hit" in cache_results(2, max(resumed["updates"], job.status()["updates"]) + 1000)
+    assert cache_results(2, max(resumed["updates"], job.status()["updates"]) + 1000) == {"hit"}
 
 
 @pytest.mark.parametrize(

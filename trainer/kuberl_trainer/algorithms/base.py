@@ -92,9 +92,9 @@ class Setup:
 
     @property
     def plain_cpu(self) -> bool:
-        """Whether updates run in float32 on a CPU, with no image encoder or custom encoder to train."""
+        """Whether updates run uncompiled, in float32, on a CPU, with no image encoder or custom encoder to train."""
         encodes = self.model.encoder is not None or any(leaf.kind == "image" for leaf in self.spaces.inputs)
-        return self.device == HOST and self.precision != "bf16" and not encodes
+        return self.device == HOST and self.precision != "bf16" and self.compiler is EAGER and not encodes
 
 
 class Dataset(Protocol):

@@ -254,7 +254,7 @@ class LearnerApi(Protocol):
     def open_dataset(self, spaces: Spaces) -> DatasetSummary:
         """Check this rank's share of the job's dataset, and return its totals."""
 
-    def load_compiled_code(self, caches: bytes) -> None:
+    def load_compiled_code(self, stored: bytes) -> None:
         """Take the `compiled_code` of an earlier attempt's `TrainResult`."""
 
     def build(self, plan: Plan, spaces: Spaces, state: Outline | None, options: RestoreOptions = RESTORE_ALL) -> None:

@@ -381,7 +381,7 @@ class Driver:
         due = self._evaluations.next_eval_step(spec), self._evaluations.next_eval_update(spec)
         if metrics.has_reached(*due) and metrics.between_batches:
             self._evaluate(learners, checkpoints.snapshot())
-        self._evaluations.poll(spec)  # one that has ended must not make the next advance pass over another
+        self._evaluations.poll(spec)  # while an evaluation counts as running, the ranks do not pause for the next
         if self._reporter.recover_lost_files():
             checkpoints.invalidate()
         if metrics.between_batches and checkpoints.due(spec):  # so that a checkpoint holds all of a batch's updates

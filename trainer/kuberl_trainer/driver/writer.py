@@ -14,7 +14,6 @@ from time import monotonic, sleep
 from typing import Any
 
 from kuberl_api.report import STORAGE_UNAVAILABLE, StoredCheckpoint
-from kuberl_api.run_layout import COMPILED_FILE
 from kuberl_api.spec import JobSpec
 from kuberl_trainer.common.errors import run_error
 from kuberl_trainer.driver.status import Notices
@@ -157,8 +156,8 @@ class AsyncWriter:
 
         self.write("checkpoint for other members", write)
 
-    def save_compiled_code(self, caches: bytes) -> None:
-        self.write("compiled code", lambda: self.run.store.write(COMPILED_FILE, caches))
+    def save_compiled_code(self, code: bytes) -> None:
+        self.write("compiled code", lambda: self.run.write_compiled_code(code))
 
     def save_log(self, name: str, text: str) -> None:
         self.write(f"log {name}", lambda: self.run.write_log(name, text))

@@ -51,7 +51,7 @@ class VectorEnvs(BatchedEnv):
         obstacles = {
             "its autoreset mode is not SAME_STEP": self._mode is not AutoresetMode.SAME_STEP,
             "environment.infoMetrics or episodeMetrics reads each step": self._metric_keys or self.episode_metrics,
-            "an observation is not of the integer type that its space declares": self.reader.converts_tensors,
+            "an integer observation or an action mask needs converting to its type": self.reader.converts_tensors,
         }
         return next((cause for cause, applies in obstacles.items() if applies), "")
 

@@ -3,6 +3,7 @@
 import ctypes
 import struct
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from zlib import crc32
@@ -18,7 +19,7 @@ _SOURCE = Path(__file__).with_name("products.c")
 # hatch_build.py names the library after its source, so one that was built before an edit is never loaded.
 LIBRARY = _SOURCE.with_name(f"products-{crc32(_SOURCE.read_bytes()):08x}.so")
 NOTHING, TANH, RELU, THROUGH_TANH, THROUGH_RELU = range(5)
-_PRODUCT = struct.Struct("6q" + 4 * "P3q")
+_PRODUCT = struct.Struct("6q" + 4 * "P3q")  # the layout of `Product` in products.c
 
 
 @cache
@@ -33,7 +34,7 @@ def native_multiply() -> Callable[[bytes], None] | None:
 
 def prefers_fast_path(setup: Setup) -> bool:
     """With the kernel, a manual backward pass is faster than a compiled update. Without it, it is slower."""
-    return setup.plain_cpu and (setup.compiler is EAGER or native_multiply() is not None)
+    return (replace(setup, compiler=EAGER) if native_multiply() else setup).plain_cpu
 
 
 def fastest_stack(rows: Tensor, like: list[Tensor], activation: str) -> StackedMLP:
@@ -57,13 +58,15 @@ def _multiply(left: Tensor, right: Tensor, finish: int, extra: Tensor | None = N
     """Multiply [G, M, K] by [G, K, N]. The kernel trusts its arguments, so they are all checked here."""
     (count, rows, depth), columns, multiply = left.shape, right.shape[2], native_multiply()
     result = left.new_empty(count, rows, columns)
-    extra = result if extra is None else extra if extra.stride(2) == 1 else extra.contiguous()
+    extra = result if extra is None else extra
+    if multiply is None or not depth or right.shape != (count, depth, columns) or extra.shape != result.shape:
+        raise ValueError(f"The native kernel cannot multiply {tuple(left.shape)} by {tuple(right.shape)}.")
     right = right if 1 in right.stride()[1:] else right.contiguous()
-    assert multiply is not None
-    assert (depth > 0, right.shape, extra.shape) == (True, (count, depth, columns), result.shape)
+    extra = extra if extra.stride(2) == 1 else extra.contiguous()
     fields = [count, rows, columns, depth, finish, torch.get_num_threads()]
     for tensor in (left, right, extra, result):
-        assert (tensor.is_cpu, tensor.dtype) == (True, torch.float32)
+        if not tensor.is_cpu or tensor.dtype != torch.float32:
+            raise TypeError(f"The native kernel needs float32 on the CPU, not {tensor.dtype} on {tensor.device}.")
         fields += tensor.data_ptr(), *tensor.stride()
     multiply(_PRODUCT.pack(*fields))
     return result

@@ -7,6 +7,7 @@ Its arguments are copied into buffers that never move. For each shape of the arg
 3. From then on, the compiled trace runs in place of the function's Python code.
 """
 
+import gc
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from functools import partial
@@ -16,12 +17,11 @@ from weakref import ref
 import torch
 from torch import Tensor
 
-from kuberl_trainer.hardware.compile import Compiler
+from kuberl_trainer.hardware.compile import MOST_GRAPHS, Compiler
 from kuberl_trainer.hardware.devices import HOST
 from kuberl_trainer.hardware.torch_private import map_tensors, tensors_in, times_written
 from kuberl_trainer.hardware.tracing import Trace, traced
 
-_MOST_VARIANTS = 16
 _host_actions: ContextVar[list[Callable[[], None]]] = ContextVar("host_actions")
 
 
@@ -52,8 +52,8 @@ class CapturedFunction:
         if key not in self._variants:
             self._variants[key] = _Variant(self._function, args, self._compiler, self._name)
         result = self._variants[key].run(args)
-        if len(self._variants) > _MOST_VARIANTS:
-            self._give_up(f"its shapes and branches() came in more than {_MOST_VARIANTS} forms")
+        if len(self._variants) > MOST_GRAPHS:
+            self._give_up(f"its shapes and branches() came in more than {MOST_GRAPHS} forms")
         elif obstacle := self._variants[key].obstacle:
             self._give_up(obstacle)
         return result
@@ -112,8 +112,12 @@ class _Variant:
             self._first_trace = trace
         elif trace.differs_from(self._first_trace):
             self.obstacle = "two calls differed. Keep each value that changes in a tensor, and change it in place"
+        elif (compiled := self._compiler.of_graph(trace.graph, self._name)) is None:
+            self.obstacle = (
+                f"it was compiled {MOST_GRAPHS} times, as values that it reads changed. Keep them in tensors"
+            )
         else:
-            compiled, self._draws = self._compiler.of_graph(trace.graph, self._name), trace.draws
+            self._draws = trace.draws
             replay = torch.no_grad()(partial(compiled, *trace.buffers))
             self._replay = replay if device == HOST else _CudaGraph(replay, self._compiler, self._name)
 
@@ -152,6 +156,7 @@ class _CudaGraph:
         with torch.cuda.stream(stream):
             self._launch()
         main_stream.wait_stream(stream)
+        gc.collect()  # an older graph that was freed during the capture would spoil it
         graph = torch.cuda.CUDAGraph()
         try:
             # Capturing runs nothing. Other threads may use the GPU meanwhile, as one does to copy a checkpoint.

@@ -20,7 +20,7 @@ from kuberl_trainer.hardware.torch_private import (
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 Warn = Callable[[str, str], object]  # takes a reason and a message
-_MOST_GRAPHS_KEPT, _MOST_CACHE_BYTES = 64, 128 * 2**20
+MOST_GRAPHS = 16  # for one function
 _HINT = "Check that a C++ compiler and Python's headers are installed, or unset learner.compile."
 _RECOMPILES = (
     "was compiled as often as torch allows, so from now on it may run uncompiled. It is compiled again whenever a "
@@ -86,9 +86,8 @@ class Compiler(Eager):
     backend: str = "inductor"
     _steps: _GraphSteps = field(default_factory=_GraphSteps, init=False)
     _backends: dict[tuple[str, bool], Callable[..., Any]] = field(default_factory=dict, init=False)
-    _graphs: dict[str, Callable[..., None]] = field(default_factory=dict, init=False)
+    _graphs: dict[str, dict[str, Callable[..., None]]] = field(default_factory=dict, init=False)
     _is_suspended: bool = field(default=False, init=False)
-    _has_new_code: bool = field(default=False, init=False)
 
     def __call__(
         self, function: Callable[Arguments, Result], *, pure: bool = True, name: str = ""
@@ -117,13 +116,15 @@ class Compiler(Eager):
 
         return call
 
-    def of_graph(self, graph: fx.GraphModule, name: str) -> Callable[..., None]:
-        """Compile a traced graph, unless the same one was traced before, as it is after each reset of a simulator."""
-        if graph.code not in self._graphs:
-            if len(self._graphs) == _MOST_GRAPHS_KEPT:
-                del self._graphs[next(iter(self._graphs))]
-            self._graphs[graph.code] = self(graph.forward, pure=False, name=name)
-        return self._graphs[graph.code]
+    def of_graph(self, graph: fx.GraphModule, name: str) -> Callable[..., None] | None:
+        """Compile a traced graph, or return None if `name` has had too many.
+
+        A graph that was traced before, as after each reset of a simulator, is not compiled again.
+        """
+        known = self._graphs.setdefault(name, {})
+        if graph.code not in known and len(known) < MOST_GRAPHS:
+            known[graph.code] = self(graph.forward, pure=False, name=name)
+        return known.get(graph.code)
 
     def warn_not_captured(self, name: str, cause: str) -> None:
         message = f"learner.compile: {name} is not captured as one graph, because {cause}."
@@ -141,24 +142,8 @@ class Compiler(Eager):
         finally:
             self._is_suspended = False
 
-    def new_caches(self) -> bytes | None:
-        """Return torch's caches of all that this process has compiled, if it has compiled more since the last call."""
-        has_new_code, self._has_new_code = self._has_new_code, False
-        if not has_new_code or (saved := torch.compiler.save_cache_artifacts()) is None:
-            return None
-        if len(saved[0]) > _MOST_CACHE_BYTES:
-            limit = f"{_MOST_CACHE_BYTES >> 20} MiB"
-            self.warn("CompiledCodeNotKept", f"The compiled code is larger than {limit}, so a restart compiles again.")
-            return None
-        return saved[0]
-
-    def load_caches(self, caches: bytes) -> None:
-        """torch skips a damaged file, and uses an entry only for the same graph, versions and kind of device."""
-        torch.compiler.load_cache_artifacts(caches)
-
     def _new_backend(self, name: str, cuda_graphs: bool) -> Callable[..., Any]:
         def compile_graph(graph: Any, inputs: list[Tensor]) -> Any:
-            self._has_new_code = True
             if is_last_compilation():
                 self.warn("NotCompiled", f"learner.compile: {name} {_RECOMPILES}")
             # With fallback_random, compiled code draws the same random numbers as uncompiled code.

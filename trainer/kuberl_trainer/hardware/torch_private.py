@@ -94,6 +94,14 @@ def times_written(tensor: Tensor) -> int:
     return tensor._version
 
 
+def take_new_cache_entries() -> bytes | None:
+    """Return what the compiler has cached since the last call, for `torch.compiler.load_cache_artifacts`."""
+    if (saved := torch.compiler.save_cache_artifacts()) is None:
+        return None
+    torch.compiler._cache.CacheArtifactManager.clear()
+    return saved[0]
+
+
 def is_last_compilation() -> bool:
     """Within a backend, return whether torch will refuse to compile the current function once more."""
     current = torch._guards.CompileContext.current_compile_id()

@@ -26,13 +26,13 @@ class Trace(NamedTuple):
     """A flat view of each block of memory that the function used and did not allocate, such as the weights."""
     draws: list[Callable[[], object]]
     """Call each before the graph. They fill buffers with random numbers from generators of the function's own."""
-    kept_addresses: list[int]
-    """Those of the other buffers."""
+    inputs: list[object]
+    """The address of each buffer that no draw fills, and the arguments of each draw."""
     obstacle: str
     """Why the graph may not repeat the function, or an empty string."""
 
     def differs_from(self, other: "Trace") -> bool:
-        return self.graph.code != other.graph.code or self.kept_addresses != other.kept_addresses
+        return self.graph.code != other.graph.code or self.inputs != other.inputs
 
 
 def is_tracing() -> bool:
@@ -55,7 +55,8 @@ def traced(function: Callable[[], None], device: torch.device) -> Trace:
     if others := {str(each.device) for each in (*tracer.buffers, *tracer.placed)} - {str(device)}:
         tracer.obstacle = f"it uses tensors on {min(others)}, as well as on {device}"
     kept = [each.data_ptr() for each in tracer.buffers if each.data_ptr() not in tracer.draws]
-    return Trace(fx.GraphModule({}, tracer.graph), tracer.buffers, list(tracer.draws.values()), kept, tracer.obstacle)
+    draws, inputs = list(tracer.draws.values()), [*kept, *tracer.draw_arguments]
+    return Trace(fx.GraphModule({}, tracer.graph), tracer.buffers, draws, inputs, tracer.obstacle)
 
 
 @dataclass
@@ -77,6 +78,7 @@ class _Tracer(DispatchMode):  # type: ignore[misc]
         self.graph, self.obstacle, self._device = fx.Graph(), "", device
         self.buffers: list[Tensor] = []
         self.draws: dict[int, Callable[[], object]] = {}  # by the address that each fills
+        self.draw_arguments: list[object] = []
         self.placed: list[Tensor] = []  # an empty tensor on each device that an operator named
         self._memory: WeakKeyDictionary[UntypedStorage, _Memory] = WeakKeyDictionary()
 
@@ -101,12 +103,14 @@ class _Tracer(DispatchMode):  # type: ignore[misc]
     def _draw(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """The compiler cannot call a generator, so its numbers are drawn beforehand, and the graph reads them."""
         result, in_place = func(*args, **kwargs), func.overloadpacket.__name__.endswith("_")
-        if tensors_in((args[in_place:], kwargs)):
+        parameters = args[1:] if in_place else args
+        if tensors_in((parameters, kwargs)):
             self.obstacle = f"it passes both a tensor and a generator to {func}. Draw with torch.rand or torch.randn"
             return result
+        self.draw_arguments.append((func, parameters, kwargs | {"generator": kwargs["generator"].initial_seed()}))
         drawn, call = torch.empty_like(result), self.graph.call_function
         if in_place:
-            self.draws[drawn.data_ptr()] = partial(func, drawn, *args[1:], **kwargs)
+            self.draws[drawn.data_ptr()] = partial(func, drawn, *parameters, **kwargs)
             self._remember(result, call(_aten.copy_.default, (self._node_of(result), self._node_of(drawn))))
         else:
             self.draws[drawn.data_ptr()] = lambda: drawn.copy_(func(*args, **kwargs | {"device": drawn.device}))

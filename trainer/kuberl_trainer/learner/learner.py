@@ -42,6 +42,7 @@ from kuberl_trainer.envs.base import BatchedEnv
 from kuberl_trainer.envs.games import Games
 from kuberl_trainer.hardware.collectives import Collectives, ProcessGroup, Rendezvous, join_rendezvous
 from kuberl_trainer.hardware.compile import EAGER, Compiler
+from kuberl_trainer.hardware.compiled_code import CompiledCode
 from kuberl_trainer.hardware.devices import HOST, identify, seed_generators, use_precision
 from kuberl_trainer.hardware.gpu_meter import GpuMeter
 from kuberl_trainer.hardware.preflight.all_reduce import measure_all_reduce, with_network_hint
@@ -74,7 +75,7 @@ class Learner(BaseActor, LearnerApi):
         self._dataset: DatasetShare | None = None
         self._envs_seeded = 0
         self._notices: dict[str, str] = {}
-        self._compiler = Compiler(self.device, self._warn)
+        self._compiled_code = CompiledCode(self._warn)
         self._meter = None if self.device == HOST else GpuMeter(self.device)
 
     def start(
@@ -118,17 +119,17 @@ class Learner(BaseActor, LearnerApi):
             self._dataset = DatasetShare(self._spec, spaces, ranks.rank, ranks.size, in_a_pod=bool(self.slot.pod))
         return self._dataset.summary
 
-    def load_compiled_code(self, caches: bytes) -> None:
+    def load_compiled_code(self, stored: bytes) -> None:
         if self.slot.pod:  # loading runs code, and a run directory on a laptop may have come from anyone
             with HEARTBEAT.within(setup_timeout(self._spec)):
-                self._compiler.load_caches(caches)
+                self._compiled_code.load(stored)
 
     def build(self, plan: Plan, spaces: Spaces, state: Outline | None, options: RestoreOptions = RESTORE_ALL) -> None:
         spec = self._spec
         check = self._memory_check = MemoryCheck(spec, spaces, self.slot, plan)
         check.check_device(self.device)
         ranks, memory = self._collectives, check.for_replay()
-        compiler = self._compiler if spec.learner.compile else EAGER
+        compiler = Compiler(self.device, self._warn) if spec.learner.compile else EAGER
         basics = spaces, spec.model, plan, self.device, ranks, self._clock, spec.seed
         setup = Setup(*basics, spec.learner.precision, memory, compiler, self._warn, partial(self._any_env, spaces))
         seed_generators(self.device, derived_seed(spec.seed))
@@ -208,8 +209,8 @@ class Learner(BaseActor, LearnerApi):
             collector.attributes = request.attributes
             result = self._loop.advance(collector, request.seconds, request.env_steps, request.updates)
         result.gpu = self._meter.read() if self._meter else None
-        if self.slot.pod and self.slot.number == 0:  # outside a pod, torch's own cache outlives the attempt
-            result.compiled_code = self._compiler.new_caches()
+        if spec.learner.compile and self.slot.pod and self.slot.number == 0:  # elsewhere, torch's own cache lasts
+            result.compiled_code = self._compiled_code.if_grown()
         result.notices = dict(self._notices)
         return result
 

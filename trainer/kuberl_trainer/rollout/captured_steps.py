@@ -1,5 +1,7 @@
 """Replays acting and a tensor simulator's step as one compiled graph, if the simulator declares itself capturable."""
 
+from collections.abc import Hashable
+from contextlib import nullcontext
 from time import perf_counter
 from typing import NamedTuple
 
@@ -39,6 +41,7 @@ class CapturedSteps:
 
     def __init__(self, env: BatchedEnv, policy: Policy, compiler: Compiler) -> None:
         self._env, self._policy, self._compiler = env, policy, compiler
+        self._act = compiler(policy.act)  # it is compiled alone only if the capture fails
         self._obs = {key: value.clone() for key, value in env.obs.items()}
         self._first = torch.ones(env.count, dtype=torch.bool, device=compiler.device)
         self._state = torch.zeros(env.count, policy.state_size, device=compiler.device)
@@ -54,7 +57,7 @@ class CapturedSteps:
         if self._attribute_changes != self._env.attribute_changes:  # a graph holds the Python values that it read
             self._capture()
         branches, length = self._policy.acting_branches(), len(rows.reward)
-        self._captured(branches)
+        self._step(branches)
         latest = self._latest
         assert latest is not None
         rows.extras = {key: value.new_empty((length, *value.shape)) for key, value in latest.extras.items()}
@@ -67,15 +70,20 @@ class CapturedSteps:
             foreach_copy(row, sources)
             if taken == length or perf_counter() > deadline:
                 break
-            self._captured(branches)
+            self._step(branches)
         # Finding the episodes that ended would wait for the device, so every step keeps a last observation.
         rows.final_at = torch.arange(taken * self._env.count, device=self._compiler.device)
         rows.final_obs = {key: value[:taken].flatten(0, 1) for key, value in final_obs.items()}
         return taken
 
+    def _step(self, branches: Hashable) -> None:
+        """A policy that has acted once is unlikely to be at fault, and in a replay nothing tells the two apart."""
+        with nullcontext() if self._latest is None else blamed_on(ENVIRONMENT_ERROR, retryable=True):
+            self._captured(branches)
+
     def _act_and_step(self) -> None:
         inputs = {leaf.key: self._obs[leaf.key] for leaf in self._env.spaces.of_policy.observation}
-        action, state, extras = self._policy.act(inputs, self._state, self._first, True)
+        action, state, extras = self._act(inputs, self._state, self._first, True)
         with blamed_on(ENVIRONMENT_ERROR, retryable=self._latest is not None):
             obs, reward, terminated, truncated, final, _ = self._env.step(action)
         outcomes = reward, terminated, truncated

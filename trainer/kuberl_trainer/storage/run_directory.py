@@ -158,7 +158,16 @@ class RunDirectory:
         self.store.write(RESULT_FILE, json.dumps(result, indent=1).encode() + b"\n")
 
     def compiled_code(self) -> bytes | None:
-        return self._read(COMPILED_FILE, bytes)
+        with suppress(OSError):
+            return self.store.read(COMPILED_FILE)
+        return None
+
+    def write_compiled_code(self, code: bytes) -> None:
+        """A failure is no outage, since the job can do without this file."""
+        try:
+            self.store.write(COMPILED_FILE, code)
+        except OSError as error:
+            log.warning("warning: %s is not stored, so a restart compiles again: %s", COMPILED_FILE, error)
 
     def write_log(self, name: str, text: str) -> None:
         self.store.write(log_path(name), text.encode(errors="replace"))

@@ -165,6 +165,24 @@ def test_a_simulator_that_cannot_be_replayed_runs_as_it_is(environment, cause, r
     assert (replays.count, [cause in message for message in replays.warnings]) == (0, [True] if cause else [])
 
 
+def test_a_curriculum_that_keeps_changing_the_graph_ends_the_capture(replays):
+    _, sampler = sampling_algorithm(replays.compiler, **ACTING["ppo"])
+    for max_steps in range(2, 20):
+        sampler.env.set_attributes({"max_steps": max_steps})
+        sampler.sample(4)
+    assert replays.count == 16
+    assert "it was compiled 16 times" in replays.warnings[0]
+
+
+def test_a_draw_whose_range_changes_in_python_is_noticed(replays):
+    bounds, random = iter(range(6)), torch.Generator()
+    captured = CapturedFunction(
+        lambda: torch.randint(low := next(bounds), low + 1, (), generator=random), replays.compiler
+    )
+    assert [captured(()).item() for _ in range(6)] == list(range(6))
+    assert "two calls differed" in replays.warnings[0]
+
+
 def test_a_draw_that_depends_on_a_tensor_is_not_replayed(replays):
     chance, random = torch.zeros(()), torch.Generator()
     captured = CapturedFunction(lambda: torch.bernoulli(chance, generator=random), replays.compiler)

@@ -2,11 +2,13 @@
 
 import pytest
 import torch
+from torch.compiler._cache import CacheArtifactManager
 
 from kuberl_trainer import registry
 from kuberl_trainer.common.messages import ExplorationContext
 from kuberl_trainer.common.user_code import make_importable
 from kuberl_trainer.hardware.compile import EAGER, Compiler
+from kuberl_trainer.hardware.compiled_code import CompiledCode
 from kuberl_trainer.hardware.devices import HOST
 from kuberl_trainer.rollout.sampler import Sampler
 from kuberl_trainer.rollout.scoring import play
@@ -99,6 +101,16 @@ def test_a_fault_of_the_function_is_its_own_error_and_no_note(warnings):
     assert (raised.type, warnings) == (RuntimeError, [])
 
 
-def test_damaged_caches_are_skipped(warnings, caplog):
-    compiler(warnings, "eager").load_caches(b"\x01damaged")
-    assert "Failed to un-pickle" in caplog.text
+def test_stored_code_holds_all_that_was_compiled_at_different_times(warnings, monkeypatch):
+    from torch._inductor.codecache import InductorCacheArtifact
+
+    code, loaded = CompiledCode(lambda *warning: warnings.append(warning)), []
+    CacheArtifactManager.clear()
+    monkeypatch.setattr(InductorCacheArtifact, "populate_cache", lambda artifact: loaded.append(artifact.key))
+    for key in ("step", "update"):
+        CacheArtifactManager.record_artifact(InductorCacheArtifact.type(), key, b"kernels")
+        stored = code.if_grown()
+    code.load(stored)
+    assert (loaded, code.if_grown(), warnings) == (["step", "update"], None, [])
+    code.load(stored[:-9])
+    assert [reason for reason, _ in warnings] == ["CompiledCodeNotKept"]
