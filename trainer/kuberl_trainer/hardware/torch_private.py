@@ -57,6 +57,8 @@ def foreach_copy(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
 
 def onednn_linear(values: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """Like `torch.nn.functional.linear` on a CPU, but by oneDNN, and with no gradient."""
+    if not weight.T.is_contiguous():  # a weight with gaps between its rows would be hundreds of times slower
+        weight = weight.contiguous()
     outputs: Tensor = torch.ops.mkldnn._linear_pointwise(values, weight, bias, "none", [], "")
     return outputs
 

@@ -8,10 +8,17 @@ from torch import Tensor, nn
 
 from kuberl_trainer.hardware.devices import HOST
 from kuberl_trainer.hardware.torch_private import onednn_linear
-from kuberl_trainer.hardware.tracing import is_tracing
 
 # oneDNN costs more to call, and generates code for each new shape, so it pays only for large products.
 _LEAST_ROWS, _LEAST_MULTIPLICATIONS = 128, 2**22
+
+
+# The compiler fails on torch's own operator for this. It leaves one of KubeRL's alone.
+torch.library.define("kuberl::onednn_linear", "(Tensor values, Tensor weight, Tensor? bias) -> Tensor")
+torch.library.impl("kuberl::onednn_linear", "cpu", onednn_linear)
+torch.library.register_fake(
+    "kuberl::onednn_linear", lambda values, weight, bias: values.new_empty(len(values), len(weight))
+)
 
 
 @cache
@@ -24,21 +31,24 @@ def apply_linear(layer: nn.Linear, values: Tensor) -> Tensor:
     """Return what `layer(values)` does, up to rounding."""
     if torch.compiler.is_compiling() or not _suits_onednn(layer, values):
         return layer.forward(values)
-    return _Linear.apply(values, layer.weight, layer.bias)  # type: ignore[no-untyped-call, no-any-return]
+    outputs: Tensor = _Linear.apply(values.flatten(0, -2), layer.weight, layer.bias)  # type: ignore[no-untyped-call]
+    return outputs if values.dim() == 2 else outputs.unflatten(0, values.shape[:-1])
 
 
 def _suits_onednn(layer: nn.Linear, values: Tensor) -> bool:
-    if values.dim() != 2 or len(values) < _LEAST_ROWS or values.numel() * layer.out_features < _LEAST_MULTIPLICATIONS:
+    rows = values.numel() // layer.in_features
+    if rows < _LEAST_ROWS or values.numel() * layer.out_features < _LEAST_MULTIPLICATIONS:
         return False
     is_plain = values.device == HOST and values.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return is_plain and onednn_is_faster() and not is_tracing()
+    return is_plain and onednn_is_faster()
 
 
 class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, values: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(values, weight)
-        return onednn_linear(values, weight, bias)
+        outputs: Tensor = torch.ops.kuberl.onednn_linear.default(values, weight, bias)
+        return outputs
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

@@ -114,3 +114,11 @@ def test_stored_code_holds_all_that_was_compiled_at_different_times(warnings, mo
     assert (loaded, code.if_grown(), warnings) == (["step", "update"], None, [])
     code.load(stored[:-9])
     assert [reason for reason, _ in warnings] == ["CompiledCodeNotKept"]
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.long)])
+def test_an_update_with_onednn_layers_compiles(backend, warnings, monkeypatch):
+    monkeypatch.setattr("kuberl_trainer.models.linear.onednn_is_faster", torch.backends.mkldnn.is_available)
+    spec = {"algorithm": small("dqn", batchSize=128, learningStarts=128), "model": {"hidden": [256, 256]}}
+    compiled = trained(8, compiler(warnings, backend), **spec)[1]
+    assert (compiled, warnings) == (pytest.approx(trained(8, **spec)[1], rel=2e-3, abs=1e-5), [])

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn.functional import silu
 
 from kuberl_api.algorithms.dreamerv3 import NETWORK_SIZES
+from kuberl_trainer.models.linear import apply_linear
 
 
 class Size(NamedTuple):
@@ -51,7 +52,7 @@ class Dense(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         for layer, norm in self._pairs:
-            values = silu(norm(layer(values)))
+            values = silu(norm(apply_linear(layer, values)))
         if self.output is not None:
-            values = self.output(values).float()
+            values = apply_linear(self.output, values).float()
         return values

@@ -46,8 +46,10 @@ def unimix(logits: Tensor, dim: int = -1) -> Tensor:
 
 def straight_through(probs: Tensor, explore: bool = True) -> Tensor:
     """Return a one-hot sample from `probs` [..., classes, latents], whose gradient passes straight to `probs`."""
-    scores = probs.detach() / torch.empty_like(probs).exponential_() if explore else probs.detach()
-    one_hot = torch.zeros_like(scores).scatter_(-2, scores.max(-2, keepdim=True).indices, 1.0)
+    scores = probs.detach()
+    if explore:  # the divisors are exponential. On a CPU, `exponential_` itself is several times slower
+        scores = scores / torch.empty_like(scores, dtype=torch.float32).uniform_().log_().neg_()
+    one_hot = torch.zeros_like(probs).scatter_(-2, scores.max(-2, keepdim=True).indices, 1.0)
     return one_hot + (probs - probs.detach()) if probs.requires_grad else one_hot
 
 

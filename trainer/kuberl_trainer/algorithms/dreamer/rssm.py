@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from kuberl_trainer.algorithms.dreamer.layers import NORM_EPSILON, Dense, Size, linear
 from kuberl_trainer.algorithms.dreamer.maths import straight_through, unimix
+from kuberl_trainer.models.linear import apply_linear
 
 
 class RSSM(nn.Module):
@@ -23,7 +24,8 @@ class RSSM(nn.Module):
         """Return the next deterministic state. The GRU has layer norm, and is biased towards keeping its state."""
         deterministic, latent = state[:, : self._size.deterministic], state[:, self._size.deterministic :]
         inputs = self.inputs(torch.cat([latent, action], 1))
-        reset, candidate, update = self.gate_norm(self.gates(torch.cat([inputs, deterministic], 1))).float().chunk(3, 1)
+        gates = apply_linear(self.gates, torch.cat([inputs, deterministic], 1))
+        reset, candidate, update = self.gate_norm(gates).float().chunk(3, 1)
         return torch.lerp(deterministic, (reset.sigmoid() * candidate).tanh(), (update - 1).sigmoid())
 
     def _probs(self, logits: Tensor) -> Tensor:
