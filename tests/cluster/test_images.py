@@ -246,7 +246,7 @@ print(library.name, bool(ctypes.CDLL(library).multiply))
 def test_the_next_attempt_finds_the_compiled_code_of_the_last(cluster, namespace, chart):
     logs = {"name": "trainer", "env": [{"name": "TORCH_LOGS", "value": "+torch._inductor.codecache"}]}
     job = Job(cluster, namespace).create(
-        algorithm={"impala": {}},
+        algorithm={"dqn": {}},  # its update has only one shape, so both attempts need the same graph
         rollout={"replicas": 0},
         learner={"compile": True, "podTemplate": {"spec": {"containers": [logs]}}},
         checkpoint={"everySeconds": 2},
