@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP_INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 TRAINER_INSTALLED := .venv/.trainer-installed
 INSTALLED := .venv/.installed
-BUILT_FROM := pyproject.toml constraints.txt hatch_build.py trainer/kuberl_trainer/fastpath/products.c
+BUILT_FROM := pyproject.toml constraints.txt hatch_build.py $(wildcard trainer/kuberl_trainer/fastpath/*.[ch])
 EVERYTHING := '.[trainer,operator,tune,s3,datasets,onnx,plot,ui,video,atari,box2d,mujoco]' --requirement requirements-dev.txt
 
 # On Linux, PyPI's torch brings gigabytes of CUDA libraries. TORCH=cpu avoids them, and TORCH=default leaves the choice

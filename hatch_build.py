@@ -18,13 +18,14 @@ class NativeKernel(BuildHookInterface):
     def initialize(self, version, build_data):
         if sysconfig.get_platform() != "linux-x86_64":
             return
-        source = Path(self.root, "trainer/kuberl_trainer/fastpath/products.c")
+        sources = sorted(Path(self.root, "trainer/kuberl_trainer/fastpath").glob("*.[ch]"))
         self._scratch = TemporaryDirectory()
-        directory = source.parent if version == "editable" else Path(self._scratch.name)
-        library = directory / f"products-{crc32(source.read_bytes()):08x}.so"
+        directory = sources[0].parent if version == "editable" else Path(self._scratch.name)
+        library = directory / f"kernels-{crc32(b''.join(map(Path.read_bytes, sources))):08x}.so"
         compiler = shlex.split(os.environ.get("CC", "gcc"))
         try:
-            subprocess.run([*compiler, *FLAGS, source, "-o", library], check=True, timeout=300)
+            units = [source for source in sources if source.suffix == ".c"]
+            subprocess.run([*compiler, *FLAGS, *units, "-lm", "-o", library], check=True, timeout=300)
         except (OSError, subprocess.SubprocessError) as error:
             self.app.display_warning(f"KubeRL is built without its native kernel, so CPU training is slower: {error}")
             return

@@ -25,6 +25,7 @@ from benchmarks.games import SCORES
 from benchmarks.rows import COMPARISONS, ROWS, Comparison, Medians, Row
 from kuberl_api.loading import load_job
 from kuberl_api.plan import make_plan
+from kuberl_trainer.fastpath import native
 from kuberl_trainer.registry import ALGORITHMS
 
 RESULTS = ROOT / "benchmarks" / "returns.json"
@@ -59,6 +60,7 @@ def fingerprint(row: Row) -> str:
     else:
         files = learning_code(spec.algorithm.name, EVERY_RUN_USES + GAMES_ALSO_USE * is_game)
     code = [ast.unparse(ast.parse(path.read_text())) for path in files + own]
+    code += [] if row.peer else [native.LIBRARY.name]  # it is named after the C sources
     return sha256(json.dumps([settings, make_plan(spec).to_dict(), row.steps, code]).encode()).hexdigest()[:16]
 
 

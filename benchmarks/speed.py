@@ -133,7 +133,8 @@ CONTENDERS: dict[str, tuple[Callable[[], float], list[Contender]]] = {
 
 def code_fingerprint() -> str:
     folders = ROOT / "trainer", WORKLOADS, ROOT / "benchmarks" / "peers"
-    files = sorted(path for folder in folders for path in folder.rglob("*") if path.suffix in (".py", ".yaml"))
+    suffixes = ".py", ".yaml", ".c", ".h"
+    files = sorted(path for folder in folders for path in folder.rglob("*") if path.suffix in suffixes)
     return sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:16]
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
-from kuberl_trainer.fastpath.native_mlp import LIBRARY
+from kuberl_trainer.fastpath.native import LIBRARY
 from kuberl_trainer.hardware.preflight import versions
 from tests.cluster.harness import project
 from tests.cluster.harness.images import dockerfile

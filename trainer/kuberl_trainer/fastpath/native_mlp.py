@@ -1,45 +1,28 @@
-"""Runs a stacked MLP's products in `products.c`, if that was compiled at installation and the processor has AVX-512."""
+"""Runs a stacked MLP's products in `products.c`, where that is available."""
 
-import ctypes
 import struct
-from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
-from pathlib import Path
-from zlib import crc32
 
 import torch
 from torch import Tensor
 
 from kuberl_trainer.algorithms.base import Setup
+from kuberl_trainer.fastpath import native
 from kuberl_trainer.hardware.compile import EAGER
 from kuberl_trainer.models.stacked_mlp import StackedMLP, stacked_tensors
 
-_SOURCE = Path(__file__).with_name("products.c")
-# hatch_build.py names the library after its source, so one that was built before an edit is never loaded.
-LIBRARY = _SOURCE.with_name(f"products-{crc32(_SOURCE.read_bytes()):08x}.so")
 NOTHING, TANH, RELU, THROUGH_TANH, THROUGH_RELU = range(5)
-_PRODUCT = struct.Struct("6q" + 4 * "P3q")  # the layout of `Product` in products.c
-
-
-@cache
-def native_multiply() -> Callable[[bytes], None] | None:
-    if torch.backends.cpu.get_cpu_capability() != "AVX512":
-        return None
-    try:
-        return ctypes.CFUNCTYPE(None, ctypes.c_char_p)(("multiply", ctypes.CDLL(str(LIBRARY))))
-    except OSError:  # it was not built, or was built for another system
-        return None
+_PRODUCT = struct.Struct("6q" + 4 * "P3q")  # the layout of `Product` in products.h
 
 
 def prefers_fast_path(setup: Setup) -> bool:
     """With the kernel, a manual backward pass is faster than a compiled update. Without it, it is slower."""
-    return (replace(setup, compiler=EAGER) if native_multiply() else setup).plain_cpu
+    return (replace(setup, compiler=EAGER) if native.kernels() else setup).plain_cpu
 
 
 def fastest_stack(rows: Tensor, like: list[Tensor], activation: str) -> StackedMLP:
     """Return a stack whose weights are views of `rows`."""
-    kind = NativeMLP if native_multiply() and rows.dtype == torch.float32 else StackedMLP
+    kind = NativeMLP if native.kernels() and rows.dtype == torch.float32 else StackedMLP
     return kind(stacked_tensors(rows, like), activation)
 
 
@@ -56,17 +39,15 @@ class NativeMLP(StackedMLP):
 
 def _multiply(left: Tensor, right: Tensor, finish: int, extra: Tensor | None = None) -> Tensor:
     """Multiply [G, M, K] by [G, K, N]. The kernel trusts its arguments, so they are all checked here."""
-    (count, rows, depth), columns, multiply = left.shape, right.shape[2], native_multiply()
+    (count, rows, depth), columns, library = left.shape, right.shape[2], native.kernels()
     result = left.new_empty(count, rows, columns)
     extra = result if extra is None else extra
-    if multiply is None or not depth or right.shape != (count, depth, columns) or extra.shape != result.shape:
+    if library is None or not depth or right.shape != (count, depth, columns) or extra.shape != result.shape:
         raise ValueError(f"The native kernel cannot multiply {tuple(left.shape)} by {tuple(right.shape)}.")
     right = right if 1 in right.stride()[1:] else right.contiguous()
     extra = extra if extra.stride(2) == 1 else extra.contiguous()
     fields = [count, rows, columns, depth, finish, torch.get_num_threads()]
     for tensor in (left, right, extra, result):
-        if not tensor.is_cpu or tensor.dtype != torch.float32:
-            raise TypeError(f"The native kernel needs float32 on the CPU, not {tensor.dtype} on {tensor.device}.")
-        fields += tensor.data_ptr(), *tensor.stride()
-    multiply(_PRODUCT.pack(*fields))
+        fields += native.address(tensor), *tensor.stride()
+    library.multiply(_PRODUCT.pack(*fields))
     return result

@@ -1,11 +1,11 @@
 // Stacked float32 matrix products for AVX-512, with the bias and the activation applied while the sums are in registers.
-// native_mlp.py checks the arguments. Every sum has one fixed order, so the number of threads cannot change a result.
+// Every sum has one fixed order, so the number of threads cannot change a result.
 
 #include <immintrin.h>
-#include <stdint.h>
+
+#include "products.h"
 
 #define INLINE static inline __attribute__((always_inline))
-#define MIN(a, b) ((a) < (b) ? (a) : (b))
 
 enum {
     LANES = 16,  // floats in a register
@@ -13,13 +13,6 @@ enum {
     PANEL_DEPTH = 128,  // a panel of the right matrix then takes 32 KiB, the size of a first-level cache
     TASK_ROWS = 44 * TILE_ROWS,
 };
-enum Finish { NOTHING, TANH, RELU, THROUGH_TANH, THROUGH_RELU };  // native_mlp.py repeats these numbers
-
-typedef struct { float *data; int64_t matrix, row, column; } Stack;  // the three strides count floats
-typedef struct {
-    int64_t count, rows, columns, depth, finish, threads;
-    Stack left, right, extra, result;  // `extra` is a bias, or the activations that a gradient goes back through
-} Product;
 
 INLINE float *at(Stack stack, int64_t matrix, int64_t row, int64_t column) {
     return stack.data + matrix * stack.matrix + row * stack.row + column * stack.column;
@@ -123,4 +116,9 @@ void multiply(const Product *p) {
     for (int64_t matrix = 0; matrix < p->count; matrix++)
         for (int64_t row = 0; row < p->rows; row += TASK_ROWS)
             for (int64_t column = 0; column < p->columns; column += TILE_COLUMNS) run_task(*p, matrix, row, column);
+}
+
+void multiply_in_this_thread(const Product *p) {
+    for (int64_t row = 0; row < p->rows; row += TASK_ROWS)
+        for (int64_t column = 0; column < p->columns; column += TILE_COLUMNS) run_task(*p, 0, row, column);
 }

@@ -26,7 +26,7 @@ from kuberl_trainer.envs.build import build_for_job
 from kuberl_trainer.envs.games import Games
 from kuberl_trainer.envs.goals import GoalFunctions
 from kuberl_trainer.envs.ranges import relevant_warnings
-from kuberl_trainer.fastpath.native_mlp import native_multiply
+from kuberl_trainer.fastpath import native
 from kuberl_trainer.games.sampler import GameSampler
 from kuberl_trainer.games.scoring import try_opponents
 from kuberl_trainer.hardware.devices import identify
@@ -73,7 +73,7 @@ def _describe_build() -> str:
 
 
 def _describe_kernel() -> str:
-    if native_multiply() is not None:
+    if native.kernels() is not None:
         return "used by PPO and SAC on the CPU"
     return "not used, since it needs x86-64 Linux with AVX-512, and gcc as KubeRL is installed"
 

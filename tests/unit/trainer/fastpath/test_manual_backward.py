@@ -9,6 +9,7 @@ from kuberl_trainer.algorithms.base import Metrics
 from kuberl_trainer.algorithms.ppo import PreparedBatch
 from kuberl_trainer.common.metrics import MetricAccumulator
 from kuberl_trainer.envs.spaces import describe
+from kuberl_trainer.fastpath import native
 from kuberl_trainer.registry import ALGORITHMS
 from kuberl_trainer.replay.buffer import Transitions
 from kuberl_trainer.spaces import MASK
@@ -22,7 +23,7 @@ MASKED = gym.Dict({"a": BOX, "action_mask": gym.MultiBinary(4)})
 @pytest.fixture(autouse=True, params=["as installed", "without the kernel"])
 def _kernel(request, monkeypatch):
     if request.param == "without the kernel":
-        monkeypatch.setattr("kuberl_trainer.fastpath.native_mlp.native_multiply", lambda: None)
+        monkeypatch.setattr(native, "kernels", lambda: None)
 
 
 def twins(name, settings, model, observation_space, action_space):
@@ -67,6 +68,7 @@ def assert_trained_alike(pair, update):
     [
         (BOX, gym.Discrete(2)),
         (BOX, BOX),
+        (BOX, gym.Tuple([BOX, gym.MultiDiscrete([3, 3, 2])])),
         (MASKED, gym.Discrete(4)),
         (MIXED, gym.Tuple([BOX, gym.MultiDiscrete([3, 3, 2])])),
     ],
@@ -82,6 +84,29 @@ def test_ppo(observation_space, action_space, model, entropy):
     batch = PreparedBatch({key: rows[None] for key, rows in obs.items()}, None, None, action[None], numbers[:, None])
     means = assert_trained_alike(pair, lambda ppo, metrics: metrics.add(**ppo._step(batch, torch.randperm(ROWS)[:64])))
     assert 0.1 < means["clipfrac"] < 0.9
+
+
+@pytest.mark.parametrize(
+    ("inputs", "hidden", "rows"),
+    [((4,), [64, 64], 2048), ((5, 20), [70, 130, 9], 600), ((1,), [300], 257), ((9,), [16], 1)],
+)
+def test_ppo_on_minibatches_of_any_size(inputs, hidden, rows):
+    actions = gym.Tuple([BOX, gym.Discrete(2)])
+    quick, plain = twins("ppo", {"entropyCoefficient": 0.1}, {"hidden": hidden}, gym.Box(-9, 9, inputs), actions)
+    assert (quick.native is None) == (native.kernels() is None)
+    obs = {"obs": torch.randn(2100, *inputs)}
+    with torch.no_grad():
+        distribution = plain.policy.distribution(plain.policy.encoder(obs), obs)
+        action = distribution.sample()
+        numbers = torch.stack([distribution.log_prob(action) + 0.3 * torch.randn(2100), *torch.randn(2, 2100)])
+    batch = PreparedBatch({"obs": obs["obs"][None]}, None, None, action[None], numbers[:, None])
+    indices, found = torch.randperm(2100)[:rows], []
+    for ppo in (quick, plain):
+        ppo.optimiser.descend = lambda gradient: gradient
+        found.append(ppo._step(batch, indices))
+    torch.testing.assert_close(*found, rtol=1e-3, atol=1e-4)
+    with pytest.raises((IndexError, RuntimeError)):
+        quick._step(batch, torch.tensor([2100]))
 
 
 def test_ppo_with_no_hidden_layer():

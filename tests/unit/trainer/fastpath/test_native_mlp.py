@@ -5,8 +5,8 @@ import sysconfig
 import pytest
 import torch
 
-from kuberl_trainer.fastpath import native_mlp
-from kuberl_trainer.fastpath.native_mlp import LIBRARY, NativeMLP, fastest_stack, native_multiply
+from kuberl_trainer.fastpath import native
+from kuberl_trainer.fastpath.native_mlp import NativeMLP, fastest_stack
 from kuberl_trainer.models.stacked_mlp import StackedMLP
 
 SIZES = 1, 2, 5, 7, 15, 16, 17, 63, 64, 65, 127, 129, 263, 265, 300  # around the edges of registers, panels and tasks
@@ -30,13 +30,13 @@ def laid_out_at_random(*shape):
 
 def test_the_kernel_is_built_and_used_wherever_it_can_be():
     is_built = sysconfig.get_platform() == "linux-x86_64"
-    assert LIBRARY.exists() == is_built, "Install gcc, and run `make install` again."
+    assert native.LIBRARY.exists() == is_built, "Install gcc, and run `make install` again."
     assert isinstance(stack("tanh"), NativeMLP) == (is_built and torch.backends.cpu.get_cpu_capability() == "AVX512")
 
 
 def test_without_the_library_torch_does_the_work(monkeypatch, tmp_path):
-    monkeypatch.setattr(native_mlp, "LIBRARY", tmp_path / "missing.so")
-    monkeypatch.setattr(native_mlp, "native_multiply", native_multiply.__wrapped__)
+    monkeypatch.setattr(native, "LIBRARY", tmp_path / "missing.so")
+    monkeypatch.setattr(native, "kernels", native.kernels.__wrapped__)
     assert type(stack("tanh")) is StackedMLP
 
 
