@@ -186,7 +186,12 @@ def test_only_a_machine_that_may_have_a_network_installs_anything(tmp_path, file
         (checkout / name).parent.mkdir(parents=True)
         (checkout / name).touch()
     checkout.mkdir(exist_ok=True)
-    for source in [kit.ROOT / "Makefile", *kit.ROOT.glob("*.mk"), *kit.ROOT.glob("*.t[ox]*")]:
+    for source in [
+        kit.ROOT / "Makefile",
+        kit.ROOT / "hatch_build.py",
+        *kit.ROOT.glob("*.mk"),
+        *kit.ROOT.glob("*.t[ox]*"),
+    ]:
         (checkout / source.name).write_bytes(source.read_bytes())
     python = sys.executable if has_torch else python_with_only(tmp_path / "python", [])
     code, output = make("--dry-run", "test-gpu", f"PYTHON={python}", cwd=checkout)
