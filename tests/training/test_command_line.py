@@ -106,7 +106,7 @@ def test_the_quick_start_reaches_its_target(tmp_path):
 
 def test_a_terminal_gets_a_live_line(tmp_path):
     ours, theirs = pty.openpty()
-    path = job_file(tmp_path, stop={"envSteps": 12_000})
+    path = job_file(tmp_path, stop={"seconds": 4})  # a budget of steps could end before the first speed is known
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "80", "NO_COLOR": "1"}
     with subprocess.Popen(
         [KUBERL, "run", path, "--serial"], stdout=theirs, stderr=theirs, cwd=tmp_path, env=environment
