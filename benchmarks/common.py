@@ -57,9 +57,14 @@ def commit() -> str:
 
 
 def machine() -> str:
+    """A cloud gives several generations of processor one name, so this adds the model's numbers."""
     info = Path("/proc/cpuinfo")
-    name = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    return f"{os.cpu_count()} cores of {name[1] if name else platform.processor()}"
+    fields = dict(re.findall(r"^(.+?)\s*: (.*)", info.read_text() if info.exists() else "", re.MULTILINE))
+    if "cpu family" not in fields:
+        return f"{os.cpu_count()} cores of {platform.processor() or platform.machine()}"
+    vectors = [name for flag, name in (("avx512f", "AVX-512"), ("avx2", "AVX2")) if flag in fields["flags"].split()]
+    details = f"family {fields['cpu family']}", f"model {fields['model']}", *vectors[:1]
+    return f"{os.cpu_count()} cores of {fields['model name']} ({', '.join(details)})"
 
 
 def table(head: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:

@@ -60,7 +60,7 @@ def fingerprint(row: Row) -> str:
     else:
         files = learning_code(spec.algorithm.name, EVERY_RUN_USES + GAMES_ALSO_USE * is_game)
     code = [ast.unparse(ast.parse(path.read_text())) for path in files + own]
-    code += [] if row.peer else [native.LIBRARY.name]  # it is named after the C sources
+    code += [] if row.peer else [f"{native.CHECKSUM:08x}"]
     return sha256(json.dumps([settings, make_plan(spec).to_dict(), row.steps, code]).encode()).hexdigest()[:16]
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 
-from kuberl_trainer.fastpath.native import LIBRARY
+from kuberl_trainer.fastpath.native import CHECKSUM
 from kuberl_trainer.hardware.preflight import versions
 from tests.cluster.harness import project
 from tests.cluster.harness.images import dockerfile
@@ -236,10 +236,11 @@ print(Compiler(torch.device("cpu"), print)(lambda x: (2 * x).sum())(torch.ones(4
 def test_the_trainer_image_has_the_native_kernel(cluster, namespace):
     script = """
 import ctypes, importlib.resources
-[library] = importlib.resources.files("kuberl_trainer").joinpath("fastpath").glob("*.so")
-print(library.name, bool(ctypes.CDLL(library).multiply))
+for library in sorted(importlib.resources.files("kuberl_trainer").joinpath("fastpath").glob("*.so")):
+    print(library.name, bool(ctypes.CDLL(library).multiply))
 """
-    assert output_in(cluster, namespace, project.TRAINER_IMAGE, script) == f"{LIBRARY.name} True\n"
+    found = output_in(cluster, namespace, project.TRAINER_IMAGE, script).splitlines()
+    assert found == [f"kernels-{CHECKSUM:08x}-{name}.so True" for name in ("AVX2", "AVX512")]
 
 
 @pytest.mark.long

@@ -144,7 +144,7 @@ def test_weights_only_keeps_the_fast_path(name):
         if key.startswith("policy.")
     }
     started = rank_of(small(name), state, RestoreOptions(weights_only=True))
-    assert started._loop.algorithm.stacked
+    assert started._loop.algorithm.stacked or started._loop.algorithm.native
     np.testing.assert_equal({key: started.snapshot()[key] for key in state}, state)
 
 

@@ -1,4 +1,4 @@
-"""Loads the C code of this directory, if it was compiled at installation and the processor has AVX-512."""
+"""Loads the C code of this directory, if it was compiled at installation and the processor has AVX2 or AVX-512."""
 
 import ctypes
 from functools import cache
@@ -9,19 +9,16 @@ import torch
 from torch import Tensor
 
 _DIRECTORY = Path(__file__).parent
-_SOURCES = b"".join(path.read_bytes() for path in sorted(_DIRECTORY.glob("*.[ch]")))
-# hatch_build.py names the library after its sources, so one that was built before an edit is never loaded.
-LIBRARY = _DIRECTORY / f"kernels-{crc32(_SOURCES):08x}.so"
+# hatch_build.py names the libraries after their sources, so one that was built before an edit is never loaded.
+CHECKSUM = crc32(b"".join(path.read_bytes() for path in sorted(_DIRECTORY.glob("*.[ch]"))))
 
 
 @cache
 def kernels() -> ctypes.CDLL | None:
     """Each function takes the bytes of one struct."""
-    if torch.backends.cpu.get_cpu_capability() != "AVX512":
-        return None
     try:
-        return ctypes.CDLL(str(LIBRARY))
-    except OSError:  # it was not built, or was built for another system
+        return ctypes.CDLL(str(_DIRECTORY / f"kernels-{CHECKSUM:08x}-{torch.backends.cpu.get_cpu_capability()}.so"))
+    except OSError:  # it was not built for this processor and system
         return None
 
 

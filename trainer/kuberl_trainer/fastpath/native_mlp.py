@@ -1,4 +1,4 @@
-"""Runs a stacked MLP's products in `products.c`, where that is available."""
+"""Runs a stacked MLP's products in `products.c`, where that is faster than torch."""
 
 import struct
 from dataclasses import replace
@@ -15,14 +15,23 @@ NOTHING, TANH, RELU, THROUGH_TANH, THROUGH_RELU = range(5)
 _PRODUCT = struct.Struct("6q" + 4 * "P3q")  # the layout of `Product` in products.h
 
 
-def prefers_fast_path(setup: Setup) -> bool:
-    """With the kernel, a manual backward pass is faster than a compiled update. Without it, it is slower."""
-    return (replace(setup, compiler=EAGER) if native.kernels() else setup).plain_cpu
+def _kernel_beats_torch() -> bool:
+    """With only AVX2, torch's own products are already near the processor's limit."""
+    return bool(native.kernels()) and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def suits_fast_path(setup: Setup) -> bool:
+    return replace(setup, compiler=EAGER).plain_cpu
+
+
+def prefers_stack(setup: Setup) -> bool:
+    """In the kernel, a stack's manual backward pass is faster than a compiled update. In torch, it is slower."""
+    return setup.compiler is EAGER or _kernel_beats_torch()
 
 
 def fastest_stack(rows: Tensor, like: list[Tensor], activation: str) -> StackedMLP:
     """Return a stack whose weights are views of `rows`."""
-    kind = NativeMLP if native.kernels() and rows.dtype == torch.float32 else StackedMLP
+    kind = NativeMLP if _kernel_beats_torch() else StackedMLP
     return kind(stacked_tensors(rows, like), activation)
 
 

@@ -19,9 +19,10 @@ _MINIBATCH = struct.Struct("7q3P3q6P3f0q")  # the layout of `Minibatch` in ppo.c
 
 def suits_native_ppo(actor: Actor, spaces: Spaces, weights: Tensor, minibatch_size: int) -> bool:
     """Whether the kernel covers a model that `FastPPO` covers: it reads one vector, and knows no action masks."""
-    leaves = [(leaf.key, leaf.stored_dtype) for leaf in spaces.observation]
+    leaf, *other_leaves = spaces.observation
+    reads_one_vector = not other_leaves and leaf.stored_dtype == "float32" and leaf.key in (actor.vector_keys or ())
     is_small = len(weights) * ceil(minibatch_size / _BLOCK_ROWS) <= _MOST_SUMS
-    return bool(native.kernels() and is_small and leaves == [(key, "float32") for key in actor.vector_keys or ()][:1])
+    return bool(native.kernels() and reads_one_vector and is_small)
 
 
 class NativePPO:

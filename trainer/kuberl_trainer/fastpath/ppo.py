@@ -7,7 +7,7 @@ from torch.nn.utils.rnn import pad_sequence
 from kuberl_api.algorithms.ppo import PPOSettings
 from kuberl_trainer.algorithms.base import Setup
 from kuberl_trainer.algorithms.ppo import PPO, PreparedBatch
-from kuberl_trainer.fastpath.native_mlp import fastest_stack, prefers_fast_path
+from kuberl_trainer.fastpath.native_mlp import fastest_stack, prefers_stack, suits_fast_path
 from kuberl_trainer.fastpath.native_ppo import NativePPO, suits_native_ppo
 from kuberl_trainer.models.actor_critic import Actor, Critic
 from kuberl_trainer.models.distributions import Distribution
@@ -23,21 +23,24 @@ class FastPPO(PPO):
         model = setup.model
         plain_loss = not (settings.value_clip_range or settings.bounds_coefficient or settings.symmetry)
         plain_model = not (model.critic or model.layer_norm or model.state_dependent_std)
-        covered = prefers_fast_path(setup) and plain_loss and plain_model and _can_stack_with_critic(self.policy)
-        self.stacked = _StackedActorCritic(self.policy, self.critic, self.optimiser.weights) if covered else None
-        self.native = None
-        if covered and suits_native_ppo(self.policy, setup.spaces, self.optimiser.weights, setup.plan.minibatch_size):
+        self.native: NativePPO | None = None
+        self.stacked: _StackedActorCritic | None = None
+        if not (suits_fast_path(setup) and plain_loss and plain_model and _can_stack_with_critic(self.policy)):
+            return
+        if suits_native_ppo(self.policy, setup.spaces, self.optimiser.weights, setup.plan.minibatch_size):
             self.native = NativePPO(self.policy, self.critic, setup.spaces, self.optimiser.weights)
-        if covered:  # a trace would not see the native kernel
+        elif prefers_stack(setup):
+            self.stacked = _StackedActorCritic(self.policy, self.critic, self.optimiser.weights)
+        if self.native or self.stacked:  # a trace would not see the native kernel
             self._run_update = self._update_minibatch
 
     def _step(self, batch: PreparedBatch, indices: Tensor) -> dict[str, Tensor]:
-        if self.stacked is None:
-            return super()._step(batch, indices)
         if self.native is not None:
             weights = float(self.entropy_weight), self.settings.value_coefficient
             gradient, terms = self.native.gradient(batch, indices, float(self._clip_range), *weights)
             return {**terms, "gradient_norm": self.optimiser.descend(gradient)}
+        if self.stacked is None:
+            return super()._step(batch, indices)
         with torch.no_grad():
             (old_log_prob, advantage, target), (obs, action) = batch.numbers_of(indices), batch.steps_of(indices)
             distribution, value = self.stacked.forward(self.policy.encoder.forward(obs), obs.get(MASK))

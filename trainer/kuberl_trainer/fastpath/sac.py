@@ -11,7 +11,7 @@ from kuberl_trainer.algorithms.base import Setup
 from kuberl_trainer.algorithms.optimiser import FlatAdam, flattened
 from kuberl_trainer.algorithms.q_learning import weighted_mean
 from kuberl_trainer.algorithms.sac import SAC, StepResult
-from kuberl_trainer.fastpath.native_mlp import fastest_stack, prefers_fast_path
+from kuberl_trainer.fastpath.native_mlp import fastest_stack, prefers_stack, suits_fast_path
 from kuberl_trainer.models.layers import MLP
 from kuberl_trainer.models.q_networks import Critics, Network
 from kuberl_trainer.models.squashed import LOG_STD_RANGE, noise_for, squashed
@@ -28,7 +28,8 @@ class FastSAC(SAC):
         actor = self.policy.actor
         model = setup.model
         plain = not (model.critic or model.layer_norm or settings.distributional or settings.average_critics)
-        covered = prefers_fast_path(setup) and plain and can_stack(actor.mlp.tensors(), actor.mlp.activation)
+        suitable = suits_fast_path(setup) and prefers_stack(setup)
+        covered = suitable and plain and can_stack(actor.mlp.tensors(), actor.mlp.activation)
         networks = actor, self.actor_optimiser, self.optimiser, self.target_critics
         self.stacked = _StackedNetworks(*networks) if covered else None
         if covered:  # a trace would not see the native kernel

@@ -74,8 +74,8 @@ def _describe_build() -> str:
 
 def _describe_kernel() -> str:
     if native.kernels() is not None:
-        return "used by PPO and SAC on the CPU"
-    return "not used, since it needs x86-64 Linux with AVX-512, and gcc as KubeRL is installed"
+        return "used for small models on the CPU"
+    return "not used, since it needs x86-64 Linux with AVX2, and gcc as KubeRL is installed"
 
 
 def _shared_memory() -> Iterator[Finding]:

@@ -9,7 +9,7 @@ from kuberl_trainer.algorithms.base import Metrics
 from kuberl_trainer.algorithms.ppo import PreparedBatch
 from kuberl_trainer.common.metrics import MetricAccumulator
 from kuberl_trainer.envs.spaces import describe
-from kuberl_trainer.fastpath import native
+from kuberl_trainer.fastpath import native, native_mlp
 from kuberl_trainer.registry import ALGORITHMS
 from kuberl_trainer.replay.buffer import Transitions
 from kuberl_trainer.spaces import MASK
@@ -20,10 +20,16 @@ MIXED = gym.Dict({"a": BOX, "b": gym.Discrete(3)})
 MASKED = gym.Dict({"a": BOX, "action_mask": gym.MultiBinary(4)})
 
 
-@pytest.fixture(autouse=True, params=["as installed", "without the kernel"])
+@pytest.fixture(autouse=True, params=["stacks in the kernel", "without the kernel"])
 def _kernel(request, monkeypatch):
     if request.param == "without the kernel":
         monkeypatch.setattr(native, "kernels", lambda: None)
+    if request.param == "stacks in the kernel":  # as with AVX-512
+        monkeypatch.setattr(native_mlp, "_kernel_beats_torch", lambda: bool(native.kernels()))
+
+
+def is_on_fast_path(algorithm):
+    return bool(algorithm.stacked or getattr(algorithm, "native", None))
 
 
 def twins(name, settings, model, observation_space, action_space):
@@ -35,7 +41,7 @@ def twins(name, settings, model, observation_space, action_space):
         parameter.data.add_(torch.randn_like(parameter), alpha=0.3)
     plain = ALGORITHMS[name](quick.settings, quick.setup)
     plain.load_state_dict(quick.state_dict())
-    assert quick.stacked
+    assert is_on_fast_path(quick)
     return quick, plain
 
 
@@ -134,7 +140,7 @@ def test_sac(observation_space, actions, model, weighted):
     "model", [{"activation": "elu"}, {"recurrent": {"type": "lstm", "size": 8}}, {"hidden": [2]}], ids=str
 )
 def test_other_models_keep_autograd(model):
-    assert not build_algorithm(job(model=model).spec, describe(BOX, BOX, "action_mask", {})).stacked
+    assert not is_on_fast_path(build_algorithm(job(model=model).spec, describe(BOX, BOX, "action_mask", {})))
 
 
 def test_a_large_network_leaves_the_fast_path_and_its_gradient_is_joined_to_the_same_numbers(monkeypatch):

@@ -1,6 +1,7 @@
-"""The native kernel against torch in float64. On a processor without AVX-512, these test torch's fallback."""
+"""The native kernel against torch in float64. On a processor without AVX2, these test torch's fallback."""
 
 import sysconfig
+from functools import cache
 
 import pytest
 import torch
@@ -10,10 +11,26 @@ from kuberl_trainer.fastpath.native_mlp import NativeMLP, fastest_stack
 from kuberl_trainer.models.stacked_mlp import StackedMLP
 
 SIZES = 1, 2, 5, 7, 15, 16, 17, 63, 64, 65, 127, 129, 263, 265, 300  # around the edges of registers, panels and tasks
+FOUND = torch.backends.cpu.get_cpu_capability()
+IS_BUILT = sysconfig.get_platform() == "linux-x86_64"
+
+
+def pretend_to_have(instruction_set, monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: instruction_set)
+    monkeypatch.setattr(native, "kernels", cache(native.kernels.__wrapped__))
+
+
+@pytest.fixture(params=["AVX2", FOUND] if FOUND == "AVX512" else [FOUND])
+def _each_instruction_set(request, monkeypatch):
+    pretend_to_have(request.param, monkeypatch)
 
 
 def stack(activation):
-    return fastest_stack(torch.zeros(1, 2), [torch.zeros(1, 1), torch.zeros(1)], activation)
+    return (NativeMLP if native.kernels() else StackedMLP)([torch.zeros(1, 1, 1), torch.zeros(1, 1)], activation)
+
+
+def fastest_kind():
+    return type(fastest_stack(torch.zeros(1, 2), [torch.zeros(1, 1), torch.zeros(1)], "tanh"))
 
 
 def laid_out_at_random(*shape):
@@ -28,18 +45,21 @@ def laid_out_at_random(*shape):
     return views[torch.randint(4, ())]().uniform_(-1, 1).expand(shape)
 
 
-def test_the_kernel_is_built_and_used_wherever_it_can_be():
-    is_built = sysconfig.get_platform() == "linux-x86_64"
-    assert native.LIBRARY.exists() == is_built, "Install gcc, and run `make install` again."
-    assert isinstance(stack("tanh"), NativeMLP) == (is_built and torch.backends.cpu.get_cpu_capability() == "AVX512")
+@pytest.mark.parametrize("instruction_set", ["AVX2", "AVX512"])
+def test_both_kernels_are_built_and_only_the_faster_takes_stacks(instruction_set, monkeypatch):
+    pretend_to_have(instruction_set, monkeypatch)
+    assert bool(native.kernels()) == IS_BUILT, "Install gcc, and run `make install` again."
+    assert fastest_kind() is (NativeMLP if IS_BUILT and instruction_set == "AVX512" else StackedMLP)
 
 
-def test_without_the_library_torch_does_the_work(monkeypatch, tmp_path):
-    monkeypatch.setattr(native, "LIBRARY", tmp_path / "missing.so")
-    monkeypatch.setattr(native, "kernels", native.kernels.__wrapped__)
-    assert type(stack("tanh")) is StackedMLP
+@pytest.mark.parametrize(("instruction_set", "checksum"), [("DEFAULT", native.CHECKSUM), ("AVX512", 0)])
+def test_on_an_older_processor_or_after_an_edit_torch_does_the_work(instruction_set, checksum, monkeypatch):
+    pretend_to_have(instruction_set, monkeypatch)
+    monkeypatch.setattr(native, "CHECKSUM", checksum)
+    assert (native.kernels(), fastest_kind()) == (None, StackedMLP)
 
 
+@pytest.mark.usefixtures("_each_instruction_set")
 @pytest.mark.parametrize("activation", ["tanh", "relu"])
 def test_any_shape_and_layout_gives_the_right_numbers(activation):
     torch.manual_seed(0)
@@ -58,6 +78,7 @@ def test_any_shape_and_layout_gives_the_right_numbers(activation):
         torch.testing.assert_close(found, expected, check_dtype=False, rtol=1e-5, atol=3e-5)
 
 
+@pytest.mark.usefixtures("_each_instruction_set")
 @pytest.mark.parametrize("activation", ["tanh", "relu"])
 def test_an_activation_is_accurate_everywhere_and_keeps_a_nan(activation):
     values = torch.cat([torch.linspace(-25, 25, 100_001), torch.tensor([torch.nan, torch.inf, -torch.inf, 1e30])])
