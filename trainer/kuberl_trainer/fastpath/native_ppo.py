@@ -38,7 +38,7 @@ class NativePPO:
         self._options, self._weights = torch.tensor(spaces.choices, dtype=torch.int64), weights
         self._widths = actor.width, spaces.action_width
         depth, is_tanh = len(actor.mlp.layers), actor.mlp.activation == "tanh"
-        self._scratch_size = (depth + 3) * _BLOCK_ROWS * int(self._layers[:, :2].max())
+        self._scratch_size = (depth + 3) * _BLOCK_ROWS * int(self._layers[:, :2].max())  # see `slot` in ppo.c
         sizes = depth, is_tanh, len(spaces.choices), spaces.continuous, len(weights), _BLOCK_ROWS, self._scratch_size
         self._model = *sizes, self._layers.data_ptr(), self._options.data_ptr(), native.address(weights)
 

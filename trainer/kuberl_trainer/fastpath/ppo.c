@@ -10,6 +10,7 @@
 #define LOG_SQRT_TAU 0.918938533f
 
 enum Network { ACTOR, CRITIC };
+enum Number { OLD_LOG_PROB, ADVANTAGE, VALUE_TARGET };
 enum Term { POLICY_LOSS, VALUE_LOSS, ENTROPY, APPROX_KL, CLIPFRAC, TERMS };
 
 typedef struct { int64_t inputs, outputs, weight, bias; } Layer;  // the last two are offsets into `weights`
@@ -26,6 +27,7 @@ typedef struct {
     float clip_range, entropy_weight, value_weight;
 } Minibatch;
 
+static float number(const Minibatch *m, enum Number which, int64_t step) { return m->numbers[which * m->steps + step]; }
 static Stack by_rows(float *data, int64_t stride) { return (Stack){data, 0, stride, 1}; }
 static Stack transposed(Stack stack) { return (Stack){stack.data, 0, stack.column, stack.row}; }
 
@@ -62,7 +64,7 @@ static void actor_loss(const Minibatch *m, int64_t step, float *outputs, int64_t
         entropy += log_std[i] + 0.5f + LOG_SQRT_TAU;
     }
 
-    const float log_ratio = log_prob - m->numbers[step], advantage = m->numbers[m->steps + step], ratio = expf(log_ratio);
+    const float log_ratio = log_prob - number(m, OLD_LOG_PROB, step), advantage = number(m, ADVANTAGE, step), ratio = expf(log_ratio);
     const float clipped = ratio < 1 - m->clip_range ? 1 - m->clip_range : MIN(ratio, 1 + m->clip_range);
     const int is_limited = ratio * advantage > clipped * advantage;
     const float grad_log_prob = is_limited ? 0 : -ratio * advantage * share;
@@ -85,44 +87,41 @@ static void actor_loss(const Minibatch *m, int64_t step, float *outputs, int64_t
 
 // Replace the critic's output for one step with its gradient.
 static void critic_loss(const Minibatch *m, int64_t step, float *value, float *terms) {
-    const float error = *value - m->numbers[2 * m->steps + step];
+    const float error = *value - number(m, VALUE_TARGET, step);
     terms[VALUE_LOSS] += error * error / m->rows;
     *value = 2 * m->value_weight * error / m->rows;
 }
 
-static void run_task(const Minibatch *m, enum Network network, int64_t block) {
-    const Layer *layers = m->layers + network * m->depth, *last = layers + m->depth - 1;
-    const int64_t *steps = m->indices + block * m->block_rows, rows = MIN(m->block_rows, m->rows - block * m->block_rows);
-    float *gradient = m->sums + block * (m->weight_count + TERMS), terms[TERMS] = {0};
-    // The scratch memory has a slot for each layer's input, one for the outputs, and two for gradients.
-    float *slots = m->scratch + omp_get_thread_num() * m->scratch_size;
-    const int64_t slot = m->scratch_size / (m->depth + 3);
+// A thread's scratch memory has a slot for each layer's input, then one for the outputs, and two for gradients.
+static float *slot(const Minibatch *m, int64_t index) {
+    return m->scratch + omp_get_thread_num() * m->scratch_size + index * (m->scratch_size / (m->depth + 3));
+}
 
+// Return the outputs as [outputs, rows], because a product with few columns wastes most of each register.
+static Stack forward(const Minibatch *m, const Layer *layers, const int64_t *steps, int64_t rows) {
+    float *obs = slot(m, 0);
     for (int64_t row = 0; row < rows; row++)
-        memcpy(slots + row * layers->inputs, m->obs + steps[row] * layers->inputs, layers->inputs * sizeof(float));
+        memcpy(obs + row * layers->inputs, m->obs + steps[row] * layers->inputs, layers->inputs * sizeof(float));
     for (int64_t i = 0; i < m->depth - 1; i++) {
         const Layer layer = layers[i];
         Stack weight = by_rows(m->weights + layer.weight, layer.inputs), bias = by_rows(m->weights + layer.bias, 0);
-        Stack input = by_rows(slots + i * slot, layer.inputs), output = by_rows(slots + (i + 1) * slot, layer.outputs);
+        Stack input = by_rows(slot(m, i), layer.inputs), output = by_rows(slot(m, i + 1), layer.outputs);
         product(rows, layer.outputs, layer.inputs, input, transposed(weight), m->is_tanh ? TANH : RELU, bias, output);
     }
-    // The outputs are [outputs, rows], because a product with few columns wastes most of each register.
-    Stack features = by_rows(slots + (m->depth - 1) * slot, last->inputs), outputs = by_rows(slots + m->depth * slot, rows);
-    product(last->outputs, rows, last->inputs, by_rows(m->weights + last->weight, last->inputs), transposed(features), NOTHING, outputs, outputs);
-    for (int64_t i = 0; i < last->outputs; i++)
-        for (int64_t row = 0; row < rows; row++) outputs.data[i * rows + row] += m->weights[last->bias + i];
+    const Layer last = layers[m->depth - 1];
+    Stack features = by_rows(slot(m, m->depth - 1), last.inputs), outputs = by_rows(slot(m, m->depth), rows);
+    product(last.outputs, rows, last.inputs, by_rows(m->weights + last.weight, last.inputs), transposed(features), NOTHING, outputs, outputs);
+    for (int64_t i = 0; i < last.outputs; i++)
+        for (int64_t row = 0; row < rows; row++) outputs.data[i * rows + row] += m->weights[last.bias + i];
+    return outputs;
+}
 
-    for (int64_t row = 0; row < rows; row++)
-        if (network == ACTOR) actor_loss(m, steps[row], outputs.data + row, rows, gradient, terms);
-        else critic_loss(m, steps[row], outputs.data + row, terms);
-    for (enum Term term = 0; term < TERMS; term++)
-        if ((term == VALUE_LOSS) == (network == CRITIC)) gradient[m->weight_count + term] = terms[term];
-
-    Stack grad = transposed(outputs);
+// Given the outputs' gradient [rows, outputs], write that of each layer's weight and bias into `gradient`.
+static void backward(const Minibatch *m, const Layer *layers, int64_t rows, Stack grad, float *gradient) {
     for (int64_t i = m->depth - 1; i >= 0; i--) {
         const Layer layer = layers[i];
-        Stack input = by_rows(slots + i * slot, layer.inputs), spare = by_rows(slots + (m->depth + 1 + i % 2) * slot, layer.inputs);
-        Stack grad_weight = by_rows(gradient + layer.weight, layer.inputs);
+        Stack input = by_rows(slot(m, i), layer.inputs), grad_weight = by_rows(gradient + layer.weight, layer.inputs);
+        Stack spare = by_rows(slot(m, m->depth + 1 + i % 2), layer.inputs);  // the gradient slot that `grad` is not in
         Stack ones = {&(float){1}, 0, 0, 0}, grad_bias = by_rows(gradient + layer.bias, 0);
         product(1, layer.outputs, rows, ones, grad, NOTHING, grad_bias, grad_bias);
         if (layer.inputs < MIN(layer.outputs, rows)) {  // few columns again. The transpose then fits in a slot
@@ -139,6 +138,19 @@ static void run_task(const Minibatch *m, enum Network network, int64_t block) {
     }
 }
 
+static void run_block(const Minibatch *m, enum Network network, int64_t block) {
+    const Layer *layers = m->layers + network * m->depth;
+    const int64_t *steps = m->indices + block * m->block_rows, rows = MIN(m->block_rows, m->rows - block * m->block_rows);
+    float *gradient = m->sums + block * (m->weight_count + TERMS), terms[TERMS] = {0};
+    const Stack outputs = forward(m, layers, steps, rows);
+    for (int64_t row = 0; row < rows; row++)
+        if (network == ACTOR) actor_loss(m, steps[row], outputs.data + row, rows, gradient, terms);
+        else critic_loss(m, steps[row], outputs.data + row, terms);
+    for (enum Term term = 0; term < TERMS; term++)
+        if ((term == VALUE_LOSS) == (network == CRITIC)) gradient[m->weight_count + term] = terms[term];
+    backward(m, layers, rows, transposed(outputs), gradient);
+}
+
 // `sums` must begin as zeros. Return whether the indices were valid.
 int ppo_gradient(const Minibatch *m) {
     for (int64_t row = 0; row < m->rows; row++)
@@ -146,6 +158,6 @@ int ppo_gradient(const Minibatch *m) {
     const int64_t blocks = (m->rows + m->block_rows - 1) / m->block_rows;
 #pragma omp parallel for collapse(2) schedule(dynamic) num_threads(m->threads)
     for (int network = ACTOR; network <= CRITIC; network++)
-        for (int64_t block = 0; block < blocks; block++) run_task(m, network, block);
+        for (int64_t block = 0; block < blocks; block++) run_block(m, network, block);
     return 1;
 }

@@ -20,24 +20,21 @@ class FastPPO(PPO):
 
     def __init__(self, settings: PPOSettings, setup: Setup) -> None:
         super().__init__(settings, setup)
-        model = setup.model
-        plain_loss = not (settings.value_clip_range or settings.bounds_coefficient or settings.symmetry)
-        plain_model = not (model.critic or model.layer_norm or model.state_dependent_std)
         self.native: NativePPO | None = None
         self.stacked: _StackedActorCritic | None = None
-        if not (suits_fast_path(setup) and plain_loss and plain_model and _can_stack_with_critic(self.policy)):
+        if not _is_covered(settings, setup, self.policy):
             return
         if suits_native_ppo(self.policy, setup.spaces, self.optimiser.weights, setup.plan.minibatch_size):
             self.native = NativePPO(self.policy, self.critic, setup.spaces, self.optimiser.weights)
-        elif prefers_stack(setup):
+        elif prefers_stack(setup) and _needs_little_padding(self.policy):
             self.stacked = _StackedActorCritic(self.policy, self.critic, self.optimiser.weights)
         if self.native or self.stacked:  # a trace would not see the native kernel
             self._run_update = self._update_minibatch
 
     def _step(self, batch: PreparedBatch, indices: Tensor) -> dict[str, Tensor]:
         if self.native is not None:
-            weights = float(self.entropy_weight), self.settings.value_coefficient
-            gradient, terms = self.native.gradient(batch, indices, float(self._clip_range), *weights)
+            coefficients = float(self.entropy_weight), self.settings.value_coefficient
+            gradient, terms = self.native.gradient(batch, indices, float(self._clip_range), *coefficients)
             return {**terms, "gradient_norm": self.optimiser.descend(gradient)}
         if self.stacked is None:
             return super()._step(batch, indices)
@@ -55,10 +52,16 @@ class FastPPO(PPO):
         return {**terms, "gradient_norm": self.optimiser.descend(gradient)}
 
 
-def _can_stack_with_critic(actor: Actor) -> bool:
-    # The critic's last layer is padded to the width of the actor's, which must not outweigh the rest.
-    mlp, last = actor.mlp, actor.mlp.output
-    return actor.core is None and can_stack(mlp.tensors(), mlp.activation) and last.out_features <= last.in_features
+def _is_covered(settings: PPOSettings, setup: Setup, actor: Actor) -> bool:
+    model, mlp = setup.model, actor.mlp
+    plain_loss = not (settings.value_clip_range or settings.bounds_coefficient or settings.symmetry)
+    plain_model = not (model.critic or model.layer_norm or model.state_dependent_std) and actor.core is None
+    return suits_fast_path(setup) and plain_loss and plain_model and can_stack(mlp.tensors(), mlp.activation)
+
+
+def _needs_little_padding(actor: Actor) -> bool:
+    """In a stack, the critic's last layer is padded to the width of the actor's, which must not outweigh the rest."""
+    return actor.mlp.output.out_features <= actor.mlp.output.in_features
 
 
 class _StackedActorCritic:

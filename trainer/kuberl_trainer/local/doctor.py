@@ -55,7 +55,7 @@ def examine_machine() -> Iterator[Finding]:
         "ok", "machine", f"{platform.platform()}, {counted(usable_cores(), 'core')}, Python {platform.python_version()}"
     )
     yield Finding("ok", "torch", _describe_build())
-    yield Finding("ok", "native kernel", _describe_kernel())
+    yield _native_kernel()
     try:
         yield Finding("ok", "Ray", version("ray"))
     except PackageNotFoundError:
@@ -72,10 +72,14 @@ def _describe_build() -> str:
     return f"{torch.__version__}, for CUDA {torch.version.cuda}; {found}"
 
 
-def _describe_kernel() -> str:
+def _native_kernel() -> Finding:
+    instruction_set = torch.backends.cpu.get_cpu_capability()
     if native.kernels() is not None:
-        return "used for small models on the CPU"
-    return "not used, since it needs x86-64 Linux with AVX2, and gcc as KubeRL is installed"
+        return Finding("ok", "native kernel", f"available, for {instruction_set}")
+    if platform.system() != "Linux" or instruction_set not in ("AVX2", "AVX512"):
+        return Finding("ok", "native kernel", "not used, since it needs x86-64 Linux with AVX2")
+    advice = "It is missing or out of date, so PPO is slower on the CPU. Install gcc, and then install KubeRL again."
+    return Finding("warning", "native kernel", advice)
 
 
 def _shared_memory() -> Iterator[Finding]:

@@ -5,6 +5,8 @@ import pytest
 import torch
 from gymnasium import spaces as gym
 
+from kuberl_api.algorithms.ppo import PPOSettings
+from kuberl_api.spec import Model
 from kuberl_trainer.algorithms.base import Metrics
 from kuberl_trainer.algorithms.ppo import PreparedBatch
 from kuberl_trainer.common.metrics import MetricAccumulator
@@ -115,6 +117,38 @@ def test_ppo_on_minibatches_of_any_size(inputs, hidden, rows):
         quick._step(batch, torch.tensor([2100]))
 
 
+@pytest.mark.parametrize("hidden", [[], [2], [64, 64]])
+def test_ppo_with_more_outputs_than_features_is_left_to_the_kernel_or_to_autograd(hidden):
+    spaces = describe(BOX, gym.Tuple([BOX, gym.Discrete(80)]), "action_mask", {})
+    torch.manual_seed(0)
+    quick = build_algorithm(job(algorithm={"ppo": {"entropyCoefficient": 0.1}}, model={"hidden": hidden}).spec, spaces)
+    assert (quick.stacked, bool(quick.native)) == (None, bool(native.kernels()))
+    plain = ALGORITHMS["ppo"](quick.settings, quick.setup)
+    plain.load_state_dict(quick.state_dict())
+    obs = observations(quick)
+    with torch.no_grad():
+        distribution = plain.policy.distribution(plain.policy.encoder(obs), obs)
+        action = distribution.sample()
+        numbers = torch.stack([distribution.log_prob(action) + 0.3 * torch.randn(ROWS), *torch.randn(2, ROWS)])
+    batch = PreparedBatch({"obs": obs["obs"][None]}, None, None, action[None], numbers[:, None])
+    assert assert_trained_alike(
+        (quick, plain), lambda ppo, metrics: metrics.add(**ppo._step(batch, torch.arange(ROWS)))
+    )
+
+
+def test_no_setting_is_new_to_ppos_fast_path():
+    """A setting that changes the loss or the networks must be added to the fast path, or to `_is_covered`."""
+    followed = """entropy_coefficient entropy_coefficient_schedule value_coefficient clip_range clip_range_schedule
+        inputs hidden activation"""
+    left_to_autograd = """value_clip_range bounds_coefficient symmetry layer_norm state_dependent_std image_encoder
+        encoder recurrent critic"""
+    used_elsewhere = """learning_rate learning_rate_schedule gamma max_gradient_norm normalize_advantages epochs overlap
+        normalize_values reward_scale clip_rewards critic_warmup_env_steps batch_size fragment_length minibatch_size
+        gae_lambda target_kl initial_std normalize_observations"""
+    known = f"{followed} {left_to_autograd} {used_elsewhere}".split()
+    assert {*PPOSettings.model_fields, *Model.model_fields} == set(known)
+
+
 def test_ppo_with_no_hidden_layer():
     quick, _ = pair = twins("ppo", {}, {"hidden": []}, BOX, gym.Discrete(2))
     obs = {key: rows[None] for key, rows in observations(quick).items()}
@@ -137,7 +171,7 @@ def test_sac(observation_space, actions, model, weighted):
 
 
 @pytest.mark.parametrize(
-    "model", [{"activation": "elu"}, {"recurrent": {"type": "lstm", "size": 8}}, {"hidden": [2]}], ids=str
+    "model", [{"activation": "elu"}, {"recurrent": {"type": "lstm", "size": 8}}, {"layerNorm": True}], ids=str
 )
 def test_other_models_keep_autograd(model):
     assert not is_on_fast_path(build_algorithm(job(model=model).spec, describe(BOX, BOX, "action_mask", {})))

@@ -1,5 +1,6 @@
 """The native kernel against torch in float64. On a processor without AVX2, these test torch's fallback."""
 
+import platform
 import sysconfig
 from functools import cache
 
@@ -8,6 +9,7 @@ import torch
 
 from kuberl_trainer.fastpath import native
 from kuberl_trainer.fastpath.native_mlp import NativeMLP, fastest_stack
+from kuberl_trainer.local.doctor import examine_machine
 from kuberl_trainer.models.stacked_mlp import StackedMLP
 
 SIZES = 1, 2, 5, 7, 15, 16, 17, 63, 64, 65, 127, 129, 263, 265, 300  # around the edges of registers, panels and tasks
@@ -57,6 +59,8 @@ def test_on_an_older_processor_or_after_an_edit_torch_does_the_work(instruction_
     pretend_to_have(instruction_set, monkeypatch)
     monkeypatch.setattr(native, "CHECKSUM", checksum)
     assert (native.kernels(), fastest_kind()) == (None, StackedMLP)
+    finding = next(each for each in examine_machine() if "native kernel" in each)
+    assert ("install KubeRL again" in finding[2]) == (instruction_set == "AVX512" and platform.system() == "Linux")
 
 
 @pytest.mark.usefixtures("_each_instruction_set")
