@@ -71,19 +71,29 @@ class Comparison:
         return [self.workload, self.name, setup, *speeds, self.ratio_text, verdict, basis]
 
 
+def _machines_of(comparisons: list[Comparison]) -> str:
+    """Name the machine of most rows, and each row that is from another."""
+    rows: dict[str, list[str]] = {}
+    for each in comparisons:
+        if each.rounds:
+            rows.setdefault(each.rounds[-1]["machine"], []).append(f"{each.workload} against {each.name}")
+    usual, *others = sorted(rows, key=lambda machine: -len(rows[machine]))
+    return " ".join([f"On {usual}.", *(f"Measured on {name} instead: {'; '.join(rows[name])}." for name in others)])
+
+
 def full_table(comparisons: list[Comparison]) -> str:
     head = ["Workload", "Against", "Its set-up", "KubeRL's speed", "Its speed", "Ratio (range)", "Aim"]
-    machines = sorted({each.rounds[-1]["machine"] for each in comparisons if each.rounds})
     rows = [each.row() for each in comparisons]
-    return f"{table([*head, 'Rounds in sittings'], rows)}\n\nOn {' or '.join(machines)}."
+    return f"{table([*head, 'Rounds in sittings'], rows)}\n\n{_machines_of(comparisons)}"
 
 
 def readme_table(comparisons: list[Comparison]) -> str:
     """For each workload: the peer that comes closest or is furthest ahead, and RLlib."""
-    rows = []
+    shown = []
     for workload in dict.fromkeys(each.workload for each in comparisons):
         peers = [each for each in comparisons if each.workload == workload and each.is_peer and each.rounds]
         peers.sort(key=lambda each: median(each.ratios))
-        shown = peers[:1] + [each for each in peers[1:] if each.name == "RLlib"]
-        rows += [[workload, each.name, each.setup, each.ratio_text] for each in shown]
-    return table(["Workload", "Peer", "Its set-up", "KubeRL's speed over the peer's (range)"], rows)
+        shown += peers[:1] + [each for each in peers[1:] if each.name == "RLlib"]
+    head = ["Workload", "Peer", "Its set-up", "KubeRL's speed over the peer's (range)"]
+    rows = [[each.workload, each.name, each.setup, each.ratio_text] for each in shown]
+    return f"{table(head, rows)}\n\n{_machines_of(shown)}"

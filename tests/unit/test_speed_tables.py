@@ -1,6 +1,6 @@
 """Which rounds count towards a published ratio, and which peers the README shows."""
 
-from benchmarks.ratios import Comparison, readme_table
+from benchmarks.ratios import Comparison, full_table, readme_table
 
 
 def round_at(hour, ours, theirs, peer="rejax", **changes):
@@ -28,5 +28,11 @@ def test_a_ratio_is_provisional_until_it_has_six_rounds_from_two_sittings():
 def test_the_readme_shows_the_fastest_peer_even_if_it_wins():
     speeds = {"RLlib": 10, "SB3": 50, "rejax": 200}
     rounds = [round_at(0, 100, speed, peer) for peer, speed in speeds.items()]
-    rows = readme_table([compared(rounds, peer) for peer in (*speeds, "unmeasured")]).splitlines()[2:]
+    rows = readme_table([compared(rounds, peer) for peer in (*speeds, "unmeasured")]).splitlines()[2:-2]
     assert [row.split(" | ")[1] for row in rows] == ["rejax", "RLlib"]
+
+
+def test_a_row_from_another_machine_is_named():
+    rounds = [round_at(0, 1, 1, "rejax", machine="a server"), round_at(0, 2, 1, "SB3"), round_at(0, 3, 1, "RLlib")]
+    text = full_table([compared(rounds, peer) for peer in ("rejax", "SB3", "RLlib")])
+    assert text.splitlines()[-1] == "On a laptop. Measured on a server instead: PPO against rejax."
