@@ -56,6 +56,16 @@ def observations(algorithm):
     return {leaf.key: column(leaf) for leaf in algorithm.setup.spaces.observation}
 
 
+@torch.no_grad()
+def batch_near_policy(ppo, obs):
+    distribution = ppo.policy.distribution(ppo.policy.encoder(obs), obs)
+    action = distribution.sample()
+    numbers = torch.stack(
+        [distribution.log_prob(action) + 0.3 * torch.randn(len(action)), *torch.randn(2, len(action))]
+    )
+    return PreparedBatch({key: rows[None] for key, rows in obs.items()}, None, None, action[None], numbers[:, None])
+
+
 def assert_trained_alike(pair, update):
     """Adam's moments are in the state, so a gradient of the wrong size shows too."""
     outcomes = []
@@ -85,11 +95,7 @@ def test_ppo(observation_space, action_space, model, entropy):
     settings = {"entropyCoefficient": entropy, "valueCoefficient": 0.7}
     quick, _ = pair = twins("ppo", settings, model, observation_space, action_space)
     obs = observations(quick)
-    with torch.no_grad():
-        distribution = quick.policy.distribution(quick.policy.encoder(obs), obs)
-        action = distribution.sample()
-        numbers = torch.stack([distribution.log_prob(action) + 0.3 * torch.randn(ROWS), *torch.randn(2, ROWS)])
-    batch = PreparedBatch({key: rows[None] for key, rows in obs.items()}, None, None, action[None], numbers[:, None])
+    batch = batch_near_policy(quick, obs)
     means = assert_trained_alike(pair, lambda ppo, metrics: metrics.add(**ppo._step(batch, torch.randperm(ROWS)[:64])))
     assert 0.1 < means["clipfrac"] < 0.9
 
@@ -103,11 +109,7 @@ def test_ppo_on_minibatches_of_any_size(inputs, hidden, rows):
     quick, plain = twins("ppo", {"entropyCoefficient": 0.1}, {"hidden": hidden}, gym.Box(-9, 9, inputs), actions)
     assert (quick.native is None) == (native.kernels() is None)
     obs = {"obs": torch.randn(2100, *inputs)}
-    with torch.no_grad():
-        distribution = plain.policy.distribution(plain.policy.encoder(obs), obs)
-        action = distribution.sample()
-        numbers = torch.stack([distribution.log_prob(action) + 0.3 * torch.randn(2100), *torch.randn(2, 2100)])
-    batch = PreparedBatch({"obs": obs["obs"][None]}, None, None, action[None], numbers[:, None])
+    batch = batch_near_policy(plain, obs)
     indices, found = torch.randperm(2100)[:rows], []
     for ppo in (quick, plain):
         ppo.optimiser.descend = lambda gradient: gradient
@@ -126,11 +128,7 @@ def test_ppo_with_more_outputs_than_features_is_left_to_the_kernel_or_to_autogra
     plain = ALGORITHMS["ppo"](quick.settings, quick.setup)
     plain.load_state_dict(quick.state_dict())
     obs = observations(quick)
-    with torch.no_grad():
-        distribution = plain.policy.distribution(plain.policy.encoder(obs), obs)
-        action = distribution.sample()
-        numbers = torch.stack([distribution.log_prob(action) + 0.3 * torch.randn(ROWS), *torch.randn(2, ROWS)])
-    batch = PreparedBatch({"obs": obs["obs"][None]}, None, None, action[None], numbers[:, None])
+    batch = batch_near_policy(plain, obs)
     assert assert_trained_alike(
         (quick, plain), lambda ppo, metrics: metrics.add(**ppo._step(batch, torch.arange(ROWS)))
     )
