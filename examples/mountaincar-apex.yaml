@@ -1,4 +1,4 @@
-# Ape-X DDPG, sized for two cores.
+# Ape-X DDPG, sized for two cores. Some runs never learn to reach the goal, and end with a return near 0. Try another seed.
 apiVersion: kuberl.dev/v1alpha1
 kind: RLTrainingJob
 metadata:

@@ -12,7 +12,7 @@ from tests.devices.forked import ForkedBackend
 from tests.jobs import EXAMPLES, score
 
 GPU = torch.device("cuda", TEST_GPU)
-# These take a minute or two on a GPU, and many on the simulated one.
+# On the simulated GPU these take many minutes. Ape-X needs about a million steps with its default seed.
 slow_when_simulated = pytest.mark.gpu if REAL else pytest.mark.long
 
 
