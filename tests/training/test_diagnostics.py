@@ -36,7 +36,10 @@ BROKEN = {
     "EpisodesNeverEnd": (signs("endless"), "gymnasium.wrappers:TimeLimit"),
     "UpdatesTooLarge": (signs(continuous=True, steps=1024, ppo={"learningRate": 0.3}), "learningRate (0.3) by 10"),
     "EntropyCollapsed": (signs("hidden", True, 4096, model={"initialStd": 0.005}), "entropyCoefficient"),
-    "ValueNotFitting": (signs("hidden", ppo={"gamma": 0}), "the observation holds what the reward depends on"),
+    "ValueNotFitting": (
+        signs("hidden", False, 32_768, {"gamma": 0}),
+        "observation holds what the reward depends on",
+    ),
     "ActionsSaturated": (signs("hidden", True, 4096, model={"initialStd": 50}), "model.initialStd"),
     "EvaluationGap": (signs(ppo={"learningRate": 0.01}, steps=32_768, evaluation=HELD_OUT), "environmentKwargs"),
 }
@@ -114,17 +117,29 @@ def test_steps_count_as_evidence_only_once_their_fragment_is_whole(is_finished, 
     assert (metrics.totals["sampled_steps"], [each.reason for each in metrics.diagnostics]) == (20_400, reasons)
 
 
-@pytest.mark.parametrize(("early", "reasons"), [([0, 0.4, 0, 0, 0], ["ValueNotFitting"]), ([0, 0.1, 0.4, 0, 0.2], [])])
-def test_a_critic_that_has_fitted_is_not_blamed_for_a_slow_start(early, reasons):
-    spec, metrics = job().spec, RunMetrics(None)
+def reasons_with_a_flat_return(batch_size, explained_variances):
+    """Each batch has a report of its own, with one of the variances."""
+    spec = job(algorithm={"ppo": {"batchSize": batch_size}}).spec
+    metrics = RunMetrics(None)
     diagnoser = Diagnoser(metrics, describe(Discrete(2), Discrete(2), "", {}))
     metrics.begin()
-    for report, explained in enumerate([*early, 0, -0.1, 0, 0, -0.2], 1):
-        tally = MetricAccumulator(checked_steps=2400, has_reward=True, observations_vary=True)
+    for report, explained in enumerate(explained_variances, 1):
+        tally = MetricAccumulator(checked_steps=batch_size, has_reward=True, observations_vary=True)
         tally.finish_episodes([1.0] * 96, [25] * 96)
         tally.observe("explained_variance", explained)
-        metrics.add([TrainResult(2400 * report, report, True, tally)])
+        metrics.add([TrainResult(batch_size * report, report, True, tally)])
         metrics.close_interval()
         diagnoser.add_interval()
     diagnoser.update(spec, make_plan(spec), [])
-    assert [each.reason for each in metrics.diagnostics] == reasons
+    return [each.reason for each in metrics.diagnostics]
+
+
+@pytest.mark.parametrize(("early", "reasons"), [([0, 0.4, 0, 0, 0], ["ValueNotFitting"]), ([0, 0.1, 0.4, 0, 0.2], [])])
+def test_a_critic_that_has_fitted_is_not_blamed_for_a_slow_start(early, reasons):
+    assert reasons_with_a_flat_return(2048, early + [0, -0.1, 0, 0, -0.2] * 5) == reasons
+
+
+@pytest.mark.parametrize(("batch_size", "enough"), [(512, 40), (2048, 30), (98_304, 30)])
+def test_a_critic_is_judged_only_after_enough_steps_and_enough_batches(batch_size, enough):
+    assert reasons_with_a_flat_return(batch_size, [0] * (enough - 1)) == []
+    assert reasons_with_a_flat_return(batch_size, [0] * enough) == ["ValueNotFitting"]

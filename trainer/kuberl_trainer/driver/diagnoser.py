@@ -59,6 +59,7 @@ class Diagnoser:
             spec,
             self._spaces,
             sampled_steps=sampled,
+            sampled_batches=sampled // plan.batch_size,
             share_of_budget=spec.stop.share_used(metrics.env_steps, metrics.updates, metrics.seconds) or 0,
             has_reward=metrics.has_reward or any(metrics.recent_returns),
             observations_vary=metrics.observations_vary,

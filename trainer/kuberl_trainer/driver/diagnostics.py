@@ -18,6 +18,7 @@ from kuberl_trainer.spaces import Spaces
 
 GAP_EVALUATIONS = 3
 _STEPS_TO_SEE_A_CHANGE, _STEPS_TO_SEE_A_REWARD, _STEPS_TO_FIT_VALUES = 2_000, 20_000, 20_000
+_BATCHES_TO_FIT_VALUES = 30  # a critic learns a little from each batch, however large the batch is
 _LONG_EPISODE, _VERY_LONG_EPISODE, _ENDLESS_EPISODE = 1_000, 5_000, 30_000  # an Atari game may last 27,000 steps
 _LARGE_KL = 1.0
 _LEAST_SHARE_OF_ENTROPY, _LEAST_STD = 0.02, 0.02
@@ -31,6 +32,7 @@ class Evidence:
     spec: JobSpec
     spaces: Spaces
     sampled_steps: int = 0
+    sampled_batches: int = 0
     share_of_budget: float = 0.0
     has_reward: bool = True
     observations_vary: bool = True
@@ -121,10 +123,11 @@ def entropy_collapsed(run: Evidence) -> str | None:
 
 
 def value_not_fitting(run: Evidence) -> str | None:
-    has_signal = run.has_reward and run.observations_vary and run.sampled_steps >= _STEPS_TO_FIT_VALUES
+    has_signal = run.has_reward and run.observations_vary
+    has_had_time = run.sampled_steps >= _STEPS_TO_FIT_VALUES and run.sampled_batches >= _BATCHES_TO_FIT_VALUES
     # A critic that once fitted has shown that the observation is enough, however much its fit varies afterwards.
     explained = run.typical.get("explained_variance", 1)
-    if not (run.is_stuck and has_signal) or max(explained, run.most_explained) >= _LEAST_EXPLAINED:
+    if not (run.is_stuck and has_signal and has_had_time) or max(explained, run.most_explained) >= _LEAST_EXPLAINED:
         return None
     return (
         f"The critic explains {max(explained, 0):.0%} of the variance in returns, and {run.stuck_text}. Check that the "
