@@ -38,7 +38,7 @@ BROKEN = {
     "EntropyCollapsed": (signs("hidden", True, 4096, model={"initialStd": 0.005}), "entropyCoefficient"),
     "ValueNotFitting": (
         signs("hidden", False, 32_768, {"gamma": 0}),
-        "observation holds what the reward depends on",
+        "the observation holds what the reward depends on",
     ),
     "ActionsSaturated": (signs("hidden", True, 4096, model={"initialStd": 50}), "model.initialStd"),
     "EvaluationGap": (signs(ppo={"learningRate": 0.01}, steps=32_768, evaluation=HELD_OUT), "environmentKwargs"),

@@ -53,6 +53,7 @@ def test_a_run_appears_in_an_empty_table_and_its_curve_grows_while_it_trains(tmp
         assert page.reload().status == 404
         look_at(page, "missing")
         page.get_by_role("link", name="Go to the table").click()
+        page.wait_for_load_state()  # the script that reports a stopped server must have come from it
         server.terminate()
         expect(page.locator("#stale")).to_contain_text("kuberl ui has stopped")
 
